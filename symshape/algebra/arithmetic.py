@@ -1,0 +1,141 @@
+"""Ring operations on polynomials, and the ways to take one apart."""
+
+from collections.abc import Iterable
+from math import gcd
+
+from symshape.algebra.nodes import Algebra, Atom, Expr, Extremum, Group, Monomial, by_serial
+from symshape.errors import LimitError
+
+MAX_DEGREE = 4096
+MAX_POWER_BITS = 1 << 13
+# A product of two sums with more terms than this stays factored.
+MAX_EXPANDED_TERMS = 256
+
+
+def linear_combination(algebra: Algebra, parts: Iterable[tuple[Expr, int]]) -> Expr:
+    coefficients: dict[Monomial, int] = {}
+    for expr, factor in parts:
+        for monomial, coefficient in expr.terms:
+            coefficients[monomial] = coefficients.get(monomial, 0) + coefficient * factor
+    return algebra.polynomial(coefficients)
+
+
+def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
+    """`a + factor*b`."""
+    memo, key = a.algebra.memo, (add, a, b, factor)
+    result: Expr | None = memo.get(key)
+    if result is None:
+        result = memo[key] = linear_combination(a.algebra, ((a, 1), (b, factor)))
+    return result
+
+
+def subtract(a: Expr, b: Expr) -> Expr:
+    return add(a, b, -1)
+
+
+def shift(a: Expr, amount: int) -> Expr:
+    return add(a, a.algebra.integer(amount)) if amount else a
+
+
+def scale(a: Expr, factor: int) -> Expr:
+    return a if factor == 1 else add(a.algebra.integer(0), a, factor)
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    if a.value is not None:
+        return scale(b, a.value)
+    if b.value is not None:
+        return scale(a, b.value)
+    memo, key = a.algebra.memo, (multiply, a, b)
+    result: Expr | None = memo.get(key)
+    if result is None:
+        result = memo[key] = _expand(a, b)
+    return result
+
+
+def _expand(a: Expr, b: Expr) -> Expr:
+    if len(a.terms[0][0]) + len(b.terms[0][0]) > MAX_DEGREE:
+        raise LimitError(f"a product may have at most {MAX_DEGREE} symbolic factors")
+    widths = len(a.terms), len(b.terms)
+    if min(widths) > 1 and widths[0] * widths[1] > MAX_EXPANDED_TERMS:
+        a, b = group(a), group(b)
+    coefficients: dict[Monomial, int] = {}
+    for left, left_coefficient in a.terms:
+        for right, right_coefficient in b.terms:
+            monomial = tuple(sorted(left + right))
+            product = left_coefficient * right_coefficient
+            coefficients[monomial] = coefficients.get(monomial, 0) + product
+    return a.algebra.polynomial(coefficients)
+
+
+def group(a: Expr) -> Expr:
+    return a if len(a.terms) < 2 else a.algebra.intern(Group, (a,)).expr
+
+
+def bounded_power(base: int, exponent: int) -> int:
+    """`base ** exponent` for a natural exponent, refused where it would fill the memory."""
+    if (abs(base).bit_length() - 1) * exponent > MAX_POWER_BITS and base:
+        raise LimitError(f"a power may have at most {MAX_POWER_BITS} bits")
+    return int(base**exponent)
+
+
+def power(a: Expr, exponent: int) -> Expr:
+    """`a ** exponent` for a natural exponent, by squaring."""
+    if a.value is not None:
+        return a.algebra.integer(bounded_power(a.value, exponent))
+    if len(a.terms[0][0]) * exponent > MAX_DEGREE:
+        raise LimitError(f"a power may have at most {MAX_DEGREE} symbolic factors")
+    bounded_power(max(abs(coefficient) for _, coefficient in a.terms), exponent)
+    result = a.algebra.integer(1)
+    for bit in bin(exponent)[2:]:
+        result = multiply(result, result)
+        if bit == "1":
+            result = multiply(result, a)
+    return result
+
+
+def extremum(sign: int, operands: Iterable[Expr]) -> Expr:
+    """`max` (sign 1) or `min` (sign -1) of one or more polynomials."""
+    best: dict[Expr, Expr] = {}
+    for operand in operands:
+        inner = operand.atom
+        nested = isinstance(inner, Extremum) and inner.sign == sign
+        for candidate in inner.children if isinstance(inner, Extremum) and nested else (operand,):
+            # Of operands that differ by a constant, only one can win.
+            variable_part = shift(candidate, -candidate.constant_term)
+            rival = best.setdefault(variable_part, candidate)
+            if sign * (candidate.constant_term - rival.constant_term) > 0:
+                best[variable_part] = candidate
+    survivors = by_serial(best.values())
+    if len(survivors) == 1:
+        return survivors[0]
+    return survivors[0].algebra.intern(Extremum, survivors, sign).expr
+
+
+def content(a: Expr) -> int:
+    """The gcd of the coefficients of the non-constant terms; 0 for a constant."""
+    return gcd(*[coefficient for monomial, coefficient in a.terms if monomial])
+
+
+def primitive_form(a: Expr) -> tuple[Expr, int, int]:
+    """Write a non-constant `a` as `factor*form + offset`, with one form for all such multiples."""
+    memo, key = a.algebra.memo, (primitive_form, a)
+    result: tuple[Expr, int, int] | None = memo.get(key)
+    if result is None:
+        factor = content(a) if a.terms[0][1] > 0 else -content(a)
+        form = a.algebra.polynomial({m: c // factor for m, c in a.terms if m})
+        result = memo[key] = form, factor, a.constant_term
+    return result
+
+
+def split_linear(a: Expr, atom: Atom) -> tuple[Expr, Expr] | None:
+    """Write `a` as `factor*atom + rest`, or give None if it has a higher power of the atom."""
+    factor: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for monomial, coefficient in a.terms:
+        degree = monomial.count(atom.serial)
+        if degree > 1:
+            return None
+        others = tuple(serial for serial in monomial if serial != atom.serial)
+        (factor if degree else rest)[others] = coefficient
+    return a.algebra.polynomial(factor), a.algebra.polynomial(rest)

@@ -1,0 +1,124 @@
+"""Floor division and remainder. `a % b` is stored as `a - b*(a // b)`."""
+
+from collections import Counter
+from math import gcd
+
+from symshape.algebra.arithmetic import add, content, multiply, scale, shift, subtract
+from symshape.algebra.nodes import Expr, Monomial, Quotient, term_order
+
+_MAX_DIVISION_STEPS = 512
+
+
+def floordiv(a: Expr, b: Expr) -> Expr:
+    """`a // b`. The caller sees to it that `b` is not zero wherever the value is used."""
+    memo, key = a.algebra.memo, (floordiv, a, b)
+    result: Expr | None = memo.get(key)
+    if result is None:
+        result = memo[key] = _by_polynomial(a, b) if b.value is None else _by_constant(a, b.value)
+    return result
+
+
+def mod(a: Expr, b: Expr) -> Expr:
+    return subtract(a, multiply(b, floordiv(a, b)))
+
+
+def as_quotient(a: Expr) -> tuple[Expr, int] | None:
+    """Write `a` as one division `numerator // d`, if it has just one term `±(x // d)`."""
+    found = []
+    for monomial, sign in a.terms:
+        if len(monomial) == 1 and abs(sign) == 1:
+            atom = a.algebra.atoms[monomial[0]]
+            if isinstance(atom, Quotient) and (divisor := atom.children[1].value):
+                found.append((atom, sign, divisor))
+    if len(found) != 1:
+        return None
+    atom, sign, divisor = found[0]
+    # -(x // d) == (d - 1 - x) // d
+    numerator = atom.children[0] if sign == 1 else shift(scale(atom.children[0], -1), divisor - 1)
+    # x // d + rest == (x + d*rest) // d
+    return add(numerator, add(a, atom.expr, -sign), divisor), divisor
+
+
+def _by_constant(a: Expr, divisor: int) -> Expr:
+    algebra = a.algebra
+    if divisor == 0:
+        return algebra.integer(0)  # undefined, so any value will do
+    if divisor < 0:
+        a, divisor = scale(a, -1), -divisor  # a / -d and -a / d are the same rational
+    whole, sign = algebra.integer(0), 1  # the result is always whole + sign*(a // divisor)
+    while True:
+        # (d*k + r) // d == k + r // d
+        multiples = algebra.polynomial({m: _whole_part(m, c, divisor) for m, c in a.terms})
+        whole, a = add(whole, multiples, sign), add(a, multiples, -divisor)
+        if a.value is not None:
+            return whole
+        if (common := gcd(content(a), divisor)) > 1:
+            # (g*x + c) // (g*d) == (x + c // g) // d
+            a, divisor = algebra.polynomial({m: c // common for m, c in a.terms}), divisor // common
+        elif a.terms[0][1] < 0:
+            # x // d == -((d - 1 - x) // d)
+            a, sign = shift(scale(a, -1), divisor - 1), -sign
+        elif inner := as_quotient(a):
+            # (x // c) // d == x // (c*d) for positive c and d
+            a, divisor = inner[0], inner[1] * divisor
+        else:
+            return add(whole, algebra.intern(Quotient, (a, algebra.integer(divisor))).expr, sign)
+
+
+def _whole_part(monomial: Monomial, coefficient: int, divisor: int) -> int:
+    # Variable terms keep their sign, so that (n - m) // 4 stays as a person wrote it.
+    return -(-coefficient // divisor) if monomial and coefficient < 0 else coefficient // divisor
+
+
+def _by_polynomial(a: Expr, b: Expr) -> Expr:
+    if b.terms[0][1] < 0:
+        a, b = scale(a, -1), scale(b, -1)
+    whole, rest = long_division(a, b)
+    if rest.value == 0:
+        return whole
+    if _variable_terms(rest) >= _variable_terms(a):
+        whole, rest = a.algebra.integer(0), a
+    # (f*x) // (f*y) == x // y, and f is not zero because f*y is not
+    terms = rest.terms + b.terms
+    shared = Counter(terms[0][0])
+    for monomial, _ in terms:
+        shared &= Counter(monomial)
+    factor = a.algebra.polynomial({tuple(sorted(shared.elements())): gcd(*[c for _, c in terms])})
+    if factor.value != 1:
+        return add(whole, floordiv(long_division(rest, factor)[0], long_division(b, factor)[0]))
+    return add(whole, a.algebra.intern(Quotient, (rest, b)).expr)
+
+
+def _variable_terms(a: Expr) -> int:
+    return sum(1 for monomial, _ in a.terms if monomial)
+
+
+def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Polynomials `(q, r)` with `a == q*b + r`, for `b` other than 0."""
+    leading, leading_coefficient = b.terms[0]
+    pending = dict(a.terms)
+    quotient: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for _ in range(len(a.terms) + _MAX_DIVISION_STEPS):
+        if not pending:
+            break
+        monomial, coefficient = min(pending.items(), key=term_order)
+        del pending[monomial]
+        cofactor = _cofactor(monomial, leading)
+        if cofactor is None or coefficient % leading_coefficient or not coefficient:
+            rest[monomial] = coefficient
+            continue
+        times = quotient[cofactor] = coefficient // leading_coefficient
+        for lower, lower_coefficient in b.terms[1:]:
+            product = tuple(sorted(cofactor + lower))
+            pending[product] = pending.get(product, 0) - times * lower_coefficient
+    return a.algebra.polynomial(quotient), a.algebra.polynomial(rest | pending)
+
+
+def _cofactor(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    remaining = list(monomial)
+    for serial in divisor:
+        if serial not in remaining:
+            return None
+        remaining.remove(serial)
+    return tuple(remaining)

@@ -1,0 +1,288 @@
+"""The data: polynomials over atoms, predicates and floats, each stored once per `Algebra`.
+
+Nodes are immutable and interned, so `is` decides structural equality. Build them with
+`arithmetic`, `logic` and `calls`, which establish the invariants stated here.
+
+A node that divides by zero is *undefined* at that point, and so is whatever contains it, unless a
+`Junction` or a `Choice` is settled by its other parts. Rewrites keep every defined value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
+
+# Serial numbers of atoms in ascending order, repeated for powers. () is the constant monomial.
+Monomial = tuple[int, ...]
+Term = tuple[Monomial, int]
+
+N = TypeVar("N", bound="Node")
+T = TypeVar("T")
+
+
+class Node:
+    """Anything in an `Algebra`. Ordering by `serial` keeps results free of hash seeds."""
+
+    __slots__ = ("algebra", "children", "serial", "symbols")
+
+    def __init__(self, algebra: Algebra, children: tuple[Node, ...]) -> None:
+        self.algebra = algebra
+        self.children = children
+        self.serial: int = algebra.next_serial
+        algebra.next_serial += 1
+        symbols = 0
+        for child in children:
+            symbols |= child.symbols
+        self.symbols: int = symbols  # a bit set: one bit for each symbol below this node
+
+
+class Expr(Node):
+    """An integer polynomial. No coefficient is zero; terms run from the highest degree down."""
+
+    __slots__ = ("terms", "value")
+    children: tuple[Atom, ...]
+
+    def __init__(self, algebra: Algebra, terms: tuple[Term, ...]) -> None:
+        serials = sorted({serial for monomial, _ in terms for serial in monomial})
+        super().__init__(algebra, tuple([algebra.atoms[serial] for serial in serials]))
+        self.terms = terms
+        self.value = None if serials else self.constant_term
+
+    @property
+    def constant_term(self) -> int:
+        return self.terms[-1][1] if self.terms and not self.terms[-1][0] else 0
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this polynomial consists of, if it is nothing more."""
+        if len(self.children) == 1 and self.children[0].expr is self:
+            return self.children[0]
+        return None
+
+
+class Atom(Node):
+    """An integer that polynomial arithmetic does not look into. `expr` is its polynomial."""
+
+    __slots__ = ("expr",)
+
+    def __init__(self, algebra: Algebra, children: tuple[Node, ...], bit: int = 0) -> None:
+        super().__init__(algebra, children)
+        self.symbols |= bit
+        algebra.atoms[self.serial] = self
+        self.expr = algebra.polynomial({(self.serial,): 1})
+
+
+class Symbol(Atom):
+    """A named unknown with inclusive declared bounds. A backed one has an example value."""
+
+    __slots__ = ("high", "low", "name")
+
+    def __init__(
+        self, algebra: Algebra, name: str, low: int | None, high: int | None, *, backed: bool
+    ) -> None:
+        super().__init__(algebra, (), bit=1 << len(algebra.symbols))
+        self.name, self.low, self.high = name, low, high
+        algebra.symbols.append(self)
+        if not backed:
+            algebra.unbacked |= self.symbols
+
+
+class Quotient(Atom):
+    """`numerator // divisor`. A constant divisor is at least 2."""
+
+    __slots__ = ()
+    children: tuple[Expr, Expr]
+
+
+class Remainder(Atom):
+    """`numerator % divisor`. Only `remainders.with_remainders` makes these, as a second view."""
+
+    __slots__ = ()
+    children: tuple[Expr, Expr]
+
+
+class Extremum(Atom):
+    """The largest (`sign` 1) or smallest (`sign` -1) of two or more polynomials."""
+
+    __slots__ = ("sign",)
+    children: tuple[Expr, ...]
+
+    def __init__(self, algebra: Algebra, children: tuple[Expr, ...], sign: int) -> None:
+        super().__init__(algebra, children)
+        self.sign = sign
+
+
+class Choice(Atom):
+    """`then if condition else otherwise`, with the children in the order condition, then, else."""
+
+    __slots__ = ()
+    children: tuple[Predicate, Expr, Expr]
+
+
+class Group(Atom):
+    """A sum in brackets: a factor of a product that is too large to multiply out."""
+
+    __slots__ = ()
+    children: tuple[Expr]
+
+
+class IntCall(Atom):
+    """An integer function from `calls.FUNCTIONS` that the algebra has no identities for."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, algebra: Algebra, children: tuple[Node, ...], function: str) -> None:
+        super().__init__(algebra, children)
+        self.function = function
+
+
+class Real(Node):
+    """A float. Floats round, so they are kept exactly as written and never rearranged."""
+
+    __slots__ = ()
+
+
+class RealConstant(Real):
+    __slots__ = ("value",)
+
+    def __init__(self, algebra: Algebra, value: float) -> None:
+        super().__init__(algebra, ())
+        self.value = value
+
+
+class RealCall(Real):
+    __slots__ = ("function",)
+
+    def __init__(self, algebra: Algebra, children: tuple[Node, ...], function: str) -> None:
+        super().__init__(algebra, children)
+        self.function = function
+
+
+class Predicate(Node):
+    """A truth value in negation normal form."""
+
+    __slots__ = ()
+
+
+class Truth(Predicate):
+    __slots__ = ("value",)
+
+    def __init__(self, algebra: Algebra, value: bool) -> None:
+        super().__init__(algebra, ())
+        self.value = value
+
+
+class Relation(Predicate):
+    """`expr >= 0`, `expr == 0` or `expr != 0`, divided by the gcd of its variable terms."""
+
+    __slots__ = ("expr", "operator")
+
+    def __init__(self, algebra: Algebra, children: tuple[Expr], operator: str) -> None:
+        super().__init__(algebra, children)
+        self.expr, self.operator = children[0], operator
+
+
+class Junction(Predicate):
+    """`and` (when `conjunctive`) or `or` of two or more predicates, none of its own kind."""
+
+    __slots__ = ("conjunctive",)
+    children: tuple[Predicate, ...]
+
+    def __init__(
+        self, algebra: Algebra, children: tuple[Predicate, ...], conjunctive: bool
+    ) -> None:
+        super().__init__(algebra, children)
+        self.conjunctive = conjunctive
+
+
+class RealTest(Predicate):
+    """A test on floats, or its negation: with NaN, `not a < b` differs from `a >= b`."""
+
+    __slots__ = ("expected", "function")
+
+    def __init__(
+        self, algebra: Algebra, children: tuple[Node, ...], function: str, expected: bool
+    ) -> None:
+        super().__init__(algebra, children)
+        self.function, self.expected = function, expected
+
+
+class Algebra:
+    """The tables that own a family of nodes. Dropping it frees them all; threads share nothing."""
+
+    def __init__(self) -> None:
+        self.next_serial = 0
+        self.atoms: dict[int, Atom] = {}
+        self.symbols: list[Symbol] = []
+        self.unbacked = 0  # the bit set of symbols without an example value
+        self.memo: dict[Hashable, Any] = {}
+        self._nodes: dict[Hashable, Any] = {}
+        self._polynomials: dict[tuple[Term, ...], Expr] = {}
+        self._constants: dict[int, Expr] = {}
+        self.true, self.false = Truth(self, True), Truth(self, False)
+
+    def intern(self, kind: type[N], children: tuple[Node, ...], *details: Hashable) -> N:
+        key = (kind, children, *details)
+        node: N | None = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = kind(self, children, *details)
+        return node
+
+    def polynomial(self, coefficients: Mapping[Monomial, int]) -> Expr:
+        terms = tuple(sorted([term for term in coefficients.items() if term[1]], key=term_order))
+        expr = self._polynomials.get(terms)
+        if expr is None:
+            expr = self._polynomials[terms] = Expr(self, terms)
+        return expr
+
+    def integer(self, value: int) -> Expr:
+        expr = self._constants.get(value)
+        if expr is None:
+            expr = self._constants[value] = self.polynomial({(): value})
+        return expr
+
+    def real(self, value: float) -> RealConstant:
+        # The hex form tells -0.0 from 0.0, and makes NaN equal to itself.
+        constant: RealConstant = self._nodes.setdefault(value.hex(), RealConstant(self, value))
+        return constant
+
+    def truth(self, value: bool) -> Truth:
+        return self.true if value else self.false
+
+    def symbols_in(self, bits: int) -> list[Symbol]:
+        found = []
+        while bits:
+            lowest = bits & -bits
+            found.append(self.symbols[lowest.bit_length() - 1])
+            bits ^= lowest
+        return found
+
+
+def term_order(term: Term) -> tuple[int, Monomial]:
+    """Graded lexicographic order. It survives multiplication, which long division relies on."""
+    return -len(term[0]), term[0]
+
+
+def by_serial(nodes: Iterable[N]) -> tuple[N, ...]:
+    return tuple(sorted(nodes, key=lambda node: node.serial))
+
+
+def fold(
+    root: Node,
+    visit: Callable[[Node], T],
+    results: dict[Node, T],
+    children: Callable[[Node], Iterable[Node]] | None = None,
+) -> T:
+    """Fill `results` bottom-up. Each node is visited once, and depth costs no Python stack."""
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if node not in results:
+            below = node.children if children is None else children(node)
+            pending = [child for child in below if child not in results]
+            if pending:
+                stack.extend(reversed(pending))
+                continue
+            results[node] = visit(node)
+        stack.pop()
+    return results[root]

@@ -1,0 +1,148 @@
+"""Python's operators on mixed ints, bools and floats: promotion, and what each one requires."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from symshape.algebra import arithmetic, division, logic
+from symshape.algebra.calls import TESTS, call, constant_value
+from symshape.algebra.nodes import Expr, Node, Predicate, Real, Truth
+from symshape.errors import DivisionByZeroError, InputError, SymshapeError
+
+
+class Domain(Protocol):
+    """Settles the conditions that an operator's result depends on."""
+
+    def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+        """Make `condition` hold from here on, or raise `error`."""
+
+    def branch(self, condition: Predicate) -> bool:
+        """The value of `condition` from here on."""
+
+
+_RING = {"+": arithmetic.add, "-": arithmetic.subtract, "*": arithmetic.multiply}
+
+
+def as_integer(node: Node) -> Expr:
+    if isinstance(node, Expr):
+        return node
+    if isinstance(node, Predicate):
+        return logic.choose(node, node.algebra.integer(1), node.algebra.integer(0))
+    raise InputError("expected an integer, got a float")
+
+
+def as_real(node: Node) -> Node:
+    return node if isinstance(node, Real) else call("float", as_integer(node))
+
+
+def as_predicate(node: Node) -> Predicate:
+    """Python's truth value of a number."""
+    return node if isinstance(node, Predicate) else compare("!=", node, node.algebra.integer(0))
+
+
+def _as_number(node: Node) -> Node:
+    return as_integer(node) if isinstance(node, Predicate) else node
+
+
+def compare(operator: str, a: Node, b: Node) -> Predicate:
+    if isinstance(a, Predicate) and isinstance(b, Predicate) and operator in ("==", "!="):
+        same = if_else(a, b, logic.negate(b))
+        assert isinstance(same, Predicate)
+        return same if operator == "==" else logic.negate(same)
+    a, b = _as_number(a), _as_number(b)
+    if isinstance(a, Expr) and isinstance(b, Expr):
+        return logic.relation(operator, arithmetic.subtract(a, b))
+    return as_predicate(call(operator, a, b))
+
+
+def binary(operator: str, a: Node, b: Node, domain: Domain) -> Node:
+    if type(a) is Expr and type(b) is Expr and operator in _RING:
+        return _RING[operator](a, b)
+    if operator in TESTS:
+        return compare(operator, a, b)
+    if operator in ("&", "|", "^"):
+        return _bitwise(operator, a, b)
+    if operator in ("min", "max"):
+        return extremum(operator, (a, b))
+    if operator in ("<<", ">>"):
+        return _shift(operator, as_integer(a), as_integer(b), domain)
+    a, b = _as_number(a), _as_number(b)
+    if operator == "**":
+        return _power(a, b, domain)
+    if operator in ("/", "//", "%"):
+        domain.require(as_predicate(b), DivisionByZeroError, "division by zero")
+    if operator == "/" or not (isinstance(a, Expr) and isinstance(b, Expr)):
+        return call(operator, a, b)
+    if operator in _RING:
+        return _RING[operator](a, b)
+    return division.floordiv(a, b) if operator == "//" else division.mod(a, b)
+
+
+def _bitwise(operator: str, a: Node, b: Node) -> Node:
+    if not (isinstance(a, Predicate) and isinstance(b, Predicate)):
+        return call(operator, as_integer(a), as_integer(b))
+    if operator == "^":
+        return compare("!=", a, b)
+    return logic.junction(a.algebra, operator == "&", (a, b))
+
+
+def _shift(operator: str, a: Expr, count: Expr, domain: Domain) -> Expr:
+    domain.require(logic.nonnegative(count), InputError, "negative shift count")
+    factor = as_integer(call("natural_power", a.algebra.integer(2), count))
+    return arithmetic.multiply(a, factor) if operator == "<<" else division.floordiv(a, factor)
+
+
+def _power(base: Node, exponent: Node, domain: Domain) -> Node:
+    origin = base.algebra.integer(0)
+    natural = compare(">=", exponent, origin)
+    # The sign of an integer exponent decides the type of the result, so it needs a branch.
+    if isinstance(base, Expr) and isinstance(exponent, Expr) and domain.branch(natural):
+        return call("natural_power", base, exponent)
+    finite = logic.any_of(natural, as_predicate(base))
+    domain.require(finite, DivisionByZeroError, "zero to a negative power")
+    if isinstance(exponent, Real):
+        whole = as_predicate(call("is_integer", exponent))
+        real = logic.any_of(whole, compare(">=", base, origin))
+        domain.require(real, InputError, "a negative number to a fractional power is complex")
+    return call("**", base, exponent)
+
+
+def unary(function: str, a: Node) -> Node:
+    """`pos`, `neg`, `abs`, `invert`, a rounding function or a function from `math`."""
+    a = _as_number(a)
+    if function == "invert":
+        return arithmetic.shift(arithmetic.scale(as_integer(a), -1), -1)
+    if function == "pos":
+        return a
+    if function == "float":
+        return as_real(a)
+    if isinstance(a, Expr):
+        if function in ("floor", "ceil", "trunc", "round"):
+            return a
+        if function in ("neg", "abs"):
+            negated = arithmetic.scale(a, -1)
+            return negated if function == "neg" else arithmetic.extremum(1, (a, negated))
+    return call(function, a)
+
+
+def extremum(function: str, operands: Sequence[Node]) -> Node:
+    """`min` or `max`. One float among the operands makes the result a float."""
+    if not any(isinstance(operand, Real) for operand in operands):
+        return arithmetic.extremum(1 if function == "max" else -1, map(as_integer, operands))
+    result = as_real(operands[0])
+    for operand in operands[1:]:
+        result = call(function, result, as_real(operand))
+    return result
+
+
+def if_else(condition: Predicate, then: Node, otherwise: Node) -> Node:
+    """`then if condition else otherwise`, in the wider of the two types."""
+    if isinstance(then, Real) or isinstance(otherwise, Real):
+        then, otherwise = as_real(then), as_real(otherwise)
+        if isinstance(condition, Truth):
+            return then if constant_value(condition) else otherwise
+        return call("select", condition, then, otherwise)
+    if isinstance(then, Predicate) and isinstance(otherwise, Predicate):
+        return logic.any_of(
+            logic.all_of(condition, then), logic.all_of(logic.negate(condition), otherwise)
+        )
+    return logic.choose(condition, as_integer(then), as_integer(otherwise))

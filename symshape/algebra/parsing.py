@@ -1,0 +1,153 @@
+"""Reads Python expression syntax into nodes. The text is parsed and walked, never run."""
+
+import ast
+import warnings
+from collections.abc import Callable
+
+from symshape.algebra import logic, operators
+from symshape.algebra.calls import constant
+from symshape.algebra.nodes import Algebra, Node, Predicate
+from symshape.errors import InputError, LimitError, SymshapeError
+
+MAX_CHARACTERS = 50_000
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>"},
+    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+_UNARY_FUNCTIONS = {
+    **{name: name for name in ("abs", "floor", "ceil", "trunc", "round", "float")},
+    "int": "trunc",
+}
+
+
+def parse(
+    text: str, algebra: Algebra, lookup: Callable[[str], Node], domain: operators.Domain
+) -> Node:
+    if not isinstance(text, str):
+        raise InputError(f"expected the text of an expression, got {type(text).__name__}")
+    if len(text) > MAX_CHARACTERS:
+        raise LimitError(f"an expression may have at most {MAX_CHARACTERS} characters")
+    try:
+        return _Reader(algebra, lookup, domain, algebra.true).read(_syntax_tree(text))
+    except (RecursionError, MemoryError):
+        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
+
+
+def _syntax_tree(text: str) -> ast.expr:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else str(error)
+        raise InputError(f"cannot parse {_excerpt(text)}: {reason}") from None
+
+
+def _excerpt(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+class _Reader:
+    """Reads the parts of an expression that Python evaluates when `reached` holds.
+
+    In `m != 0 and n // m > 2` the division is not reached at `m == 0`, so it requires nothing.
+    """
+
+    def __init__(
+        self,
+        algebra: Algebra,
+        lookup: Callable[[str], Node],
+        domain: operators.Domain,
+        reached: Predicate,
+    ) -> None:
+        self._algebra, self._lookup, self._domain, self._reached = algebra, lookup, domain, reached
+
+    def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+        self._domain.require(logic.any_of(logic.negate(self._reached), condition), error, problem)
+
+    def branch(self, condition: Predicate) -> bool:
+        return self._domain.branch(logic.any_of(logic.negate(self._reached), condition))
+
+    def _when(self, condition: Predicate) -> "_Reader":
+        reached = logic.all_of(self._reached, condition)
+        return _Reader(self._algebra, self._lookup, self._domain, reached)
+
+    def read(self, tree: ast.expr) -> Node:
+        match tree:
+            case ast.Constant(value=int() | float() as value):
+                return constant(self._algebra, value)
+            case ast.Name(id=name):
+                return self._lookup(name)
+            case ast.BinOp():
+                return self._binary(tree)
+            case ast.UnaryOp(op=op, operand=operand):
+                value_node = self.read(operand)
+                logical = isinstance(op, ast.Invert) and isinstance(value_node, Predicate)
+                if logical or isinstance(op, ast.Not):
+                    return logic.negate(operators.as_predicate(value_node))
+                return operators.unary(_OPERATORS[type(op)], value_node)
+            case ast.Compare():
+                return self._comparison(tree)
+            case ast.BoolOp(op=op, values=values):
+                return self._short_circuit(isinstance(op, ast.And), values)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                condition = operators.as_predicate(self.read(test))
+                then = self._when(condition).read(body)
+                otherwise = self._when(logic.negate(condition)).read(orelse)
+                return operators.if_else(condition, then, otherwise)
+            case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_], keywords=[]):
+                return operators.extremum(name, [self.read(argument) for argument in tree.args])
+            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if (
+                name in _UNARY_FUNCTIONS
+            ):
+                return operators.unary(_UNARY_FUNCTIONS[name], self.read(argument))
+        raise _refusal(tree)
+
+    def _binary(self, tree: ast.expr) -> Node:
+        # A long sum nests to the left. Walking down that side in a loop keeps the stack flat.
+        spine = []
+        while isinstance(tree, ast.BinOp):
+            spine.append(tree)
+            tree = tree.left
+        result = self.read(tree)
+        for step in reversed(spine):
+            result = operators.binary(_operator(step.op, step), result, self.read(step.right), self)
+        return result
+
+    def _comparison(self, tree: ast.Compare) -> Node:
+        left = self.read(tree.left)
+        holds: Predicate = self._algebra.true
+        for op, comparator in zip(tree.ops, tree.comparators, strict=True):
+            right = self._when(holds).read(comparator)
+            holds = logic.all_of(holds, operators.compare(_operator(op, tree), left, right))
+            left = right
+        return holds
+
+    def _short_circuit(self, conjunctive: bool, trees: list[ast.expr]) -> Node:
+        result = self.read(trees[0])
+        for tree in trees[1:]:
+            truth = operators.as_predicate(result)
+            goes_on = truth if conjunctive else logic.negate(truth)
+            operand = self._when(goes_on).read(tree)
+            if isinstance(result, Predicate) and isinstance(operand, Predicate):
+                result = logic.junction(self._algebra, conjunctive, (result, operand))
+            else:
+                result = operators.if_else(goes_on, operand, result)
+        return result
+
+
+def _operator(op: ast.AST, tree: ast.expr) -> str:
+    if type(op) not in _OPERATORS:
+        raise _refusal(tree)
+    return _OPERATORS[type(op)]
+
+
+def _refusal(tree: ast.expr) -> InputError:
+    return InputError(
+        f"{_excerpt(ast.unparse(tree))} is not size arithmetic: use numbers, symbols, operators, "
+        f"min or max of two or more values, or one of {', '.join(_UNARY_FUNCTIONS)}"
+    )

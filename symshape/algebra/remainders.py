@@ -1,0 +1,58 @@
+"""Finds the `%` hidden in a polynomial: `n - 8*(n // 8)` prints and bounds better as `n % 8`."""
+
+from math import gcd
+
+from symshape.algebra.arithmetic import add, multiply, split_linear, subtract
+from symshape.algebra.division import floordiv, long_division
+from symshape.algebra.nodes import Expr, Quotient, Remainder
+
+
+def with_remainders(expr: Expr) -> Expr:
+    """An equal polynomial that uses `Remainder` atoms wherever they save a term."""
+    memo, key = expr.algebra.memo, (with_remainders, expr)
+    result: Expr | None = memo.get(key)
+    if result is None:
+        result = expr
+        for atom in reversed(expr.children):
+            if isinstance(atom, Quotient) and len(result.terms) > 1:
+                candidate = _replace_quotient(result, atom)
+                if _weight(candidate) < _weight(result):
+                    result = candidate
+        memo[key] = result
+    return result
+
+
+def lone_remainder(expr: Expr) -> tuple[Expr, Expr, int, int] | None:
+    """`(a, b, sign, offset)` if `expr` is `sign*(a % b) + offset` with a sign of 1 or -1."""
+    view = with_remainders(expr)
+    if len(view.children) != 1 or not isinstance(atom := view.children[0], Remainder):
+        return None
+    monomial, sign = view.terms[0]
+    if len(monomial) != 1 or abs(sign) != 1:
+        return None
+    return *atom.children, sign, view.constant_term
+
+
+def _weight(expr: Expr) -> int:
+    return len(expr.terms) - bool(expr.constant_term)
+
+
+def _replace_quotient(expr: Expr, quotient: Quotient) -> Expr:
+    parts = split_linear(expr, quotient)
+    if parts is None or parts[0].value == 0:
+        return expr
+    factor, rest = parts
+    numerator, divisor = quotient.children
+    if divisor.value is not None:
+        # x // (c*d) == (x // c) // d, so a multiple of d alone is enough to form a remainder.
+        modulus = gcd(divisor.value, *[coefficient for _, coefficient in factor.terms])
+        if modulus == 1:
+            return expr
+        numerator = floordiv(numerator, expr.algebra.integer(divisor.value // modulus))
+        divisor = expr.algebra.integer(modulus)
+    times, left_over = long_division(factor, divisor)
+    if left_over.value != 0:
+        return expr
+    # b*(a // b) == a - a % b
+    remainder = expr.algebra.intern(Remainder, (numerator, divisor))
+    return add(rest, multiply(times, subtract(numerator, remainder.expr)))

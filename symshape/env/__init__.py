@@ -1,0 +1,1 @@
+"""`ShapeEnv`, the symbolic values that users compute with, guards and ragged dimensions."""

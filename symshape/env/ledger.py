@@ -1,0 +1,239 @@
+"""The state behind a `ShapeEnv`: its symbols, and every condition that the program relied on."""
+
+from __future__ import annotations
+
+import keyword
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+
+from symshape.algebra import logic, operators
+from symshape.algebra.calls import Number, constant, constant_value
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Symbol
+from symshape.algebra.printing import show
+from symshape.env.location import Location, user_location
+from symshape.errors import (
+    ContradictionError,
+    DataDependentError,
+    FrozenError,
+    InputError,
+    SymshapeError,
+)
+from symshape.prover.facts import Contradiction, Facts
+from symshape.prover.learning import learn
+from symshape.prover.prover import Prover
+
+
+class Kind(Enum):
+    ASSUMPTION = "assumption"
+    GUARD = "guard"
+    RUNTIME_ASSERT = "runtime assert"
+    INVARIANT = "invariant"  # true by construction, as between the companions of a ragged dim
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    predicate: Predicate
+    location: Location
+
+
+class Ledger:
+    """Works on nodes. `ShapeEnv`, the symbolic values and the torch bridge are its faces."""
+
+    def __init__(self) -> None:
+        self.algebra = Algebra()
+        self.symbols: dict[str, Symbol] = {}
+        self.hints: dict[str, int] = {}
+        self.origins: dict[str, Location] = {}  # for every name in use, ragged ones included
+        self.entries: list[Entry] = []  # in order: each may rely on those before it
+        self.frozen = False
+        self.suppressing = False
+        self.check_function = "env.check"  # how the user's program states a fact
+        self._at_hints = Evaluator(self.hints)
+        # The first prover knows the lasting facts; each later one adds a scoped assumption.
+        self._provers = [Prover(Facts(), {})]
+
+    @property
+    def prover(self) -> Prover:
+        return self._provers[-1]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undo everything that the block did if it raises."""
+        provers, entries, names = list(self._provers), len(self.entries), len(self.origins)
+        try:
+            yield
+        except BaseException:
+            self._provers = provers
+            del self.entries[entries:]
+            for name in list(self.origins)[names:]:
+                for table in (self.origins, self.symbols, self.hints):
+                    table.pop(name, None)
+            raise
+
+    def reserve(self, name: str) -> None:
+        if not (
+            isinstance(name, str)
+            and name.isidentifier()
+            and not keyword.iskeyword(name)
+            and unicodedata.is_normalized("NFKC", name)  # the form that Python's parser gives
+        ):
+            raise InputError(f"a name must be a Python identifier, got {name!r}")
+        if name in self.origins:
+            raise InputError(f"the name {name!r} is already declared, at {self.origins[name]}")
+        self.origins[name] = user_location()
+
+    def declare(self, name: str, hint: int | None, low: int | None, high: int | None) -> Expr:
+        if low is not None and high is not None and low > high:
+            raise InputError(f"{name} has no possible value: min={low} is above max={high}")
+        if hint is not None and low is not None and hint < low:
+            raise InputError(f"the hint {hint} for {name} is outside its bounds: min={low}")
+        if hint is not None and high is not None and hint > high:
+            raise InputError(f"the hint {hint} for {name} is outside its bounds: max={high}")
+        self.reserve(name)
+        symbol = self.symbols[name] = Symbol(self.algebra, name, low, high, backed=hint is not None)
+        if hint is not None:
+            self.hints[name] = hint
+        return symbol.expr
+
+    def lookup(self, name: str) -> Expr:
+        if name not in self.symbols:
+            known = ", ".join(list(self.symbols)[:20]) or "none"
+            raise InputError(f"{name!r} is not an integer symbol here; declared: {known}")
+        return self.symbols[name].expr
+
+    def hint(self, node: Node) -> Number | None:
+        """The node's value for the example, or None if it depends on data."""
+        node = self._hinted_form(node)
+        return None if node.symbols & self.algebra.unbacked else self._at_hints(node)
+
+    def _hinted_form(self, node: Node) -> Node:
+        return self._provers[0].simplify(node) if node.symbols & self.algebra.unbacked else node
+
+    def branch(self, condition: Predicate, default: bool | None = None) -> bool:
+        """Decide; else follow the hints and guard; else fall back on `default`."""
+        answer = self.prover.decide(condition)
+        if answer is not None:
+            return answer
+        hint = self.hint(condition)
+        if hint is not None:
+            self._guard(condition if hint else logic.negate(condition))
+            return bool(hint)
+        if default is None:
+            text, opposite = (show(self.prover.simplify(p)) for p in _both_ways(condition))
+            raise DataDependentError(
+                f"cannot branch on {text}: {self._data_sources(condition)}. If it always holds, "
+                f"say so first with {self.check_function}({text}); if it never does, with "
+                f"{self.check_function}({opposite})"
+            )
+        return default
+
+    def specialize(self, node: Node) -> Number:
+        """The one value that a number has from here on."""
+        value = constant_value(self.prover.normalize(node))
+        if value is None and isinstance(node, Expr):
+            value = self.prover.bounds(node).point
+        if value is None:
+            value = self.hint(node)
+            if value is None:
+                text = show(self.prover.simplify(node))
+                raise DataDependentError(
+                    f"cannot turn {text} into a plain number: {self._data_sources(node)}. If it "
+                    f"has one value, say so first with {self.check_function}({text} == <value>)"
+                )
+            equal = operators.compare("==", node, constant(self.algebra, value))
+            self._guard(equal if value == value else operators.compare("!=", node, node))  # NaN
+        return value
+
+    def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+        """Make `condition` a fact, through a guard or a runtime assert, or raise `error`."""
+        answer = self.prover.decide(condition)
+        if answer is False:
+            raise error(f"{problem}: {self._impossible(condition)}")
+        if answer is None:
+            hint = self.hint(condition)
+            if hint is None:
+                self._record(Kind.RUNTIME_ASSERT, condition)
+            elif hint:
+                self._guard(condition)
+            else:
+                raise error(f"{problem}: {self._false_for_example(condition)}")
+
+    def assume(self, condition: Predicate, kind: Kind = Kind.ASSUMPTION) -> None:
+        if self.prover.decide(condition) is not False and self.hint(condition) is False:
+            raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
+        self._commit(Entry(kind, condition, user_location()))
+
+    @contextmanager
+    def assuming(self, condition: Predicate) -> Iterator[None]:
+        self._provers.append(self._learned(self.prover, condition))
+        try:
+            yield
+        finally:
+            self._provers.pop()
+
+    def _guard(self, condition: Predicate) -> None:
+        if not self.suppressing:
+            self._record(Kind.GUARD, condition)
+
+    def _record(self, kind: Kind, condition: Predicate) -> None:
+        # Only lasting facts may simplify it, since it outlives any scope and they come before it.
+        entry = Entry(kind, self._provers[0].simplify(condition), user_location())
+        if self.frozen:
+            raise FrozenError(
+                f"the environment is frozen, but {entry.location} needs the new "
+                f"{kind.value} {show(entry.predicate)}"
+            )
+        self._commit(entry)
+        self.prover.proved[condition] = True
+
+    def _commit(self, entry: Entry) -> None:
+        self._provers = [self._learned(prover, entry.predicate) for prover in self._provers]
+        self.entries.append(entry)
+
+    def _learned(self, prover: Prover, condition: Predicate) -> Prover:
+        try:
+            return learn(prover, condition)
+        except Contradiction:
+            raise ContradictionError(f"contradiction: {self._impossible(condition)}") from None
+
+    def _impossible(self, condition: Predicate) -> str:
+        if not condition.symbols:
+            return "the condition is false for all sizes"
+        known = [
+            f"{show(entry.predicate)} ({entry.kind.value} at {entry.location})"
+            for entry in self.entries
+            if entry.predicate.symbols & condition.symbols
+        ][-4:]
+        known += filter(None, map(describe_bounds, self.algebra.symbols_in(condition.symbols)[:4]))
+        if len(self._provers) > 1:
+            known.append("the scoped assumptions")
+        return f"{show(condition)} cannot hold" + (f" given {', '.join(known)}" if known else "")
+
+    def _false_for_example(self, condition: Predicate) -> str:
+        symbols = self.algebra.symbols_in(self._hinted_form(condition).symbols)
+        example = ", ".join(f"{symbol.name}={self.hints[symbol.name]}" for symbol in symbols)
+        return f"{show(condition)} is false for the example, where {example}"
+
+    def _data_sources(self, node: Node) -> str:
+        symbols = self.algebra.symbols_in(self._hinted_form(node).symbols & self.algebra.unbacked)
+        if not symbols:
+            return "it is undefined for the example values"
+        made = ", ".join(f"{s.name} (made at {self.origins[s.name]})" for s in symbols)
+        return f"it depends on data through {made}"
+
+
+def _both_ways(condition: Predicate) -> tuple[Predicate, Predicate]:
+    return condition, logic.negate(condition)
+
+
+def describe_bounds(symbol: Symbol) -> str:
+    """The declared bounds as a condition; empty if there are none."""
+    if symbol.high is None:
+        return "" if symbol.low is None else f"{symbol.name} >= {symbol.low}"
+    upper = f"{symbol.name} <= {symbol.high}"
+    return upper if symbol.low is None else f"{symbol.low} <= {upper}"

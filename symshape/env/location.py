@@ -1,0 +1,22 @@
+"""Finds the line of the user's program on whose behalf symshape is working."""
+
+import sys
+from typing import NamedTuple
+
+# Frames of these packages only pass a question along.
+_PLUMBING = frozenset({"symshape", "torch", "contextlib"})
+
+
+class Location(NamedTuple):
+    filename: str
+    lineno: int
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.lineno}"
+
+
+def user_location() -> Location:
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING:
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)

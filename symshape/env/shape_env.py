@@ -1,0 +1,207 @@
+"""The public face of the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from symshape.algebra import logic, operators
+from symshape.algebra.arithmetic import shift, subtract
+from symshape.algebra.nodes import Expr, Predicate
+from symshape.algebra.parsing import parse
+from symshape.algebra.printing import show
+from symshape.env.acceptance import plain_integer, refusal
+from symshape.env.functions import Scalar, node_of
+from symshape.env.ledger import Kind, Ledger, describe_bounds
+from symshape.env.location import Location
+from symshape.env.ragged import RaggedDim, SymbolicRows
+from symshape.env.values import SymBool, Symbolic, SymInt, wrap
+from symshape.errors import ContradictionError, InputError
+
+Condition = SymBool | bool
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A condition that the program relied on, and the user's line that asked for it."""
+
+    condition: SymBool
+    location: Location
+
+    def __repr__(self) -> str:
+        return f"{self.condition}  # {self.location}"
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Guard)
+            and self.condition._node is other.condition._node
+            and self.location == other.location
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.condition._node.serial, self.location))
+
+
+class ShapeEnv:
+    """Symbolic sizes, what is known about them, and the guards under which a run was made.
+
+    With `duck_sizing`, symbols with equal hints are guarded to be equal. With
+    `specialize_zero_one`, a hint of 0 or 1 is guarded to stay so, and a larger one to stay above 1.
+    A call that raises leaves the environment as it was.
+    """
+
+    def __init__(self, duck_sizing: bool = False, specialize_zero_one: bool = False) -> None:
+        self._ledger = Ledger()
+        self._duck_sizing, self._specialize_zero_one = duck_sizing, specialize_zero_one
+        self._first_with_hint: dict[int, Expr] = {}
+
+    def symbol(
+        self, name: str, hint: int | None = None, min: int | None = 0, max: int | None = None
+    ) -> SymInt:
+        """Declare an integer with inclusive bounds. Without a hint it is data-dependent."""
+        hint = _optional_integer(hint, f"the hint of {name}")
+        low = _optional_integer(min, f"min of {name}")
+        high = _optional_integer(max, f"max of {name}")
+        with self._ledger.transaction():
+            expr = self._ledger.declare(name, hint, low, high)
+            if hint is not None:
+                self._apply_shortcuts(expr, hint)
+        return SymInt(self._ledger, expr)
+
+    def _apply_shortcuts(self, expr: Expr, hint: int) -> None:
+        if self._specialize_zero_one and hint in (0, 1):
+            self._ledger.branch(logic.zero(shift(expr, -hint)))
+        elif self._duck_sizing and hint in self._first_with_hint:
+            self._ledger.branch(logic.zero(subtract(expr, self._first_with_hint[hint])))
+        elif self._specialize_zero_one:
+            self._ledger.branch(logic.nonnegative(shift(expr, -2 if hint > 1 else 0)))
+        self._first_with_hint.setdefault(hint, expr)
+
+    def ragged(
+        self,
+        name: str,
+        lengths: Sequence[int] | None = None,
+        *,
+        batch: SymInt | int | None = None,
+        min: int = 0,
+        max: int | None = None,
+    ) -> RaggedDim:
+        """Declare a ragged dimension whose rows have lengths from `min` to `max`.
+
+        Its companions are the symbols `<name>_batch` (unless `batch` is given), `<name>_total`,
+        `<name>_shortest` and `<name>_longest`. Example `lengths` give them hints.
+        """
+        low, high = plain_integer(min, f"min of {name}"), _optional_integer(max, f"max of {name}")
+        if batch is not None:
+            batch = SymInt(self._ledger, self._integer(batch))
+        with self._ledger.transaction():
+            return RaggedDim(SymbolicRows(self._ledger, name, lengths, batch, low, high))
+
+    def parse(self, text: str) -> Any:
+        """The value of a Python expression over this environment's symbols. Runs no code."""
+        ledger = self._ledger
+        with ledger.transaction():
+            return wrap(ledger, parse(text, ledger.algebra, ledger.lookup, ledger))
+
+    def assume(self, cond: Condition) -> None:
+        """Declare a precondition. Raises `ContradictionError` if facts or hints rule it out."""
+        self._ledger.assume(self._predicate(cond))
+
+    def assuming(self, cond: Condition) -> AbstractContextManager[None]:
+        """Suppose `cond` inside a `with` block. Whatever the block records outlives it."""
+        return self._ledger.assuming(self._predicate(cond))
+
+    def check(self, cond: Condition) -> None:
+        """Require `cond`: a guard if it has hints, a runtime assert if not. It becomes a fact."""
+        self._ledger.require(self._predicate(cond), ContradictionError, "check failed")
+
+    def guard_or(self, cond: Condition, default: bool) -> bool:
+        """Like `bool(cond)`, but gives `default`, and records nothing, where there is no hint."""
+        return self._ledger.branch(self._predicate(cond), bool(default))
+
+    def decide(self, cond: Condition) -> bool | None:
+        """True or False if the facts settle `cond`, else None. Records nothing."""
+        return self._ledger.prover.decide(self._predicate(cond))
+
+    def bounds(self, x: SymInt | int) -> tuple[int | None, int | None]:
+        """Inclusive bounds that the facts give `x`, with None at an open end."""
+        expr = self._integer(x)
+        interval = self._ledger.prover.bounds(expr)
+        if interval.empty:
+            raise ContradictionError(f"the facts contradict each other: {x} has no possible value")
+        return interval.ends
+
+    def simplify(self, x: Scalar) -> Any:
+        """An equal, simpler value under the facts."""
+        node, prover = node_of(self._ledger, x), self._ledger.prover
+        if not isinstance(x, Symbolic):
+            return x
+        if isinstance(node, Predicate) and (answer := prover.decide(node)) is not None:
+            return wrap(self._ledger, node.algebra.truth(answer))
+        return wrap(self._ledger, prover.simplify(node))
+
+    def accepts(self, values: Mapping[str, int]) -> bool:
+        """Whether a run at these sizes meets the bounds and assumptions and takes the same path.
+
+        Data-dependent symbols may be left out. They then stand for any value that could pass.
+        """
+        return refusal(self._ledger, values) is None
+
+    @property
+    def symbols(self) -> dict[str, SymInt]:
+        """The integer symbols by name, in order of declaration."""
+        return {name: SymInt(self._ledger, s.expr) for name, s in self._ledger.symbols.items()}
+
+    @property
+    def guards(self) -> list[Guard]:
+        """The conditions on backed symbols that the run relied on, in order of recording."""
+        return self._recorded(Kind.GUARD)
+
+    @property
+    def runtime_asserts(self) -> list[Guard]:
+        """The conditions on data that a later run must check, in order of recording."""
+        return self._recorded(Kind.RUNTIME_ASSERT)
+
+    def freeze(self) -> None:
+        """From now on, whatever needs a new guard or runtime assert raises `FrozenError`."""
+        self._ledger.frozen = True
+
+    @contextmanager
+    def suppress_guards(self) -> Iterator[None]:
+        """Follow the hints without guarding, for choices that do not affect the result."""
+        before, self._ledger.suppressing = self._ledger.suppressing, True
+        try:
+            yield
+        finally:
+            self._ledger.suppressing = before
+
+    def __repr__(self) -> str:
+        ledger = self._ledger
+        lines = ["ShapeEnv"]
+        for name, symbol in ledger.symbols.items():
+            example = f"hint {ledger.hints[name]}" if name in ledger.hints else "data-dependent"
+            lines.append(f"  symbol {describe_bounds(symbol) or name}  # {example}")
+        lines += [f"  {e.kind.value} {show(e.predicate)}  # {e.location}" for e in ledger.entries]
+        return "\n".join(lines)
+
+    def _recorded(self, kind: Kind) -> list[Guard]:
+        return [
+            Guard(SymBool(self._ledger, entry.predicate), entry.location)
+            for entry in self._ledger.entries
+            if entry.kind is kind
+        ]
+
+    def _predicate(self, cond: Condition) -> Predicate:
+        node = node_of(self._ledger, cond)
+        if not isinstance(node, Predicate):
+            raise InputError(f"expected a condition, got the number {cond}; compare it with 0")
+        return node
+
+    def _integer(self, x: SymInt | int) -> Expr:
+        return operators.as_integer(node_of(self._ledger, x))
+
+
+def _optional_integer(value: object, what: str) -> int | None:
+    return None if value is None else plain_integer(value, what)

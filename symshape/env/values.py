@@ -1,0 +1,171 @@
+"""`SymInt`, `SymBool` and `SymFloat`: nodes with Python's operators.
+
+Operators never use facts to shorten a result, so a value means the same wherever it ends up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, TypeVar
+
+from symshape.algebra import logic, operators
+from symshape.algebra.calls import call, constant
+from symshape.algebra.nodes import Expr, Node, Predicate, Real
+from symshape.algebra.printing import show
+from symshape.env.ledger import Ledger
+from symshape.errors import InputError
+
+S = TypeVar("S", bound="Symbolic")
+Operator = Callable[[Any, Any], Any]
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Operator:
+    def method(self: Symbolic, other: object) -> Any:
+        ledger = self._ledger
+        operand = try_node(ledger, other)
+        if operand is None:
+            return NotImplemented
+        left, right = (operand, self._node) if reflected else (self._node, operand)
+        return wrap(ledger, operators.binary(symbol, left, right, ledger))
+
+    return method
+
+
+def _operator_pair(symbol: str) -> tuple[Operator, Operator]:
+    return _operator(symbol), _operator(symbol, reflected=True)
+
+
+def _function(name: str) -> Callable[[Any], Any]:
+    def method(self: Symbolic) -> Any:
+        return wrap(self._ledger, operators.unary(name, self._node))
+
+    return method
+
+
+class Symbolic:
+    """A number that depends on symbols. Get one from a `ShapeEnv`, not from its constructor."""
+
+    __slots__ = ("_ledger", "_node")
+
+    def __init__(self, ledger: Ledger, node: Node) -> None:
+        self._ledger, self._node = ledger, node
+
+    @property
+    def hint(self) -> Any:
+        """The value for the example sizes, or None if it depends on data. Records no guard."""
+        return self._ledger.hint(self._node)
+
+    def __repr__(self) -> str:
+        return show(self._node)
+
+    def __bool__(self) -> bool:
+        return self._ledger.branch(operators.as_predicate(self._node))
+
+    def __int__(self) -> int:
+        return int(self._ledger.specialize(operators.unary("trunc", self._node)))
+
+    def __float__(self) -> float:
+        return float(self._ledger.specialize(operators.unary("pos", self._node)))
+
+    def __copy__(self: S) -> S:
+        return self
+
+    def __deepcopy__(self: S, memo: object) -> S:
+        return self  # a copy of the environment would make its symbols strangers to their own
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        node, algebra = self._node, self._ledger.algebra
+        if ndigits is None or (ndigits >= 0 and not isinstance(node, Real)):
+            return wrap(self._ledger, operators.unary("round", node))
+        if isinstance(node, Real):
+            return wrap(self._ledger, call("round_to", node, algebra.integer(ndigits)))
+        unit = 10**-ndigits
+        whole, rest = divmod(self, unit)
+        return unit * (whole + (2 * rest + whole % 2 > unit))  # a tie goes to the even neighbour
+
+    __add__, __radd__ = _operator_pair("+")
+    __sub__, __rsub__ = _operator_pair("-")
+    __mul__, __rmul__ = _operator_pair("*")
+    __truediv__, __rtruediv__ = _operator_pair("/")
+    __floordiv__, __rfloordiv__ = _operator_pair("//")
+    __mod__, __rmod__ = _operator_pair("%")
+    __pow__, __rpow__ = _operator_pair("**")
+    __lshift__, __rlshift__ = _operator_pair("<<")
+    __rshift__, __rrshift__ = _operator_pair(">>")
+    __and__, __rand__ = _operator_pair("&")
+    __or__, __ror__ = _operator_pair("|")
+    __xor__, __rxor__ = _operator_pair("^")
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+    __pos__, __neg__, __abs__ = _function("pos"), _function("neg"), _function("abs")
+    __floor__, __ceil__, __trunc__ = _function("floor"), _function("ceil"), _function("trunc")
+    # `==` is symbolic, so no hash could agree with it.
+    __hash__ = None  # type: ignore[assignment]
+    # Makes a NumPy scalar on the left defer to our reflected operator.
+    __array_ufunc__ = None
+
+
+class SymInt(Symbolic):
+    """A symbolic integer."""
+
+    __slots__ = ()
+    _node: Expr
+
+    def __index__(self) -> int:
+        return int(self)
+
+    __invert__ = _function("invert")
+
+
+class SymBool(Symbolic):
+    """A symbolic condition. Combine with `&`, `|` and `~`; `bool` branches on it."""
+
+    __slots__ = ()
+    _node: Predicate
+
+    def __invert__(self) -> SymBool:
+        return SymBool(self._ledger, logic.negate(self._node))
+
+    def __int__(self) -> int:
+        return int(bool(self))
+
+    __index__ = __int__
+
+
+class SymFloat(Symbolic):
+    """A symbolic float. It rounds just as the same Python expression does."""
+
+    __slots__ = ()
+    _node: Real
+
+    def is_integer(self) -> SymBool:
+        return SymBool(self._ledger, call("is_integer", self._node))
+
+
+def wrap(ledger: Ledger, node: Node) -> Any:
+    if type(node) is Expr:
+        return SymInt(ledger, node)
+    return SymBool(ledger, node) if isinstance(node, Predicate) else SymFloat(ledger, node)
+
+
+def try_node(ledger: Ledger, value: object) -> Node | None:
+    """The node of a symbolic or plain number; None for any other type."""
+    if type(value) is int:
+        return ledger.algebra.integer(value)
+    if isinstance(value, Symbolic):
+        if value._ledger is not ledger:
+            raise InputError(
+                f"{value} belongs to a different ShapeEnv; symbols of two environments cannot mix"
+            )
+        return value._node
+    if isinstance(value, (bool, float)):
+        return constant(ledger.algebra, value if isinstance(value, bool) else float(value))
+    return ledger.algebra.integer(int(value)) if isinstance(value, Integral) else None

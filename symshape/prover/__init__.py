@@ -1,0 +1,1 @@
+"""Decides predicates from facts without a solver. Every answer is true, false or unknown."""

@@ -1,0 +1,107 @@
+"""Sets of consecutive integers. An open end is an infinite float; every other end is an int."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import NamedTuple
+
+End = int | float
+
+
+def _plus(a: End, b: End) -> End:
+    # A huge int would overflow on its way to a float, so the two never meet in an operator.
+    if isinstance(a, float):
+        return a
+    return b if isinstance(b, float) else a + b
+
+
+def _times(a: End, b: End) -> End:
+    if a == 0 or b == 0:
+        return 0
+    if isinstance(a, float) or isinstance(b, float):
+        return inf if (a > 0) == (b > 0) else -inf
+    return a * b
+
+
+def _floor_over(a: End, positive: End) -> End:
+    if isinstance(a, float):
+        return a
+    if isinstance(positive, float):
+        return 0 if a >= 0 else -1
+    return a // positive
+
+
+class Interval(NamedTuple):
+    low: End
+    high: End
+
+    @staticmethod
+    def between(low: int | None, high: int | None) -> Interval:
+        return Interval(-inf if low is None else low, inf if high is None else high)
+
+    @property
+    def ends(self) -> tuple[int | None, int | None]:
+        low, high = self
+        return (None if isinstance(low, float) else low, None if isinstance(high, float) else high)
+
+    @property
+    def point(self) -> int | None:
+        return self.low if self.low == self.high and isinstance(self.low, int) else None
+
+    @property
+    def empty(self) -> bool:
+        return self.low > self.high
+
+    def meet(self, other: Interval) -> Interval:
+        return Interval(max(self.low, other.low), min(self.high, other.high))
+
+    def join(self, other: Interval) -> Interval:
+        return Interval(min(self.low, other.low), max(self.high, other.high))
+
+    def plus(self, other: Interval) -> Interval:
+        return Interval(_plus(self.low, other.low), _plus(self.high, other.high))
+
+    def times(self, other: Interval) -> Interval:
+        corners = [_times(a, b) for a in self for b in other]
+        return Interval(min(corners), max(corners))
+
+    def affine(self, factor: int, offset: int = 0) -> Interval:
+        """The values of `factor*x + offset` for `x` in here."""
+        low, high = self if factor >= 0 else (self.high, self.low)
+        return Interval(_plus(_times(low, factor), offset), _plus(_times(high, factor), offset))
+
+    def preimage(self, factor: int, offset: int = 0) -> Interval:
+        """The integers `x` for which `factor*x + offset` is in here."""
+        sign = 1 if factor > 0 else -1
+        low, high = self.affine(sign, -sign * offset)
+        return Interval(-_floor_over(-low, abs(factor)), _floor_over(high, abs(factor)))
+
+    def power(self, degree: int) -> Interval:
+        base = self
+        if degree % 2 == 0:
+            # An even power depends on the magnitude, which is least at the point nearest to 0.
+            base = Interval(max(self.low, -self.high, 0), max(self.high, -self.low))
+        return Interval(base.low**degree, base.high**degree)
+
+    def floordiv(self, divisor: Interval) -> Interval:
+        """The values of `x // d` for every `d` in `divisor` but 0."""
+        result = NOTHING
+        for sign in (1, -1):  # x // -d == -x // d
+            numerator, positive = self.affine(sign), divisor.affine(sign).meet(Interval(1, inf))
+            if not positive.empty:
+                corners = [_floor_over(x, d) for x in numerator for d in positive]
+                result = result.join(Interval(min(corners), max(corners)))
+        return EVERYTHING if result.empty else result
+
+    def mod(self, divisor: Interval) -> Interval:
+        """The values of `x % d` for every `d` in `divisor` but 0: it has the sign of `d`."""
+        result = Interval(min(_plus(divisor.low, 1), 0), max(_plus(divisor.high, -1), 0))
+        if self.low >= 0 and divisor.low >= 0:
+            return result.meet(Interval(0, self.high))
+        return result
+
+
+EVERYTHING = Interval(-inf, inf)
+NOTHING = Interval(inf, -inf)
+NATURALS = Interval(0, inf)
+ZERO = Interval(0, 0)

@@ -1,0 +1,50 @@
+"""Writes the prover's own quotient symbols in terms of the user's symbols again."""
+
+from collections.abc import Mapping
+from math import gcd
+from typing import Any, TypeVar
+
+from symshape.algebra.arithmetic import add, multiply, scale
+from symshape.algebra.division import floordiv, long_division
+from symshape.algebra.nodes import Expr, Node, Symbol, fold
+from symshape.algebra.substitution import rebuild
+
+N = TypeVar("N", bound=Node)
+
+
+class Presenter:
+    """With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`."""
+
+    def __init__(self, quotients: Mapping[Symbol, tuple[Expr, Expr]]) -> None:
+        self._quotients = quotients
+        self._results: dict[Node, Any] = {}
+
+    def __call__(self, node: N) -> N:
+        result: N = fold(node, self._visit, self._results) if self._quotients else node
+        return result
+
+    def _visit(self, node: Node) -> Node:
+        if isinstance(node, Symbol) and node in self._quotients:
+            dividend, divisor = self._quotients[node]
+            return floordiv(self(dividend), self(divisor))
+        if isinstance(node, Expr):
+            # Newest first: a quotient is defined in terms of older symbols only, so this ends.
+            for atom in reversed(node.children):
+                if isinstance(atom, Symbol) and atom in self._quotients:
+                    cancelled = self._cancel(node, atom)
+                    if cancelled is not node:
+                        return self(cancelled)
+        return rebuild(node, self._results, node.algebra)
+
+    def _cancel(self, expr: Expr, quotient: Symbol) -> Expr:
+        dividend, divisor = self._quotients[quotient]
+        times, rest = long_division(expr, multiply(divisor, quotient.expr))
+        if times.value != 0:
+            return add(multiply(times, dividend), rest)
+        coefficient = dict(expr.terms).get((quotient.serial,), 0)
+        common = gcd(coefficient, divisor.value or 1)
+        if coefficient == 0 or common == 1:
+            return expr
+        # c*(a / b) == (c*a) / b
+        part = floordiv(scale(dividend, common), divisor)
+        return add(add(expr, quotient.expr, -coefficient), part, coefficient // common)
