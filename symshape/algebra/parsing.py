@@ -27,21 +27,24 @@ _UNARY_FUNCTIONS = {
 def parse(
     text: str, algebra: Algebra, lookup: Callable[[str], Node], domain: operators.Domain
 ) -> Node:
+    tree = syntax_tree(text)
+    try:
+        return _Reader(algebra, lookup, domain, algebra.true).read(tree)
+    except RecursionError:
+        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
+
+
+def syntax_tree(text: str) -> ast.expr:
     if not isinstance(text, str):
         raise InputError(f"expected the text of an expression, got {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise LimitError(f"an expression may have at most {MAX_CHARACTERS} characters")
     try:
-        return _Reader(algebra, lookup, domain, algebra.true).read(_syntax_tree(text))
-    except (RecursionError, MemoryError):
-        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
-
-
-def _syntax_tree(text: str) -> ast.expr:
-    try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(text.strip(), mode="eval").body
+    except (RecursionError, MemoryError):
+        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
     except (SyntaxError, ValueError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
         raise InputError(f"cannot parse {_excerpt(text)}: {reason}") from None

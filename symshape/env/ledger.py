@@ -48,6 +48,8 @@ class Ledger:
         self.algebra = Algebra()
         self.symbols: dict[str, Symbol] = {}
         self.hints: dict[str, int] = {}
+        # Expected values of symbols without a hint. Following one makes a runtime assert.
+        self.guesses: dict[str, int] = {}
         self.origins: dict[str, Location] = {}  # for every name in use, ragged ones included
         self.entries: list[Entry] = []  # in order: each may rely on those before it
         self.frozen = False
@@ -71,7 +73,7 @@ class Ledger:
             self._provers = provers
             del self.entries[entries:]
             for name in list(self.origins)[names:]:
-                for table in (self.origins, self.symbols, self.hints):
+                for table in (self.origins, self.symbols, self.hints, self.guesses):
                     table.pop(name, None)
             raise
 
@@ -111,6 +113,13 @@ class Ledger:
         node = self._hinted_form(node)
         return None if node.symbols & self.algebra.unbacked else self._at_hints(node)
 
+    def guess(self, node: Node) -> Number | None:
+        """The hint, or else the value that the guesses lead us to expect."""
+        hint = self.hint(node)
+        if hint is not None or not self.guesses:
+            return hint
+        return Evaluator(self.hints | self.guesses)(self._hinted_form(node))
+
     def _hinted_form(self, node: Node) -> Node:
         return self._provers[0].simplify(node) if node.symbols & self.algebra.unbacked else node
 
@@ -119,7 +128,7 @@ class Ledger:
         answer = self.prover.decide(condition)
         if answer is not None:
             return answer
-        hint = self.hint(condition)
+        hint = self.guess(condition)
         if hint is not None:
             self._guard(condition if hint else logic.negate(condition))
             return bool(hint)
@@ -138,7 +147,7 @@ class Ledger:
         if value is None and isinstance(node, Expr):
             value = self.prover.bounds(node).point
         if value is None:
-            value = self.hint(node)
+            value = self.guess(node)
             if value is None:
                 text = show(self.prover.simplify(node))
                 raise DataDependentError(
@@ -178,7 +187,8 @@ class Ledger:
 
     def _guard(self, condition: Predicate) -> None:
         if not self.suppressing:
-            self._record(Kind.GUARD, condition)
+            hinted = self.hint(condition) is not None
+            self._record(Kind.GUARD if hinted else Kind.RUNTIME_ASSERT, condition)
 
     def _record(self, kind: Kind, condition: Predicate) -> None:
         # Only lasting facts may simplify it, since it outlives any scope and they come before it.

@@ -7,7 +7,7 @@ from symshape.algebra.nodes import Expr, Predicate, Symbol
 from symshape.prover.interval import Interval
 
 
-class Contradiction(Exception):  # noqa: N818
+class Contradiction(Exception):
     """The facts cannot all hold. The environment turns this into an error for the user."""
 
 

@@ -1,0 +1,131 @@
+"""Result shapes of the common array operations. A rule guards only on what its result needs."""
+
+from collections.abc import Sequence
+from math import prod
+
+from symshape.env.functions import sym_ite, sym_max, sym_min, sym_sum
+from symshape.errors import ShapeError
+from symshape.shapes.sizes import (
+    Shape,
+    Size,
+    decide,
+    follow,
+    known,
+    likely,
+    require,
+    simplified,
+    simplified_shape,
+    with_size,
+    wrap_dim,
+)
+
+
+def broadcast(*shapes: Shape) -> tuple[Size, ...]:
+    """The shape that all of `shapes` broadcast to."""
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for dim in range(-len(shape), 0):
+            result[dim] = _broadcast_sizes(result[dim], shape[dim], shapes)
+    return simplified_shape(result)
+
+
+def _broadcast_sizes(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:
+    # Each way to fit, with its result. Sizes that depend on data are expected to be equal.
+    ways = ((a == b, a), (a == 1, b), (b == 1, a))
+    for test in (known, likely, lambda condition: decide(condition) is None):
+        for condition, result in ways:
+            if test(condition):
+                require(condition, "cannot broadcast {}", shapes)
+                return result
+    raise ShapeError(f"cannot broadcast {shapes}: the sizes {a} and {b} differ")
+
+
+def expand(shape: Shape, target: Shape) -> tuple[Size, ...]:
+    """`shape` broadcast to `target`, in which -1 keeps a size."""
+    problem = "cannot expand the shape {} to {}"
+    added = len(target) - len(shape)
+    require(added >= 0, problem, shape, target)
+    result = list(target)
+    for dim, wanted in enumerate(target):
+        size = shape[dim - added] if dim >= added else 1
+        if dim >= added and follow(wanted == -1):
+            result[dim] = size
+        elif known(size == 1) or (likely(size == 1) and not likely(size == wanted)):
+            require((size == 1) & (wanted >= 0), problem, shape, target)
+        else:
+            require(size == wanted, problem, shape, target)
+    return simplified_shape(result)
+
+
+def reshape(shape: Shape, target: Shape) -> tuple[Size, ...]:
+    """`target`, with its -1 worked out, if it has as many elements as `shape`."""
+    problem = "cannot reshape {} to {}"
+    inferred = [dim for dim, size in enumerate(target) if follow(size == -1)]
+    require(len(inferred) <= 1, problem + ": only one size may be -1", shape, target)
+    given = [size for dim, size in enumerate(target) if dim not in inferred]
+    for size in given:
+        require(size >= 0, problem, shape, target)
+    total, part = _without_shared_factors(shape, given)
+    if not inferred:
+        require(total == part, problem, shape, target)
+        return simplified_shape(target)
+    for size in given:
+        require(size >= 1, problem + ": -1 beside a 0 could be any size", shape, target)
+    require(total % part == 0, problem, shape, target)
+    return simplified_shape(with_size(target, inferred[0], total // part))
+
+
+def _without_shared_factors(shape: Shape, target: Shape) -> tuple[Size, Size]:
+    """The two element counts, less the positive sizes in both, so that guards stay short."""
+    left, right = list(simplified_shape(shape)), []
+    for size in simplified_shape(target):
+        twin = next((i for i, other in enumerate(left) if known(other == size)), None)
+        if twin is not None and known(size >= 1):
+            del left[twin]
+        else:
+            right.append(size)
+    return prod(left), prod(right)
+
+
+def slice_extent(
+    size: Size, start: Size | None = None, stop: Size | None = None, step: Size | None = None
+) -> tuple[Size, Size]:
+    """The first index and the length of `[start:stop:step]`, with Python's clamping."""
+    step = 1 if step is None else step
+    backwards = follow(step < 0)
+    require(step < 0 if backwards else step > 0, "a slice cannot have the step {}", step)
+    low, high = (-1, size - 1) if backwards else (0, size)
+
+    def position(index: Size | None, default: Size) -> Size:
+        if index is None:
+            return default
+        from_end, from_start = sym_max(index + size, low), sym_min(index, high)
+        negative = follow(index < 0)
+        return simplified(sym_ite(index < 0 if negative is None else negative, from_end, from_start))
+
+    first = position(start, high if backwards else low)
+    last = position(stop, low if backwards else high)
+    span, stride = (first - last, -step) if backwards else (last - first, step)
+    return first, simplified((sym_max(span, 0) + stride - 1) // stride)
+
+
+def concatenate(shapes: Sequence[Shape], dim: int = 0) -> tuple[Size, ...]:
+    """The shape of arrays joined along `dim`."""
+    problem = "cannot concatenate {} along dimension {}"
+    require(bool(shapes and shapes[0]), problem, shapes, dim)
+    first, position = shapes[0], wrap_dim(dim, len(shapes[0]))
+    for shape in shapes[1:]:
+        require(len(shape) == len(first), problem + ": the ranks differ", shapes, dim)
+        for other, size in enumerate(shape):
+            if other != position:
+                require(size == first[other], problem, shapes, dim)
+    return simplified_shape(with_size(first, position, sym_sum(s[position] for s in shapes)))
+
+
+def matmul(a: Shape, b: Shape) -> tuple[Size, ...]:
+    """The shape of `a @ b`: vectors, matrices, or batches of matrices that broadcast."""
+    problem = "cannot multiply the shapes {} and {}"
+    require(bool(a and b), problem, a, b)
+    require(a[-1] == b[-2 if len(b) > 1 else 0], problem, a, b)
+    columns = b[-1:] if len(b) > 1 else ()
+    return simplified_shape((*broadcast(a[:-2], b[:-2]), *a[-2:-1], *columns))

@@ -1,0 +1,75 @@
+"""What shape rules ask about sizes. Each function takes plain and symbolic values alike."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from symshape.algebra.calls import constant_value
+from symshape.env.values import SymBool, Symbolic, wrap
+from symshape.errors import ShapeError
+
+Size = Any  # an int or a SymInt
+Shape = Sequence[Size]
+Condition = bool | SymBool
+
+
+def decide(condition: Condition) -> bool | None:
+    if isinstance(condition, SymBool):
+        return condition._ledger.prover.decide(condition._node)
+    return bool(condition)
+
+
+def known(condition: Condition) -> bool:
+    return decide(condition) is True
+
+
+def example(value: Any) -> Any:
+    """The value for the example sizes, or None if it depends on data. Records no guard."""
+    return value.hint if isinstance(value, Symbolic) else value
+
+
+def likely(condition: Condition) -> bool:
+    """Whether it is known, or holds for the example. Records no guard."""
+    answer = decide(condition)
+    return bool(example(condition)) if answer is None else answer
+
+
+def follow(condition: Condition) -> bool | None:
+    """Like `bool`, but None where the condition depends on data."""
+    answer = decide(condition)
+    return answer if answer is not None or example(condition) is None else bool(condition)
+
+
+def require(condition: Condition, problem: str, *details: object) -> None:
+    """Make `condition` a guard or a runtime assert, or raise. `details` fill in `problem`."""
+    if known(condition):
+        return
+    problem = problem.format(*details)
+    if not isinstance(condition, SymBool) or not condition._node.symbols:
+        raise ShapeError(problem)
+    condition._ledger.require(condition._node, ShapeError, problem)
+
+
+def simplified(value: Any) -> Any:
+    """The simplest equal value under the facts: a plain number if they leave just one."""
+    if not isinstance(value, Symbolic):
+        return value
+    node = value._ledger.prover.simplify(value._node)
+    plain = constant_value(node)
+    return wrap(value._ledger, node) if plain is None else plain
+
+
+def simplified_shape(shape: Iterable[Size]) -> tuple[Size, ...]:
+    return tuple([simplified(size) for size in shape])
+
+
+def wrap_dim(dim: int, rank: int) -> int:
+    """The position of a dimension that may count from the end. A scalar allows 0 and -1."""
+    extent = max(rank, 1)
+    if not -extent <= dim < extent:
+        raise ShapeError(f"dimension {dim} is out of range for a shape of rank {rank}")
+    return int(dim % extent)
+
+
+def with_size(shape: Shape, dim: int, *sizes: Size) -> tuple[Size, ...]:
+    """`shape` with the dimension at position `dim` replaced by any number of others."""
+    return (*shape[:dim], *sizes, *shape[dim + 1 :])

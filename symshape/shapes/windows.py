@@ -1,0 +1,99 @@
+"""Result shapes of sliding windows: convolution and pooling, channels first."""
+
+from collections.abc import Sequence
+
+from symshape.env.functions import sym_min
+from symshape.shapes.sizes import Shape, Size, require, simplified_shape
+
+PerAxis = Size | Sequence[Size]
+
+
+def per_axis(value: PerAxis, count: int) -> tuple[Size, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    require(len(values) in (1, count), "expected 1 or {} values, got {}", count, values)
+    return values * count if len(values) == 1 else values
+
+
+def window_count(
+    size: Size,
+    kernel: Size,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+) -> Size:
+    """How many windows fit along one axis that has `padding` on each side."""
+    _require_window(kernel, stride, padding, dilation)
+    slack = size + 2 * padding - (dilation * (kernel - 1) + 1)
+    if ceil_mode:
+        slack += stride - 1
+    require(slack >= 0, "a window of {} does not fit the size {} padded by {}", kernel, size, padding)
+    if ceil_mode:
+        slack = sym_min(slack, size + padding - 1)  # no window may start in the right padding
+    return slack // stride + 1
+
+
+def _require_window(kernel: Size, stride: Size, padding: Size, dilation: Size) -> None:
+    for name, value in (("kernel size", kernel), ("stride", stride), ("dilation", dilation)):
+        require(value >= 1, "the {} must be positive, got {}", name, value)
+    require(padding >= 0, "the padding cannot be negative, got {}", padding)
+
+
+def convolution(
+    shape: Shape,
+    weight: Shape,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: Size = 1,
+    *,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
+) -> tuple[Size, ...]:
+    """For `([batch,] channels, *axes)` and a weight of `(out, channels // groups, *kernel)`.
+
+    A transposed convolution has a weight of `(channels, out // groups, *kernel)`.
+    """
+    problem = "cannot convolve the shape {} with a weight of shape {} in {} group(s)"
+    details, count = (shape, weight, groups), len(weight) - 2
+    require(count >= 1 and len(shape) - count in (1, 2), problem, *details)
+    require(groups >= 1, problem, *details)
+    require(weight[0] % groups == 0, problem, *details)
+    taken, made = (weight[0], weight[1] * groups) if transposed else (weight[1] * groups, weight[0])
+    require(shape[-count - 1] == taken, problem, *details)
+    settings = [per_axis(value, count) for value in (stride, padding, dilation)]
+    axes = zip(shape[-count:], weight[2:], *settings, strict=True)
+    if transposed:
+        extras = per_axis(output_padding, count)
+        sizes = [_spread(extra, *axis) for extra, axis in zip(extras, axes, strict=True)]
+    else:
+        sizes = [window_count(*axis) for axis in axes]
+    return simplified_shape((*shape[: -count - 1], made, *sizes))
+
+
+def _spread(
+    extra: Size, size: Size, kernel: Size, stride: Size, padding: Size, dilation: Size
+) -> Size:
+    _require_window(kernel, stride, padding, dilation)
+    fits = (extra >= 0) & ((extra < stride) | (extra < dilation))
+    require(fits, "the output padding {} must be below the stride or the dilation", extra)
+    result = (size - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1
+    require(result >= 1, "a transposed convolution of the size {} would be empty", size)
+    return result
+
+
+def pooling(
+    shape: Shape,
+    kernel: Sequence[Size],
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> tuple[Size, ...]:
+    """Pools the last `len(kernel)` dimensions. The stride defaults to the kernel size."""
+    count = len(kernel)
+    require(1 <= count <= len(shape), "cannot pool the shape {} with the kernel {}", shape, kernel)
+    settings = (kernel, kernel if stride is None else stride, padding, dilation)
+    axes = zip(shape[-count:], *[per_axis(value, count) for value in settings], strict=True)
+    sizes = [window_count(n, k, s, p, d, ceil_mode) for n, k, s, p, d in axes]
+    return simplified_shape((*shape[:-count], *sizes))
