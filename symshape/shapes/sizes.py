@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from symshape.algebra.calls import constant_value
+from symshape.algebra.evaluation import Evaluator
 from symshape.env.values import SymBool, Symbolic, wrap
 from symshape.errors import ShapeError
 
@@ -25,6 +26,18 @@ def known(condition: Condition) -> bool:
 def example(value: Any) -> Any:
     """The value for the example sizes, or None if it depends on data. Records no guard."""
     return value.hint if isinstance(value, Symbolic) else value
+
+
+def roughly(value: Any) -> Any:
+    """A typical value, for choices that cannot affect a result. Unknown data counts as 2."""
+    if not isinstance(value, Symbolic):
+        return value
+    ledger, node = value._ledger, value._node
+    typical = ledger.guess(node)
+    if typical is None:
+        unknown = {symbol.name: 2 for symbol in node.algebra.symbols_in(node.symbols)}
+        typical = Evaluator(unknown | ledger.hints | ledger.guesses)(node)
+    return 2 if typical is None else typical
 
 
 def likely(condition: Condition) -> bool:

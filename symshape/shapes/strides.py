@@ -18,6 +18,10 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[Siz
     return tuple(strides)
 
 
+def channels_last_order(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
 def stride_order(strides: Sequence[int]) -> list[int]:
     """The dimensions from the outermost to the innermost. Ties stay in row-major order."""
     return sorted(range(len(strides)), key=lambda dim: -strides[dim])
