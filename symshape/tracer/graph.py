@@ -1,0 +1,151 @@
+"""Builds the `torch.fx` graph: operators, the arithmetic on sizes, and runtime asserts."""
+
+import keyword
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import fx
+
+from symshape.algebra import calls
+from symshape.algebra.nodes import (
+    Choice,
+    Expr,
+    Extremum,
+    IntCall,
+    Junction,
+    Node,
+    Quotient,
+    RealCall,
+    RealConstant,
+    RealTest,
+    Relation,
+    Symbol,
+    Truth,
+    fold,
+)
+from symshape.algebra.printing import show
+from symshape.env.ledger import Kind, Ledger
+from symshape.tracer import runtime
+
+# Where the plain function would branch or fix a size, torch has one that stays symbolic.
+_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
+    "natural_power": operator.pow,
+    "float": torch.sym_float,
+    "select": torch.sym_ite,
+    "min": torch.sym_min,
+    "max": torch.sym_max,
+    "**": math.pow,
+}
+_RESERVED_NAMES = frozenset({"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree"})
+
+
+class GraphBuilder:
+    def __init__(self, ledger: Ledger) -> None:
+        self.graph = fx.Graph()
+        self.attributes: dict[str, torch.Tensor] = {}
+        self._ledger = ledger
+        self._scalars: dict[Node, Any] = {}
+        self._entries_seen = 0
+        self._prefixes: set[str] = set()
+
+    def placeholder(self, name: str) -> fx.Node:
+        # The name becomes Python source, so only a plain identifier may pass.
+        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
+        if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
+            name = f"arg_{name}"
+        node = self.graph.placeholder(name)
+        if any(other.target == name for other in self.graph.nodes if other is not node):
+            node.target = node.name
+        return node
+
+    def attribute(self, tensor: torch.Tensor, name: str | None) -> fx.Node:
+        """A real tensor that the graph module will hold, under `name` if that is safe."""
+        if name is None or not self._is_free(name):
+            name = f"_constant{len(self.attributes)}"
+        self.attributes[name] = tensor
+        self._prefixes.update(name[: match.start()] for match in re.finditer(r"\.", name))
+        return self.graph.create_node("get_attr", name)
+
+    def _is_free(self, name: str) -> bool:
+        parts = name.split(".")
+        return (
+            all(re.fullmatch(r"\w+", part, re.ASCII) for part in parts)
+            and not any(keyword.iskeyword(part) or hasattr(fx.GraphModule, part) for part in parts)
+            and parts[0] not in ("meta", "training", "_graph", "_code")
+            and not name.startswith("_constant")
+            and name not in self._prefixes
+            and not any(".".join(parts[: i + 1]) in self.attributes for i in range(len(parts)))
+        )
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
+        return self.graph.create_node("call_function", function, args, kwargs)
+
+    def operator(self, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> fx.Node:
+        name = op.overloadpacket.__name__.strip("_")
+        return self.graph.create_node("call_function", op, args, dict(kwargs), name=name)
+
+    def bind(self, symbol: Node, value: fx.Node) -> None:
+        """From here on, the graph gets `symbol` from `value`."""
+        self._scalars[symbol] = value
+
+    def scalar(self, node: Node) -> Any:
+        """The graph's value for an expression: a node, or a plain number."""
+        return self.exactly(self._ledger.prover.simplify(node))
+
+    def exactly(self, node: Node) -> Any:
+        """Like `scalar`, but computed as written."""
+        return fold(node, self._emit, self._scalars)
+
+    def flush_asserts(self) -> None:
+        """Check the conditions on data that were recorded since the last call."""
+        entries = self._ledger.entries
+        for entry in entries[self._entries_seen :]:
+            if entry.kind is Kind.RUNTIME_ASSERT:
+                # Not simplified: by now it is a fact, and would prove itself.
+                holds = self.exactly(entry.predicate)
+                self.call(runtime.require, holds, f"{show(entry.predicate)} ({entry.location})")
+        self._entries_seen = len(entries)
+
+    def _emit(self, node: Node) -> Any:
+        if isinstance(node, (RealConstant, Truth)):
+            return node.value
+        assert not isinstance(node, Symbol), f"{show(node.expr)} has no source in the graph"
+        operands = [self._scalars[child] for child in node.children]
+        if isinstance(node, Expr):
+            return self._polynomial(node)
+        if isinstance(node, Relation):
+            return self.call(_FUNCTIONS[node.operator], operands[0], 0)
+        if isinstance(node, Quotient):
+            return self.call(operator.floordiv, *operands)
+        if isinstance(node, Extremum):
+            return self._chain(torch.sym_max if node.sign == 1 else torch.sym_min, operands)
+        if isinstance(node, Junction):
+            return self._chain(operator.and_ if node.conjunctive else operator.or_, operands)
+        if isinstance(node, Choice):
+            return self.call(torch.sym_ite, *operands)
+        if isinstance(node, RealTest):
+            if node.function == "is_integer":
+                result = self.graph.call_method("is_integer", tuple(operands))
+            else:
+                result = self.call(_FUNCTIONS[node.function], *operands)
+            return result if node.expected else self.call(torch.sym_not, result)
+        if isinstance(node, (IntCall, RealCall)) and node.function != "unknown_float":
+            return self.call(_FUNCTIONS[node.function], *operands)
+        return operands[0]  # a bracket, or a float that its symbol stands for
+
+    def _polynomial(self, expr: Expr) -> Any:
+        terms = []
+        for monomial, coefficient in expr.terms:
+            factors = [self._scalars[expr.algebra.atoms[serial]] for serial in monomial]
+            if coefficient != 1 or not factors:
+                factors.append(coefficient)
+            terms.append(self._chain(operator.mul, factors))
+        return self._chain(operator.add, terms or [0])
+
+    def _chain(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+        return reduce(lambda a, b: self.call(function, a, b), operands)

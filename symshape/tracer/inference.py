@@ -1,0 +1,161 @@
+"""Works out the result of one operator: by our own rule, or else by torch's descriptions of it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from symshape.bridge.internals import tracing as internals
+from symshape.env.values import Symbolic
+from symshape.errors import DataDependentError, ShapeError, UnsupportedError
+from symshape.tracer.fake import FakeTensor
+from symshape.tracer.meta import Alias, Meta, Same, Sharing
+from symshape.tracer.rules import Call, ReadsData, rule_for
+
+_META = torch.device("meta")
+
+
+def infer(call: Call) -> Any:
+    """The result as `Meta`, `Alias` and `Same` leaves, and plain or symbolic numbers."""
+    rule = rule_for(call.op)
+    if rule is not None:
+        result = rule(call, *call.args, **call.kwargs)
+        if result is not NotImplemented:
+            return result
+    failures: list[Exception] = []
+    for method in _methods(call):
+        try:
+            with call.mode.scalars.attempt():
+                return method()
+        except ReadsData:
+            if internals.schema_of(call.op).composite:
+                raise
+        except Exception as error:  # torch's kernels report "sizes must be ints" in many ways
+            failures.append(error)
+    raise _most_telling(call, failures)
+
+
+def _methods(call: Call) -> Iterator[Callable[[], Any]]:
+    """From the most general description to the one that fixes every size."""
+    if internals.schema_of(call.op).composite:
+        yield partial(_through_operators, call, call.op.decompose)
+    for kernel in internals.python_kernels(call.op):
+        yield partial(_through_operators, call, kernel)
+    yield partial(_on_meta_device, call, pinned=False)
+    if internals.schema_of(call.op).composite:
+        yield partial(_through_operators, call, call.op.decompose, pinned=True)
+    yield partial(_on_meta_device, call, pinned=True)
+
+
+def _most_telling(call: Call, failures: list[Exception]) -> Exception:
+    last = failures[-1]
+    for kind in (DataDependentError, ShapeError):
+        if isinstance(last, DataDependentError) == (kind is DataDependentError):
+            last = next((error for error in failures if isinstance(error, kind)), last)
+    if isinstance(last, NotImplementedError) and not isinstance(last, UnsupportedError):
+        return UnsupportedError(
+            f"there is no shape rule for {call.op}. Give it one with torch.library.register_fake"
+        )
+    return last
+
+
+def _pinned(value: Any) -> Any:
+    """The same argument with each symbolic number fixed by a guard."""
+    if isinstance(value, Symbolic):
+        return value._ledger.specialize(value._node)
+    if not isinstance(value, Meta):
+        return value
+    return Meta([int(size) for size in value.shape], value.dtype, value.device, order=value.order)
+
+
+def _through_operators(call: Call, kernel: Callable[..., Any], pinned: bool = False) -> Any:
+    mode, stand_ins = call.mode, []
+
+    def stand_in(value: Any) -> Any:
+        value = _pinned(value) if pinned else value
+        if not isinstance(value, Meta):
+            return mode.scalars.to_torch(value)
+        stand_ins.append(mode.fake(value))
+        return stand_ins[-1]
+
+    args, kwargs = call.map(stand_in)
+    before = [tensor.metadata for tensor in stand_ins]
+    with mode.nested():
+        result = kernel(*args, **kwargs)
+
+    def describe(tensor: torch.Tensor, position: int) -> Any:
+        meta = _doubted(mode.meta_of(tensor))
+        for source, argument in enumerate(stand_ins):
+            if tensor is argument and not pinned:
+                return Same(None if argument.metadata is before[source] else meta, source)
+            if isinstance(tensor, FakeTensor) and tensor.memory.may_be(argument.memory):
+                if any(twin() is argument for twin in tensor.twins):
+                    return Alias(meta, Sharing.SELF_OR_COPY, source)
+                sure = tensor.memory is argument.memory
+                return _declared(call, position, meta) or Alias(
+                    meta, Sharing.VIEW if sure else Sharing.VIEW_OR_COPY, source
+                )
+        return _declared(call, position, meta) or meta
+
+    return _described(call, result, describe)
+
+
+def _on_meta_device(call: Call, pinned: bool) -> Any:
+    scalars = call.mode.scalars
+
+    def on_meta(value: Any) -> Any:
+        value = _pinned(value) if pinned else value
+        if not isinstance(value, Meta):
+            return _META if isinstance(value, torch.device) else scalars.to_torch(value)
+        shape, strides = ([*map(scalars.to_torch, sizes)] for sizes in (value.shape, value.strides))
+        return torch.empty_strided(shape, strides, dtype=value.dtype, device=_META)
+
+    args, kwargs = call.map(on_meta)
+    if internals.schema_of(call.op).makes_tensor:
+        kwargs["device"] = _META
+    with internals.enable_python_dispatcher():
+        result = call.op(*args, **kwargs)
+
+    def describe(tensor: torch.Tensor, position: int) -> Any:
+        if tensor.layout != torch.strided or tensor.is_quantized:
+            raise UnsupportedError(f"cannot trace {call.op}: its result is sparse or quantized")
+        shape, strides = ([*map(scalars.from_torch, s)] for s in (tensor.shape, tensor.stride()))
+        meta = Meta(shape, tensor.dtype, call.device, strides=strides, certain=False)
+        return _declared(call, position, meta) or meta
+
+    return _described(call, result, describe)
+
+
+def _described(call: Call, result: Any, describe: Callable[[torch.Tensor, int], Any]) -> Any:
+    def walk(value: Any, position: int) -> Any:
+        if isinstance(value, torch.Tensor):
+            return describe(value, position)
+        if isinstance(value, (list, tuple)):
+            return [walk(item, position) for item in value]
+        return call.mode.scalars.from_torch(value)
+
+    if result is NotImplemented:
+        raise NotImplementedError
+    count = len(internals.schema_of(call.op).returned)
+    if count > 1:
+        return tuple([walk(value, position) for position, value in enumerate(result)])
+    return walk(result, 0) if count else None
+
+
+def _declared(call: Call, position: int, meta: Meta) -> Alias | Same | None:
+    """The aliasing that the operator's schema promises for a result."""
+    schema = internals.schema_of(call.op)
+    name = schema.returned[position]
+    if name is None or (schema.composite and name not in schema.written):
+        return None  # a composite operator may copy, whatever its schema says
+    source = call.position_of(name)
+    if name not in schema.written:
+        return Alias(meta, source=source)
+    return Same(meta if call.resizes(call.metas[source], meta.shape) else None, source)
+
+
+def _doubted(meta: Meta) -> Meta:
+    """torch's descriptions chose their path by the example's layout, with no guard."""
+    order, strides = (meta.order, None) if meta.dense else (None, meta.strides)
+    return meta.viewed(meta.shape, strides, order=order, certain=False)

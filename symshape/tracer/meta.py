@@ -1,0 +1,132 @@
+"""What the tracer knows about a tensor, and the forms in which a shape rule gives its result."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from enum import Enum
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+
+from symshape.shapes.sizes import Shape, Size, roughly
+from symshape.shapes.strides import dense_strides, stride_order
+
+
+class Meta:
+    """Sizes, dtype, device and layout. It never changes once made.
+
+    The layout is dense in `order` (row-major if None), unless `strides` are given. It is `certain`
+    if it follows from the inputs' layouts at every size; the stride of a dimension of size 1 is
+    arbitrary even then. An uncertain layout is the one expected for the example.
+    """
+
+    __slots__ = ("_order", "_strides", "certain", "dense", "device", "dtype", "offset", "shape")
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: torch.dtype,
+        device: torch.device,
+        *,
+        order: Sequence[int] | None = None,
+        strides: Shape | None = None,
+        offset: Size = 0,
+        certain: bool = True,
+    ) -> None:
+        self.shape, self.dtype, self.device = tuple(shape), dtype, device
+        self.offset, self.certain, self.dense = offset, certain, strides is None
+        self._strides = None if strides is None else tuple(strides)
+        self._order = tuple(range(len(shape)) if order is None else order) if self.dense else None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> Size:
+        return prod(self.shape)
+
+    @property
+    def strides(self) -> tuple[Size, ...]:
+        if self._strides is None:
+            self._strides = dense_strides(self.shape, self._order)
+        return self._strides
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The dimensions from the outermost in memory to the innermost."""
+        if self._order is None:
+            self._order = tuple(stride_order([roughly(stride) for stride in self.strides]))
+        return self._order
+
+    @property
+    def row_major(self) -> bool:
+        return self.dense and self._order == tuple(range(len(self.shape)))
+
+    def new(
+        self,
+        shape: Shape | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        order: Sequence[int] | None = None,
+        certain: bool = True,
+    ) -> Meta:
+        """A dense tensor in new memory on the same device."""
+        shape = self.shape if shape is None else shape
+        return Meta(shape, dtype or self.dtype, self.device, order=order, certain=certain)
+
+    def viewed(
+        self,
+        shape: Shape,
+        strides: Shape | None = None,
+        *,
+        order: Sequence[int] | None = None,
+        shift: Size = 0,
+        certain: bool = True,
+    ) -> Meta:
+        """Another look at the same memory, starting `shift` elements later."""
+        return Meta(
+            shape,
+            self.dtype,
+            self.device,
+            order=order,
+            strides=strides,
+            offset=self.offset + shift,
+            certain=self.certain and certain,
+        )
+
+    def key(self) -> Hashable:
+        layout = self._order if self.dense else _nodes(self.strides)
+        sizes = _nodes((*self.shape, self.offset))
+        return sizes, self.dense, layout, self.dtype, self.device, self.certain
+
+    def __repr__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+
+
+def _nodes(sizes: Shape) -> tuple[Any, ...]:
+    return tuple([size if type(size) is int else size._node for size in sizes])
+
+
+class Sharing(Enum):
+    """How a result relates to the argument that it comes from."""
+
+    VIEW = "a view"
+    VIEW_OR_COPY = "a view or a copy"  # `reshape`, where the layout decides
+    SELF_OR_COPY = "the argument itself or a copy"  # `contiguous`, likewise
+
+
+class Alias(NamedTuple):
+    """A result that may share memory with an argument. `source` counts the tensor arguments."""
+
+    meta: Meta
+    sharing: Sharing = Sharing.VIEW
+    source: int = 0
+
+
+class Same(NamedTuple):
+    """The result is an argument itself, which takes on `meta` if that is given."""
+
+    meta: Meta | None = None
+    source: int = 0

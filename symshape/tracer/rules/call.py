@@ -1,0 +1,137 @@
+"""One operator with its arguments, and the services that a rule may ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from symshape.bridge.internals.tracing import OpOverload, schema_of
+from symshape.env.ledger import Kind, Ledger
+from symshape.env.values import SymBool, SymFloat, Symbolic, SymInt
+from symshape.shapes.sizes import Shape, Size, known
+from symshape.shapes.strides import stride_order
+from symshape.tracer.meta import Meta
+
+if TYPE_CHECKING:
+    from symshape.tracer.mode import FakeMode
+
+# A probe has up to 2**rank elements.
+_MAX_PROBE_RANK = 12
+_ONES = {SymInt: 1, SymFloat: 1.0, SymBool: True}
+
+
+class ReadsData(Exception):
+    """An operator inside a composite one needs a new symbol, so the parts must be recorded."""
+
+
+class Call:
+    def __init__(
+        self, mode: FakeMode, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.mode, self.op, self.args, self.kwargs = mode, op, args, kwargs
+        self.made: list[SymInt] = []
+        self.metas: list[Meta] = []
+        self.map(lambda value: isinstance(value, Meta) and self.metas.append(value))
+
+    def map(self, function: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments with `function` applied to each leaf, in order."""
+
+        def walk(value: Any) -> Any:
+            return [walk(item) for item in value] if type(value) is list else function(value)
+
+        return [walk(arg) for arg in self.args], {k: walk(v) for k, v in self.kwargs.items()}
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The given arguments by the names in the operator's schema."""
+        return dict(zip(schema_of(self.op).names, self.args, strict=False)) | self.kwargs
+
+    def position_of(self, name: str) -> int:
+        """How many tensors come before the named argument."""
+        position = 0
+        for other, value in self.named.items():
+            if other == name:
+                break
+            values = value if type(value) is list else [value]
+            position += sum(isinstance(item, Meta) for item in values)
+        return position
+
+    @property
+    def device(self) -> torch.device:
+        """Where the result lives. A scalar on the CPU may join tensors of any device."""
+        asked = self.kwargs.get("device")
+        if asked is not None:
+            return resolved(asked)
+        devices = (meta.device for meta in self.metas if meta.device.type != "cpu")
+        return next(devices, torch.device("cpu"))
+
+    def resizes(self, meta: Meta, shape: Shape) -> bool:
+        """Whether writing a result of `shape` changes the sizes or strides of its target."""
+        if torch.Tag.inplace_view in self.op.tags or len(shape) != meta.rank:
+            return True
+        return not all(bool(a == b) for a, b in zip(shape, meta.shape, strict=True))
+
+    def unknown(self, low: int | None = 0, high: Size | None = None) -> SymInt:
+        """A new symbol for a number that depends on data."""
+        if self.mode.depth:
+            raise ReadsData
+        ledger = self.mode.ledger
+        limit = None if isinstance(high, Symbolic) else high
+        symbol = SymInt(ledger, ledger.declare(unused_name(ledger, "u"), None, low, limit))
+        if isinstance(high, Symbolic):
+            ledger.assume((symbol <= high)._node, Kind.INVARIANT)
+        self.made.append(symbol)
+        return symbol
+
+    def probe(self, broadcasting: bool = False, **changes: Any) -> Any:
+        """Run the real operator on tiny tensors that have the arguments' dtypes and layouts.
+
+        That gives eager's own dtype, order of dimensions and type errors. Every size is 2, or 1
+        where `broadcasting` needs that. `changes` replace arguments by name.
+        """
+
+        def tiny(value: Any) -> Any:
+            if isinstance(value, Meta):
+                return _tiny_tensor(value, broadcasting)
+            return _ONES[type(value)] if isinstance(value, Symbolic) else value
+
+        args, kwargs = self.map(tiny)
+        for name, value in changes.items():
+            position = schema_of(self.op).names.index(name)
+            if position < len(args):
+                args[position] = value
+            else:
+                kwargs[name] = value
+        return self.op(*args, **kwargs)
+
+    def like_probe(self, sample: torch.Tensor, shape: Shape) -> Meta:
+        """A new tensor of `shape`, with the dtype and layout of a probe's result."""
+        sound = len(shape) == sample.dim() <= _MAX_PROBE_RANK
+        order = None if not sound or sample.is_contiguous() else stride_order(sample.stride())
+        certain = sound and all(meta.certain for meta in self.metas)
+        return Meta(shape, sample.dtype, sample.device, order=order, certain=certain)
+
+
+def _tiny_tensor(meta: Meta, broadcasting: bool) -> torch.Tensor:
+    sizes = [
+        1 if meta.rank - dim > _MAX_PROBE_RANK or (broadcasting and known(size == 1)) else 2
+        for dim, size in enumerate(meta.shape)
+    ]
+    stored = sizes
+    if not meta.dense:
+        stored = [1 if type(s) is int and not s else n for n, s in zip(sizes, meta.strides, strict=True)]
+    tensor = torch.empty_permuted(stored, meta.order, dtype=meta.dtype, device=meta.device).fill_(1)
+    return tensor if stored == sizes else tensor.expand(sizes)
+
+
+def resolved(device: torch.device) -> torch.device:
+    """The device that a tensor asked for on `device` reports: `cuda` becomes `cuda:0`."""
+    return torch.empty(0, device=device).device
+
+
+def unused_name(ledger: Ledger, stem: str) -> str:
+    first = ledger.algebra.unbacked.bit_count()
+    return next(name for i in count(first) if (name := f"{stem}{i}") not in ledger.origins)

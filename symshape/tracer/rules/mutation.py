@@ -1,0 +1,71 @@
+"""Operators that write to an argument."""
+
+from typing import Any
+
+import torch
+
+from symshape.bridge.internals.tracing import OpOverload, functional_form, schema_of
+from symshape.errors import UnsupportedError
+from symshape.shapes import expand
+from symshape.shapes.sizes import Shape, known, require
+from symshape.tracer.layouts import format_order
+from symshape.tracer.meta import Alias, Meta, Same
+from symshape.tracer.rules.call import Call
+from symshape.tracer.rules.registry import family, rule, rule_for
+
+
+def _writes_values(op: OpOverload) -> bool:
+    return schema_of(op).written == ("self",) and schema_of(op).returned == ("self",)
+
+
+def _is_pointwise(op: OpOverload) -> bool:
+    return torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
+
+
+@family(lambda op: _writes_values(op) and _is_pointwise(op), priority=1)
+@rule("masked_fill_.Scalar masked_fill_.Tensor")
+def pointwise_in_place(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Same:
+    for other in call.metas[1:]:
+        expand(other.shape, x.shape)
+    sizes = [1 if known(size == 1) else 2 for size in x.shape[-12:]]
+    target = torch.ones([1] * (x.rank - len(sizes)) + sizes, dtype=x.dtype, device=x.device)
+    call.probe(broadcasting=True, self=target)
+    return Same()
+
+
+@rule("copy_")
+def copy_into(call: Call, x: Meta, source: Any, non_blocking: bool = False) -> Same:
+    if isinstance(source, Meta):
+        expand(source.shape, x.shape)
+    return Same()
+
+
+@rule(
+    """fill_.Scalar fill_.Tensor zero_ normal_ uniform_ bernoulli_.float exponential_ random_
+    random_.from random_.to requires_grad_ detach_"""
+)
+def keeps_metadata(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Same:
+    return Same()
+
+
+@family(lambda op: torch.Tag.inplace_view in op.tags, priority=2)
+def view_in_place(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Any:
+    view = functional_form(call.op)
+    view_rule = view and rule_for(view)
+    if view_rule is None:
+        raise UnsupportedError(f"cannot trace {call.op}, which rebinds a tensor's memory")
+    result: Alias = view_rule(call, x, *args, **kwargs)
+    return Same(result.meta)
+
+
+@rule("resize_")
+def resize(call: Call, x: Meta, shape: Shape, memory_format: Any = None) -> Same:
+    for size in shape:
+        require(size >= 0, "cannot resize a tensor to {}", shape)
+    order = format_order(memory_format, len(shape))
+    return Same(x.viewed(shape, order=order, certain=x.row_major))
+
+
+@rule("resize_as_")
+def resize_as(call: Call, x: Meta, other: Meta, memory_format: Any = None) -> Same:
+    return resize(call, x, other.shape, memory_format)

@@ -1,0 +1,136 @@
+"""Convolution, pooling, padding and resampling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from symshape import shapes
+from symshape.shapes.sizes import Shape, require, simplified, simplified_shape
+from symshape.shapes.strides import channels_last_order
+from symshape.shapes.windows import per_axis
+from symshape.tracer.meta import Meta
+from symshape.tracer.rules.call import Call
+from symshape.tracer.rules.layers import require_alike
+from symshape.tracer.rules.registry import rule
+
+
+def _each_rank(template: str, ranks: str = "123") -> str:
+    return " ".join(template.replace("#", rank) for rank in ranks)
+
+
+def _axis_count(call: Call) -> int:
+    return int(next(char for char in call.op.__name__ if char.isdigit()))
+
+
+def _image(shape: Shape, x: Meta, *others: Meta, dtype: torch.dtype | None = None) -> Meta:
+    """Channels stay last if they were. Whether they do at every size is up to the kernel."""
+    sources, order = (x, *others), channels_last_order(len(shape))
+    last = len(shape) in (4, 5) and any(meta.order == order for meta in sources)
+    certain = all(meta.certain and meta.row_major for meta in sources)
+    return x.new(shape, dtype, order=order if last else None, certain=certain)
+
+
+@rule(_each_rank("conv#d conv#d.padding") + " convolution conv_transpose1d")
+@rule(_each_rank("conv_transpose#d.input", "23"))
+def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *rest: Any) -> Meta:
+    named, name = call.named, call.op.__name__
+    require_alike(call, x, weight, bias)
+    if not name.startswith("convolution"):
+        require(weight.rank == _axis_count(call) + 2, "{} cannot use the weight {}", name, weight)
+    padding, kernel = named.get("padding", 0), weight.shape
+    if isinstance(padding, str):
+        require(padding in ("same", "valid"), "unknown padding {!r}", padding)
+        if padding == "same":  # the sizes stay, as they do for a window of one element
+            kernel = (*kernel[:2], *[1] * (weight.rank - 2))
+        padding = 0
+    shape = shapes.convolution(
+        x.shape,
+        kernel,
+        named.get("stride", 1),
+        padding,
+        named.get("dilation", 1),
+        named.get("groups", 1),
+        transposed=named.get("transposed", "transpose" in name),
+        output_padding=named.get("output_padding", 0),
+    )
+    if bias is not None:
+        require(bias.numel == shape[1 - weight.rank], "the bias {} does not fit {}", bias, weight)
+    return _image(shape, x, weight)
+
+
+def _pooled(call: Call, x: Meta, shape: Shape) -> Any:
+    values, name = _image(shape, x), call.op.__name__
+    indexed = "with_indices" in name or "adaptive_max" in name
+    return (values, _image(shape, x, dtype=torch.int64)) if indexed else values
+
+
+def _require_image(call: Call, x: Meta, count: int) -> None:
+    require(x.rank - count in (1, 2), "{} cannot take {}", call.op, x)
+    for size in x.shape[-count - 1 :]:
+        require(size >= 1, "{} cannot take the empty {}", call.op, x)
+
+
+@rule(_each_rank("max_pool#d max_pool#d_with_indices avg_pool#d"))
+def pool(call: Call, x: Meta, kernel: Shape, *rest: Any) -> Any:
+    named, count = call.named, _axis_count(call)
+    _require_image(call, x, count)
+    kernel, padding = per_axis(kernel, count), per_axis(named.get("padding", 0), count)
+    for size, margin in zip(kernel, padding, strict=True):
+        require(2 * margin <= size, "the padding {} is over half the window {}", margin, size)
+    stride, dilation = named.get("stride") or None, named.get("dilation", 1)
+    ceil_mode = named.get("ceil_mode", False)
+    return _pooled(call, x, shapes.pooling(x.shape, kernel, stride, padding, dilation, ceil_mode))
+
+
+@rule(_each_rank("adaptive_avg_pool#d adaptive_max_pool#d"))
+@rule(_each_rank("_adaptive_avg_pool#d", "23"))
+def adaptive_pool(call: Call, x: Meta, sizes: Shape) -> Any:
+    count = _axis_count(call)
+    require(x.rank - count in (1, 2) and len(sizes) == count, "{} cannot take {}", call.op, x)
+    for size, wanted in zip(x.shape[-count:], sizes, strict=True):
+        require((size >= 1) & (wanted >= 0), "cannot pool {} to {}", x, sizes)
+    return _pooled(call, x, simplified_shape((*x.shape[:-count], *sizes)))
+
+
+@rule("pad constant_pad_nd " + _each_rank("reflection_pad#d replication_pad#d"))
+def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Meta:
+    problem, name = "cannot pad {} by {}", call.op.__name__
+    require(len(margins) % 2 == 0 and len(margins) <= 2 * x.rank, problem, x, margins)
+    mode = call.named.get("mode", "constant") if name.startswith("pad") else name
+    plain = mode.startswith("constant")
+    require(plain or x.rank - len(margins) // 2 in (1, 2), problem + " in that mode", x, margins)
+    shape = list(x.shape)
+    for axis, sides in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
+        for side in sides:
+            if mode.startswith("reflect"):
+                require(side < shape[-axis], problem, x, margins)
+            elif mode == "circular":
+                require(side <= shape[-axis], problem, x, margins)
+        shape[-axis] = simplified(shape[-axis] + sides[0] + sides[1])
+        require(shape[-axis] >= (0 if plain or mode == "circular" else 1), problem, x, margins)
+    return _image(shape, x)
+
+
+@rule(_each_rank("upsample_nearest#d.vec _upsample_nearest_exact#d.vec"))
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
+@rule("upsample_bicubic2d.vec _upsample_bicubic2d_aa.vec _upsample_bilinear2d_aa.vec")
+def resample(call: Call, x: Meta, sizes: Shape | None, *rest: Any) -> Meta:
+    count = _axis_count(call)
+    scales: Sequence[float] = rest[-1]
+    require(x.rank == count + 2 == len(sizes or scales) + 2, "{} cannot take {}", call.op, x)
+    if sizes is None:
+        sizes = [_scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+    for size in (*x.shape[1:], *sizes):
+        require(size >= 1, "cannot resample {} to {}", x, sizes)
+    return _image(simplified_shape((*x.shape[:2], *sizes)), x)
+
+
+def _scaled(size: Any, scale: float) -> Any:
+    """`trunc(size * scale)` in floats, as torch computes it."""
+    numerator, denominator = scale.as_integer_ratio()
+    # A scale such as 2 or 0.75 has so few bits that its product with any real size is exact.
+    if 0 < numerator < 2**10:
+        return size * numerator // denominator
+    return math.trunc(size * scale)
