@@ -56,7 +56,10 @@ class Inputs:
             tree = self.trees[name] = Tree.of(named[name], values)
             for path, value in zip(tree.paths(), values[start:], strict=True):
                 place = name + "".join(map(str, path))
-                label = f"argument {position} ({place})" if position < len(args) else f"argument {place}"
+                label = f"argument {place}"
+                if position < len(args):
+                    nameless = position >= len(self._parameters) and not path
+                    label = f"argument {position}" + ("" if nameless else f" ({place})")
                 leaf_spec = _spec_at(spec, tree, path, label)
                 tensor = isinstance(value, torch.Tensor)
                 if tensor:

@@ -58,9 +58,13 @@ class Recorder(FakeMode):
         except (DataDependentError, UnsupportedError) as error:
             self.scalars.refusals.append(error)
             raise
-        except Exception:
+        except (RuntimeError, IndexError, ValueError):
             self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
             raise
+        except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
+            refusal = UnsupportedError(f"cannot trace {op}: {error}")
+            self.scalars.refusals.append(refusal)
+            raise refusal from error
         if schema.written or not (args and result is args[0]):
             self._record(op, args, kwargs, result)
         return result

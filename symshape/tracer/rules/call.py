@@ -86,7 +86,7 @@ class Call:
         self.made.append(symbol)
         return symbol
 
-    def probe(self, broadcasting: bool = False, **changes: Any) -> Any:
+    def probe(self, /, broadcasting: bool = False, **changes: Any) -> Any:
         """Run the real operator on tiny tensors that have the arguments' dtypes and layouts.
 
         That gives eager's own dtype, order of dimensions and type errors. Every size is 2, or 1

@@ -49,7 +49,8 @@ def pointwise(call: Call, *args: Any, **kwargs: Any) -> Any:
 
 @family(lambda op: _is_pure(op, torch.Tag.reduction))
 def reduction(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Any:
-    named, sample = call.named, call.probe()
+    named = call.named
+    sample = call.probe(correction=0) if "correction" in named else call.probe()  # or it warns
     parts = sample if isinstance(sample, tuple) else (sample,)
     dims = named.get("dim")
     if dims is None or dims == []:  # an empty list means every dimension to some, none to others
