@@ -47,7 +47,7 @@ def resized(value: Any, rng: random.Random) -> Any:
 
 def disagreement(trace: ss.Trace, arguments: Any, expected: Any) -> str | None:
     """How the trace's shapes and dtypes differ from eager's, if they do."""
-    names = [name for name, symbol in trace.env.symbols.items() if symbol.hint is not None]
+    names = [name for name in trace.env.symbols if name.startswith(("first", "rest", "options"))]
     values = dict(zip(names, [n for t in tensors(arguments) for n in t.shape], strict=True))
     wanted = tensors(expected)
     if len(wanted) != len(trace.output_shapes[0]):
@@ -56,9 +56,9 @@ def disagreement(trace: ss.Trace, arguments: Any, expected: Any) -> str | None:
         if dtype != tensor.dtype or len(shape) != tensor.dim():
             return f"{dtype} {shape}, not {tensor.dtype} {tuple(tensor.shape)}"
         for size, real in zip(shape, tensor.shape, strict=True):
-            if isinstance(size, int) or size.hint is not None:
+            try:
                 fits = ss.evaluate(size, values) == real
-            else:
+            except ss.InputError:  # it depends on data
                 fits = trace.env.decide(size == real) is not False
             if not fits:
                 return f"{shape} at {values}, not {tuple(tensor.shape)}"
@@ -107,7 +107,9 @@ def examine(info: Any, sample: Any, rng: random.Random) -> Iterator[tuple[str, s
 def sweep(position: int, dtype_name: str, sample_count: int) -> list[tuple[str, str]]:
     info, rng, dtype = op_db[position], random.Random(0), getattr(torch, dtype_name)
     supported = sorted(info.supported_dtypes("cpu"), key=str)
-    pool = list(islice(info.sample_inputs("cpu", dtype if dtype in supported else supported[-1]), 200))
+    pool = list(
+        islice(info.sample_inputs("cpu", dtype if dtype in supported else supported[-1]), 200)
+    )
     chosen = rng.sample(pool, min(sample_count, len(pool)))
     return [finding for sample in chosen for finding in examine(info, sample, rng)]
 
@@ -134,7 +136,9 @@ def main() -> int:
         totals.update(f"samples {kind}" for kind, _ in findings)
         found = dict(reversed(findings))
         totals["operations"] += bool(found)
-        totals["operations that trace on every sample"] += "traced" in found and "refused" not in found
+        totals["operations that trace on every sample"] += (
+            "traced" in found and "refused" not in found
+        )
         for kind in ("wrong", "refused", "crashed"):
             if kind in found:
                 print(f"{kind:8}{info.full_name}: {found[kind].splitlines()[0][:170]}", flush=True)

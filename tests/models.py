@@ -52,7 +52,9 @@ def bert():
 
 
 def gpt2():
-    config = hf.GPT2Config(vocab_size=VOCABULARY, n_embd=64, n_head=4, bos_token_id=0, eos_token_id=0)
+    config = hf.GPT2Config(
+        vocab_size=VOCABULARY, n_embd=64, n_head=4, bos_token_id=0, eos_token_id=0
+    )
     return language(hf.GPT2LMHeadModel(config), use_cache=False)
 
 

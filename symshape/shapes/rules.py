@@ -101,7 +101,9 @@ def slice_extent(
             return default
         from_end, from_start = sym_max(index + size, low), sym_min(index, high)
         negative = follow(index < 0)
-        return simplified(sym_ite(index < 0 if negative is None else negative, from_end, from_start))
+        return simplified(
+            sym_ite(index < 0 if negative is None else negative, from_end, from_start)
+        )
 
     first = position(start, high if backwards else low)
     last = position(stop, low if backwards else high)

@@ -27,7 +27,9 @@ def window_count(
     slack = size + 2 * padding - (dilation * (kernel - 1) + 1)
     if ceil_mode:
         slack += stride - 1
-    require(slack >= 0, "a window of {} does not fit the size {} padded by {}", kernel, size, padding)
+    require(
+        slack >= 0, "a window of {} does not fit the size {} padded by {}", kernel, size, padding
+    )
     if ceil_mode:
         slack = sym_min(slack, size + padding - 1)  # no window may start in the right padding
     return slack // stride + 1

@@ -60,7 +60,11 @@ def capture(ledger: Ledger, model: Callable[..., Any], inputs: Inputs) -> Captur
     builder.flush_asserts()
     builder.graph.output(_output(recorder, tree, iter(leaves)))
     modules.require_stateless(builder.attributes.values())
-    shapes = tree.build(_shape_of(recorder, leaf) for leaf in leaves) if tree.cls is not torch.Size else None
+    shapes = (
+        tree.build(_shape_of(recorder, leaf) for leaf in leaves)
+        if tree.cls is not torch.Size
+        else None
+    )
     graph = fx.GraphModule(builder.attributes, builder.graph)
     return Capture(graph, builder.attributes, shapes, recorder.read, recorder.no_backward)
 
@@ -150,4 +154,6 @@ def _builder(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _shape_of(recorder: Recorder, leaf: Any) -> Sequence[Any] | None:
-    return simplified_shape(recorder.meta_of(leaf).shape) if isinstance(leaf, torch.Tensor) else None
+    return (
+        simplified_shape(recorder.meta_of(leaf).shape) if isinstance(leaf, torch.Tensor) else None
+    )

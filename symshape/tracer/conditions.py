@@ -33,7 +33,12 @@ class Conditions:
         ]
 
     def _describe(self, tensor: torch.Tensor) -> tuple[Any, ...]:
-        return tensor.shape, tensor.dtype, tensor.device, "grad" in self._read and tensor.requires_grad
+        return (
+            tensor.shape,
+            tensor.dtype,
+            tensor.device,
+            "grad" in self._read and tensor.requires_grad,
+        )
 
     def refusal(self, values: Sequence[Any], sizes: Mapping[str, int]) -> str | None:
         for name, setting in torch_settings().items():

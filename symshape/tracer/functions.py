@@ -69,7 +69,9 @@ class FunctionMode(TorchFunctionMode):
     def _set_grad_enabled(self, func: Any, enabled: bool) -> None:
         if not self._recorder.began_with_grad:
             # Switching off what is already off leaves no mark on the operators.
-            self._recorder.no_backward = "it was traced with gradients off, and switches them itself"
+            self._recorder.no_backward = (
+                "it was traced with gradients off, and switches them itself"
+            )
         func(enabled)
 
     def _new_tensor(self, func: Any, tensor: torch.Tensor, data: Any, **options: Any) -> Any:

@@ -41,7 +41,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
     "max": torch.sym_max,
     "**": math.pow,
 }
-_RESERVED_NAMES = frozenset({"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree"})
+_RESERVED_NAMES = frozenset(
+    {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree"}
+)
 
 
 class GraphBuilder:

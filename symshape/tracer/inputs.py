@@ -67,7 +67,9 @@ class Inputs:
                 if leaf_spec is _EVERY_DIMENSION:
                     leaf_spec = _default_spec(place, value, specs, assume) if tensor else None
                 if leaf_spec is not None and not tensor and type(value) is not int:
-                    raise InputError(f"{label} is a {type(value).__name__}, so its spec must be None")
+                    raise InputError(
+                        f"{label} is a {type(value).__name__}, so its spec must be None"
+                    )
                 sized = tensor or leaf_spec is not None
                 self.leaves.append(Leaf(name, path, label, sized, None if sized else value))
                 if sized:
@@ -94,9 +96,13 @@ class Inputs:
             return {name: shapes.get(name) for name in names}
         shapes = (shapes,) if isinstance(shapes, str) else shapes
         if not isinstance(shapes, (tuple, list)):
-            raise InputError(f"shapes must be a tuple, a dict or a spec, got {type(shapes).__name__}")
+            raise InputError(
+                f"shapes must be a tuple, a dict or a spec, got {type(shapes).__name__}"
+            )
         if len(shapes) not in (self.positional_count, len(names)):
-            raise InputError(f"shapes has {len(shapes)} entries, for {len(names)} argument(s): {names}")
+            raise InputError(
+                f"shapes has {len(shapes)} entries, for {len(names)} argument(s): {names}"
+            )
         return dict.fromkeys(names) | dict(zip(names, shapes, strict=False))
 
     def match(
@@ -124,7 +130,9 @@ class Inputs:
 
 def _positional_names(model: Any) -> list[str]:
     try:
-        signature = inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model)
+        signature = inspect.signature(
+            model.forward if isinstance(model, torch.nn.Module) else model
+        )
     except (TypeError, ValueError):  # a built-in function
         return []
     return [name for name, p in signature.parameters.items() if p.kind in _POSITIONAL]
@@ -150,7 +158,9 @@ def _spec_at(spec: Any, tree: Tree, path: tuple[Key, ...], label: str) -> Any:
     return spec
 
 
-def _default_spec(place: str, tensor: torch.Tensor, specs: Mapping[str, Any], assume: list[str]) -> str:
+def _default_spec(
+    place: str, tensor: torch.Tensor, specs: Mapping[str, Any], assume: list[str]
+) -> str:
     stem = re.sub(r"\W+", "_", place, flags=re.ASCII).strip("_")
     stem = stem if stem[:1].isalpha() else f"arg{stem}"
     taken: Collection[str] = {name for spec in specs.values() for name in spec.split(", ")}

@@ -46,7 +46,9 @@ class Snapshot:
         losses = []
         for container, contents in self._copies:
             now = _contents(container)
-            if len(now) != len(contents) or any(a is not b for a, b in zip(now, contents, strict=True)):
+            if len(now) != len(contents) or any(
+                a is not b for a, b in zip(now, contents, strict=True)
+            ):
                 kept = set(map(id, now))
                 losses.append([item for item in contents if id(item) not in kept])
                 container.clear()
@@ -116,7 +118,9 @@ class Modules:
 
 def _require_initialized(module: Any) -> None:
     if module.has_uninitialized_params():
-        raise UnsupportedError(f"{type(module).__name__} is lazy: run the model once before tracing")
+        raise UnsupportedError(
+            f"{type(module).__name__} is lazy: run the model once before tracing"
+        )
 
 
 def _modules_behind(model: Any) -> Iterator[torch.nn.Module]:

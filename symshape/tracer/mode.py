@@ -88,9 +88,7 @@ class FakeMode(internals.DispatchMode):
         finally:
             self.depth -= 1
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with internals.without_torch_function():
             if op in layouts.QUESTIONS:
                 return self.has_layout(args[0], op, args[1:])
@@ -158,7 +156,9 @@ class FakeMode(internals.DispatchMode):
         elif type(leaf) is Alias:
             source = tensors[leaf.source]
             memory = self.memory_of(source)
-            result = self.fake(leaf.meta, memory if leaf.sharing is Sharing.VIEW else Storage(memory))
+            result = self.fake(
+                leaf.meta, memory if leaf.sharing is Sharing.VIEW else Storage(memory)
+            )
             if leaf.sharing is Sharing.SELF_OR_COPY:
                 _pair_as_twins(result, source)
         elif type(leaf) is Same:

@@ -13,7 +13,7 @@ from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.env.ledger import Ledger
 from symshape.env.location import user_location
 from symshape.env.values import SymBool, Symbolic, SymInt
-from symshape.errors import DataDependentError, UnsupportedError
+from symshape.errors import DataDependentError, SymshapeError, UnsupportedError
 from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import layouts, runtime
 from symshape.tracer.fake import FakeTensor
@@ -24,7 +24,16 @@ from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
 
-_LITERALS = (bool, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
+_LITERALS = (
+    bool,
+    float,
+    complex,
+    str,
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+)
 
 
 class Recorder(FakeMode):
@@ -49,12 +58,15 @@ class Recorder(FakeMode):
         schema = internals.schema_of(op)
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
-            if internals.autocasting() and schema.composite and not (schema.autocast or rule_for(op)):
+            if (
+                internals.autocasting()
+                and schema.composite
+                and not (schema.autocast or rule_for(op))
+            ):
                 raise ReadsData
             result = super().run(op, args, kwargs)
         except ReadsData:
-            with self:
-                return op.decompose(*args, **kwargs)
+            return self._record_parts(op, args, kwargs)
         except (DataDependentError, UnsupportedError) as error:
             self.scalars.refusals.append(error)
             raise
@@ -62,12 +74,24 @@ class Recorder(FakeMode):
             self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
             raise
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
-            refusal = UnsupportedError(f"cannot trace {op}: {error}")
-            self.scalars.refusals.append(refusal)
-            raise refusal from error
+            raise self._refusal(op, error) from error
         if schema.written or not (args and result is args[0]):
             self._record(op, args, kwargs, result)
         return result
+
+    def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            with self:
+                return op.decompose(*args, **kwargs)
+        except SymshapeError:
+            raise
+        except RuntimeError as error:
+            raise self._refusal(op, error) from error
+
+    def _refusal(self, op: OpOverload, cause: Exception) -> UnsupportedError:
+        refusal = UnsupportedError(f"cannot trace {op}: {cause}")
+        self.scalars.refusals.append(refusal)
+        return refusal
 
     def _pin(self, values: Sequence[Any]) -> None:
         self.read.add("strides")
@@ -86,7 +110,9 @@ class Recorder(FakeMode):
     ) -> None:
         self.builder.flush_asserts()
         detached = self._outside_autograd() and torch.Tag.inplace_view not in op.tags
-        operand = self._detached if detached and op is not aten.requires_grad_.default else self.value
+        operand = (
+            self._detached if detached and op is not aten.requires_grad_.default else self.value
+        )
         node = self.builder.operator(
             op, tuple([operand(arg) for arg in args]), {k: operand(v) for k, v in kwargs.items()}
         )
@@ -135,7 +161,9 @@ class Recorder(FakeMode):
             node.meta["shape"], node.meta["dtype"] = result.metadata.shape, result.metadata.dtype
             for dim, size in enumerate(result.metadata.shape if self.made else ()):
                 if any(size._node is s._node for s in self.made if isinstance(size, SymInt)):
-                    self.builder.bind(size._node.atom, self.builder.call(aten.sym_size.int, node, dim))
+                    self.builder.bind(
+                        size._node.atom, self.builder.call(aten.sym_size.int, node, dim)
+                    )
         elif self.made:
             if isinstance(result, torch.SymBool):
                 node = self.builder.call(torch.sym_ite, node, 1, 0)

@@ -122,7 +122,9 @@ def _tiny_tensor(meta: Meta, broadcasting: bool) -> torch.Tensor:
     ]
     stored = sizes
     if not meta.dense:
-        stored = [1 if type(s) is int and not s else n for n, s in zip(sizes, meta.strides, strict=True)]
+        stored = [
+            1 if type(s) is int and not s else n for n, s in zip(sizes, meta.strides, strict=True)
+        ]
     tensor = torch.empty_permuted(stored, meta.order, dtype=meta.dtype, device=meta.device).fill_(1)
     return tensor if stored == sizes else tensor.expand(sizes)
 

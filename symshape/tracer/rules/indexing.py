@@ -7,7 +7,17 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.shapes.sizes import Shape, Size, known, require, simplified_shape, with_size, wrap_dim
+from symshape.shapes.sizes import (
+    Shape,
+    Size,
+    follow,
+    known,
+    likely,
+    require,
+    simplified_shape,
+    with_size,
+    wrap_dim,
+)
 from symshape.shapes.strides import channels_last_order
 from symshape.tracer.meta import Meta, Same
 from symshape.tracer.rules.call import Call
@@ -72,7 +82,8 @@ def index_select(call: Call, x: Meta, dim: int, index: Meta) -> Meta:
 
 @rule("gather")
 def gather(call: Call, x: Meta, dim: int, index: Meta, sparse_grad: bool = False) -> Meta:
-    if not known(index.numel == 0):
+    # torch checks nothing if there are no indices.
+    if not (likely(index.numel == 0) and follow(index.numel == 0)):
         _require_indices(index)
         problem, dim = "cannot gather from {} with the indices {}", wrap_dim(dim, x.rank)
         require(max(x.rank, 1) == max(index.rank, 1), problem, x, index)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.shapes.sizes import Shape, known, require, simplified, with_size, wrap_dim
+from symshape.shapes.sizes import Shape, follow, known, require, simplified, with_size, wrap_dim
 from symshape.tracer.meta import Meta, Same
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
@@ -89,6 +89,8 @@ def layer_norm(call: Call, x: Meta, normalized: Shape, *rest: Any) -> Meta:
 
 @rule("batch_norm instance_norm group_norm")
 def channel_norm(call: Call, x: Meta, *rest: Any) -> Meta:
+    if x.rank == 1 and follow(x.numel == 0):
+        return x.new()
     require(x.rank >= 2, "{} needs a batch and channels, got {}", call.op, x)
     _require_shape(call, call.metas[1:], x.shape[1:2])
     groups = call.named.get("num_groups", 1)

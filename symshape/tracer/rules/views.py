@@ -93,7 +93,9 @@ def flatten(call: Call, x: Meta, start_dim: int = 0, end_dim: int = -1) -> Alias
     require(first <= last, "cannot flatten from dimension {} back to {}", first, last)
     if first == last and x.rank:
         return Same()
-    return reshape(call, x, (*x.shape[:first], prod(x.shape[first : last + 1]), *x.shape[last + 1 :]))
+    return reshape(
+        call, x, (*x.shape[:first], prod(x.shape[first : last + 1]), *x.shape[last + 1 :])
+    )
 
 
 @rule("unflatten.int")

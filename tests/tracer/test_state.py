@@ -1,0 +1,147 @@
+"""Tracing leaves the model alone, and the graph has the model's effects and gradients."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import symshape as ss
+from tests.tracer.oracle import assert_matches
+
+R = torch.randn
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.history, self.calls = nn.BatchNorm1d(2), [], 0
+
+    def forward(self, x):
+        self.calls += 1
+        self.last = x
+        self.history.append(x)
+        return self.norm(x)
+
+
+def test_the_model_is_unchanged_and_the_graph_updates_its_buffers():
+    model = Remembering()
+    twin, random_state = copy.deepcopy(model), torch.get_rng_state()
+    trace = ss.trace(lambda x: model(x + torch.rand_like(x) * 0), (torch.ones(4, 2),))
+    assert (model.calls, model.history, hasattr(model, "last")) == (0, [], False)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    x = R(6, 2)
+    torch.testing.assert_close(trace(x), twin(x))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_a_failed_trace_leaves_nothing_behind():
+    model = Remembering()
+    with pytest.raises(ss.ShapeError):
+        ss.trace(model, (R(4, 3),))
+    assert model.calls == 0
+    assert not torch.compiler.is_compiling()
+    assert type(torch.ones(1)) is torch.Tensor
+
+
+def test_no_activation_is_allocated():
+    huge = torch.zeros(1).expand(10**6, 10**6)
+    assert str(ss.trace(lambda x: (x + 1) @ x, (huge,), shapes="n, n").output_shapes) == "(n, n)"
+
+
+def test_state_that_is_rebound_is_refused():
+    class Accumulator(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(()))
+
+        def forward(self, x):
+            self.total = self.total + x.sum()
+            return self.total
+
+    with pytest.raises(ss.UnsupportedError, match="total"):
+        ss.trace(Accumulator(), (R(3),))
+
+
+def test_changing_an_argument_container_is_refused():
+    with pytest.raises(ss.UnsupportedError, match="among its arguments"):
+        ss.trace(lambda items: items.pop(), ([R(3)],))
+
+
+def test_an_escaped_tensor_gives_a_clear_error():
+    kept = []
+    ss.trace(kept.append, (R(3),))
+    with pytest.raises(ss.UnsupportedError, match="outside that trace"):
+        kept[0].sin()
+
+
+def test_a_constant_is_fresh_on_every_call():
+    def model(x):
+        return torch.tensor([1.0, 2.0]).add_(x)
+
+    trace = ss.trace(model, (R(2),))
+    for _ in range(2):
+        assert_matches(trace, model, R(2))
+
+
+def test_in_place_changes_of_shape():
+    def model(x):
+        y = x + 1
+        y.unsqueeze_(0).transpose_(0, 2)
+        return y * y.shape[0]
+
+    trace = ss.trace(model, (R(2, 3),), shapes="a, b")
+    assert str(trace.output_shapes) == "(b, a, 1)"
+    assert_matches(trace, model, R(4, 5))
+    outside = R(3)
+    with pytest.raises(ss.UnsupportedError, match="real tensor"):
+        ss.trace(lambda: outside.unsqueeze_(0))
+    assert outside.shape == (3,)
+
+
+def test_gradients_match_and_respect_no_grad():
+    layer = nn.Linear(3, 3)
+
+    def model(x):
+        with torch.no_grad():
+            scale = layer(x).abs()
+        return (layer(x) * scale).sum()
+
+    trace, x = ss.trace(model, (R(2, 3),)), R(5, 3, requires_grad=True)
+    ours, theirs = (torch.autograd.grad(f(x), (x, layer.weight)) for f in (trace, model))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_custom_backward_is_never_dropped_silently():
+    class Reverse(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+        backward = staticmethod(lambda ctx, gradient: -gradient)
+
+    result = ss.trace(Reverse.apply, (R(3),))(R(3, requires_grad=True))
+    with pytest.raises(ss.UnsupportedError, match="custom"):
+        result.sum().backward()
+
+
+def test_autocast_is_recorded_and_guarded():
+    layer = nn.Linear(3, 3)
+
+    def model(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = torch.tensordot(layer(x).float(), layer.weight, 1)
+        return y, layer(x)
+
+    trace = ss.trace(model, (R(2, 3),), shapes="_, _")
+    assert_matches(trace, model, R(2, 3))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert not trace.accepts(R(2, 3))
+
+
+def test_the_graph_shares_the_parameters():
+    layer = nn.Linear(3, 3)
+    trace = ss.trace(layer, (R(2, 3),))
+    with torch.no_grad():
+        layer.weight.mul_(2)
+    assert_matches(trace, layer, R(4, 3))
+    layer.double()
+    assert not trace.accepts(R(4, 3))
