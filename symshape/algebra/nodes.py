@@ -222,7 +222,7 @@ class Algebra:
         self.true, self.false = Truth(self, True), Truth(self, False)
 
     def intern(self, kind: type[N], children: tuple[Node, ...], *details: Hashable) -> N:
-        key = (kind, children, *details)
+        key: Any = (kind, children, *details)
         node: N | None = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = kind(self, children, *details)

@@ -41,7 +41,7 @@ _LAYOUTS: dict[str, Callable[[Sequence[int]], Sequence[int] | None]] = {
     "is_non_overlapping_and_dense": stride_order,
     **{
         f"is_channels_last_{kind}_{axes}d": (
-            lambda strides, rank=axes + 2: (  # type: ignore[misc]
+            lambda strides, rank=axes + 2: (
                 channels_last_order(rank) if len(strides) == rank else None
             )
         )
@@ -62,7 +62,9 @@ class TorchNode(SymNode):
     def __init__(self, scalars: Scalars, value: Node) -> None:
         self.scalars, self.value = scalars, value
         self.shape_env: Any = scalars.facade
-        self.pytype = int if type(value) is Expr else bool if isinstance(value, Predicate) else float
+        self.pytype = (
+            int if type(value) is Expr else bool if isinstance(value, Predicate) else float
+        )
         self.constant = constant_value(value)
 
     @property
@@ -73,12 +75,12 @@ class TorchNode(SymNode):
     def hint(self) -> Any:
         return self.scalars.ledger.hint(self.value)
 
-    _expr, _hint = expr, hint  # type: ignore[assignment]
+    _expr, _hint = expr, hint
 
     def __repr__(self) -> str:
         return show(self.value)
 
-    __str__ = str = _graph_repr = __repr__  # type: ignore[assignment]
+    __str__ = str = _graph_repr = __repr__
 
     def __deepcopy__(self, memo: object) -> TorchNode:
         return self

@@ -60,7 +60,9 @@ class Scalars:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """If the block raises, take back its guards and everything that was derived from them."""
-        entries, names, refusals = map(len, (self.ledger.entries, self.ledger.origins, self.refusals))
+        entries, names, refusals = map(
+            len, (self.ledger.entries, self.ledger.origins, self.refusals)
+        )
         with self.ledger.transaction():
             try:
                 yield

@@ -17,7 +17,7 @@ from symshape.env.functions import Scalar, node_of
 from symshape.env.ledger import Kind, Ledger, describe_bounds
 from symshape.env.location import Location
 from symshape.env.ragged import RaggedDim, SymbolicRows
-from symshape.env.values import SymBool, Symbolic, SymInt, wrap
+from symshape.env.values import Symbolic, SymBool, SymInt, wrap
 from symshape.errors import ContradictionError, InputError
 
 Condition = SymBool | bool

@@ -48,7 +48,8 @@ def eliminate(rows: Rows, budget: Budget, keep: Monomial | None = None) -> Rows:
         if column is None or not budget.spend(len(rows)):
             break
         remaining: Rows = {}
-        lower, upper = [], []
+        lower: list[dict[Monomial, int]] = []
+        upper: list[dict[Monomial, int]] = []
         for terms, constant in rows.items():
             row = dict(terms)
             if column not in row:

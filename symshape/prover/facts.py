@@ -20,7 +20,7 @@ class Facts:
     # The bit set of replaced symbols.
     replaced: int = 0
     # Symbols of our own making, oldest first: q with (a, b) stands for the exact quotient a / b.
-    # `n % 8 == 0` is kept as the replacement of n by 8*q, so congruences need no rules of their own.
+    # `n % 8 == 0` is kept by replacing n with 8*q, so congruences need no rules of their own.
     quotients: Mapping[Symbol, tuple[Expr, Expr]] = field(default_factory=dict)
     # Everything else: disequalities, disjunctions and tests on floats.
     clauses: tuple[Predicate, ...] = ()

@@ -70,9 +70,10 @@ class _System:
 
     def add_connected(self, facts: Facts, symbols: int) -> None:
         """Add the facts that share symbols with the question, directly or not, nearest first."""
-        unused: list[Expr | Predicate] = [
+        stated: list[Expr | Predicate] = [*facts.ranges, *facts.clauses]
+        unused = [
             fact
-            for fact in (*facts.ranges, *facts.clauses)
+            for fact in stated
             if not fact.symbols & facts.replaced  # those have been learned again in solved form
         ]
         room = _MAX_CONNECTED_FACTS

@@ -5,7 +5,7 @@ from typing import Any
 
 from symshape.algebra.calls import constant_value
 from symshape.algebra.evaluation import Evaluator
-from symshape.env.values import SymBool, Symbolic, wrap
+from symshape.env.values import Symbolic, SymBool, wrap
 from symshape.errors import ShapeError
 
 Size = Any  # an int or a SymInt

@@ -75,9 +75,9 @@ def _tracing(recorder: Recorder) -> Iterator[None]:
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        with internals.announced_as_compiling(), internals.below_autograd():
-            with FunctionMode(recorder), recorder:
-                yield
+        functions = FunctionMode(recorder)
+        with internals.announced_as_compiling(), internals.below_autograd(), functions, recorder:
+            yield
     finally:
         torch.set_autocast_cache_enabled(cached)
         torch.clear_autocast_cache()

@@ -1,4 +1,4 @@
-"""The guards of a trace that are not about sizes: torch's settings, layouts and captured tensors."""
+"""The guards that are not about sizes: torch's settings, layouts and captured tensors."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

@@ -46,10 +46,10 @@ class FakeTensor(torch.Tensor):
     twins: tuple[weakref.ref[torch.Tensor], ...] = ()
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, op: Any, *call: Any, **named: Any) -> Any:  # type: ignore[override]
         raise escaped(op)
 
-    def __repr__(self, **options: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"FakeTensor({self.metadata})"
 
     def __format__(self, spec: str) -> str:
@@ -74,7 +74,7 @@ class FakeTensor(torch.Tensor):
         # The method would ask about the layout first, and that question needs a guard.
         return aten.contiguous.default(self, memory_format=memory_format)
 
-    def stride(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def stride(self, dim: int | None = None) -> Any:
         if dim is None:
             return tuple([self.stride(d) for d in range(self.metadata.rank)])
         return self.owner.stride(self, range(self.metadata.rank)[dim])

@@ -85,7 +85,7 @@ def _through_operators(call: Call, kernel: Callable[..., Any], pinned: bool = Fa
         result = kernel(*args, **kwargs)
 
     def describe(tensor: torch.Tensor, position: int) -> Any:
-        meta = _doubted(mode.meta_of(tensor))
+        meta = _doubted(mode.meta_of(tensor), call.device)
         for source, argument in enumerate(stand_ins):
             if tensor is argument and not pinned:
                 return Same(None if argument.metadata is before[source] else meta, source)
@@ -155,7 +155,14 @@ def _declared(call: Call, position: int, meta: Meta) -> Alias | Same | None:
     return Same(meta if call.resizes(call.metas[source], meta.shape) else None, source)
 
 
-def _doubted(meta: Meta) -> Meta:
-    """torch's descriptions chose their path by the example's layout, with no guard."""
-    order, strides = (meta.order, None) if meta.dense else (None, meta.strides)
-    return meta.viewed(meta.shape, strides, order=order, certain=False)
+def _doubted(meta: Meta, device: torch.device) -> Meta:
+    """torch's descriptions follow the example's layout, and may assume the meta device."""
+    return Meta(
+        meta.shape,
+        meta.dtype,
+        device if meta.device == _META else meta.device,
+        order=meta.order,
+        strides=None if meta.dense else meta.strides,
+        offset=meta.offset,
+        certain=False,
+    )

@@ -50,7 +50,7 @@ class Inputs:
         self.positional_count = len(args)
         self.trees: dict[str, Tree] = {}
         self.leaves: list[Leaf] = []
-        specs, examples, values, assume = {}, {}, list[Any](), list(assume)
+        specs, examples, values, assume = dict[str, Any](), {}, list[Any](), list(assume)
         for position, (name, spec) in enumerate(self._specs(list(named), shapes).items()):
             start = len(values)
             tree = self.trees[name] = Tree.of(named[name], values)

@@ -107,8 +107,7 @@ class FakeMode(internals.DispatchMode):
         self.made = []
         if result is None:
             call = Call(self, op, self._lower(args), {k: self._lower(v) for k, v in kwargs.items()})
-            with internals.without_autocast():
-                result = map_results(self._interned, infer(call))
+            result = map_results(self._interned, infer(call))
             self.made = call.made
             if not call.made:  # each call reads new data, so it needs symbols of its own
                 self.scalars.memo[key] = result
@@ -117,7 +116,7 @@ class FakeMode(internals.DispatchMode):
         return map_results(lambda leaf: self._realize(leaf, tensors, tracked, op), result)
 
     def _key(self, values: Any, tensors: list[torch.Tensor]) -> Hashable:
-        key: list[Hashable] = []
+        key: list[Any] = []
         for value in values:
             kind = type(value)
             if kind is int or value is None:
@@ -181,8 +180,8 @@ class FakeMode(internals.DispatchMode):
             )
         if any(twin() is not None for twin in tensor.twins):
             raise UnsupportedError(
-                f"{op} changes the shape of a tensor that, depending on its layout, may be the same "
-                "object as another. Use the form of the operation that returns a new tensor"
+                f"{op} changes the shape of a tensor that, depending on its layout, may be the "
+                "same object as another. Use the form of the operation that returns a new tensor"
             )
         with internals.without_dispatch_modes():
             internals.take_metadata(tensor, self.fake(meta))

@@ -12,7 +12,7 @@ from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.env.ledger import Ledger
 from symshape.env.location import user_location
-from symshape.env.values import SymBool, Symbolic, SymInt
+from symshape.env.values import Symbolic, SymBool, SymInt
 from symshape.errors import DataDependentError, SymshapeError, UnsupportedError
 from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import layouts, runtime
@@ -58,11 +58,8 @@ class Recorder(FakeMode):
         schema = internals.schema_of(op)
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
-            if (
-                internals.autocasting()
-                and schema.composite
-                and not (schema.autocast or rule_for(op))
-            ):
+            opaque = schema.composite and not (schema.autocast or rule_for(op))
+            if opaque and internals.caller_autocasts():
                 raise ReadsData
             result = super().run(op, args, kwargs)
         except ReadsData:
@@ -81,7 +78,7 @@ class Recorder(FakeMode):
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            with self:
+            with internals.as_the_caller(), self:
                 return op.decompose(*args, **kwargs)
         except SymshapeError:
             raise

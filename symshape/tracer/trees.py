@@ -128,7 +128,7 @@ class Tree:
             native = hasattr(cls, "n_fields") or cls is torch.Size
             value = cls(items.values()) if native else tuple.__new__(cls, items.values())
         else:
-            value = cls.__new__(cls)  # type: ignore[call-overload]
+            value = cls.__new__(cls)
         if isinstance(value, list):
             list.extend(value, items.values())
         elif isinstance(value, dict):

@@ -29,11 +29,9 @@ class DispatchMode(TorchDispatchMode):
         return False  # the default wraps every call, and imports all of Dynamo to do so
 
 
-def make_wrapper(
-    cls: type[T], shape: Sequence[Any], dtype: torch.dtype, device: torch.device
-) -> T:
+def make_wrapper(cls: type[T], shape: Sequence[Any], dtype: torch.dtype, device: torch.device) -> T:
     """A tensor without memory. Questions about its strides go to the dispatch mode."""
-    tensor: T = torch.Tensor._make_wrapper_subclass(  # type: ignore[call-arg]
+    tensor: T = torch.Tensor._make_wrapper_subclass(
         cls,
         shape,
         strides=(0,) * len(shape),
@@ -75,15 +73,21 @@ def without_autocast() -> AbstractContextManager[Any]:
 
 
 def without_torch_function() -> AbstractContextManager[Any]:
-    return torch._C.DisableTorchFunction()  # type: ignore[no-any-return]
+    return torch._C.DisableTorchFunction()
 
 
 def without_dispatch_modes() -> AbstractContextManager[Any]:
     return torch._C._DisableTorchDispatch()
 
 
-def autocasting() -> bool:
-    return bool(torch._C._is_any_autocast_enabled())
+def as_the_caller() -> AbstractContextManager[Any]:
+    """Inside a dispatch mode autocast is off. This brings back the state that the caller had."""
+    return torch.overrides.enable_reentrant_dispatch()
+
+
+def caller_autocasts() -> bool:
+    with as_the_caller():
+        return bool(torch._C._is_any_autocast_enabled())
 
 
 def inside_custom_function() -> bool:

@@ -10,7 +10,7 @@ import torch
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.env.ledger import Kind, Ledger
-from symshape.env.values import SymBool, SymFloat, Symbolic, SymInt
+from symshape.env.values import Symbolic, SymBool, SymFloat, SymInt
 from symshape.shapes.sizes import Shape, Size, known
 from symshape.shapes.strides import stride_order
 from symshape.tracer.meta import Meta
@@ -33,8 +33,9 @@ class Call:
     ) -> None:
         self.mode, self.op, self.args, self.kwargs = mode, op, args, kwargs
         self.made: list[SymInt] = []
-        self.metas: list[Meta] = []
-        self.map(lambda value: isinstance(value, Meta) and self.metas.append(value))
+        leaves: list[Any] = []
+        self.map(leaves.append)
+        self.metas = [leaf for leaf in leaves if isinstance(leaf, Meta)]
 
     def map(self, function: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments with `function` applied to each leaf, in order."""

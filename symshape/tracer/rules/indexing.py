@@ -102,7 +102,7 @@ def topk(call: Call, x: Meta, k: Size, dim: int = -1, *options: bool) -> tuple[M
 
 
 def _indexed_dims(x: Meta, indices: Sequence[Meta | None]) -> list[int]:
-    dims, dim = [], 0
+    dims, dim = list[int](), 0
     for index in indices:
         mask = index is not None and index.dtype in _MASK_DTYPES
         span = range(dim, dim + (index.rank if index and mask else 1))
