@@ -1,0 +1,111 @@
+"""The private torch names behind the jagged tensor: wrapper subclasses, nested ints, compiling."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import sympy
+import torch
+import torch._dynamo
+import torch._inductor.config
+from torch import Tensor
+from torch._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import extract_tensor_metadata, is_fake
+from torch.fx.experimental._constant_symnode import ConstantIntNode
+
+from symshape.errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+without_torch_function = torch._C.DisableTorchFunctionSubclass
+constant_bool_node = torch._C._get_constant_bool_symnode
+constant_int_node = ConstantIntNode
+shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
+assert_in_graph = torch._assert_async
+assume_in_graph = torch._check
+OpOverload = torch._ops.OpOverload
+cpu_flash_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+cpu_flash_attention_backward = (
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+)
+
+
+def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor) -> Any:
+    """A tensor without storage, which asks its `__torch_dispatch__` for sizes and strides."""
+    return Tensor._make_wrapper_subclass(
+        cls,
+        shape,
+        (0,) * len(shape),
+        0,
+        dtype=like.dtype,
+        device=like.device,
+        dispatch_sizes_strides_policy="sizes",
+        storage_size=0,
+    )
+
+
+def is_mutating(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def is_symbolic(tensor: Tensor) -> bool:
+    """Whether `tensor` stands for data that a tracer cannot read."""
+    return type(tensor) is not Tensor and is_fake(tensor)
+
+
+def fresh_symbolic_nested_int(offsets: Tensor) -> torch.SymInt:
+    """A symbol of torch's own for the lengths that the symbolic `offsets` describe."""
+    mode = detect_fake_mode([offsets])
+    if mode is None or mode.shape_env is None:
+        raise UnsupportedError("a jagged tensor needs a FakeTensorMode that has a ShapeEnv")
+    # The mode numbers these itself, so that the numbers repeat in each pass over one graph.
+    with mode:
+        size = mode.create_symbolic_nested_int()
+    assert isinstance(size, torch.SymInt)
+    # Autograd asks whether each size is 1. Unanswered, that is a guard on a symbol with no source.
+    env = mode.shape_env
+    env.axioms.update(dict(env.get_implications(sympy.Ne(size.node.expr, 1))))
+    return size
+
+
+def mark_varying(tensor: Tensor, dims: set[int]) -> None:
+    """Has torch.compile treat `dims` as dynamic from the first call on, without a guard."""
+    tensor._dynamo_propagated_dynamic_indices = dims  # type: ignore[attr-defined]
+
+
+def not_compiled(function: Function) -> Function:
+    """Keeps Dynamo out of `function` and its callees when they run after a graph break.
+
+    Unlike `torch.compiler.disable`, this adds no wrapper, and so no time to each call.
+    """
+    strategy = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def graph_function(function: Function, version: str) -> Function:
+    """Makes a call of `function` one node of Dynamo's graph, which the disk cache accepts."""
+    name = f"{function.__module__}.{function.__name__}"
+    torch._inductor.config.unsafe_marked_cacheable_functions[name] = version
+    torch.compiler.allow_in_graph(not_compiled(function))
+    return function
+
+
+def cache_key(plain_data: object, tensors: Sequence[Tensor]) -> str:
+    """A digest of the metadata of `tensors` that is the same in every process."""
+    described = [extract_tensor_metadata(tensor) for tensor in tensors]
+    fields = [(m.dtype, m.shape, m.stride, m.device, m.is_inference) for m in described]
+    return hashlib.sha256(repr((plain_data, fields)).encode()).hexdigest()
+
+
+def autograd_inside_operator() -> Any:
+    """A context in which the kernel of a custom operator, which runs below autograd, can use it."""
+    keys = torch._C.DispatchKey
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
+        excluded = excluded.remove(getattr(keys, key))
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)

@@ -1,0 +1,35 @@
+"""Jagged tensors: batches of sequences of different lengths, with no padding.
+
+The names are those of `torch.nested`. An operation on a jagged tensor equals that operation on
+each sequence, in value and gradient, or raises a `SymshapeError`.
+"""
+
+# First, because it explains how to install torch if that is missing.
+import symshape.bridge  # noqa: F401  # isort: skip
+
+from symshape.nested import ops  # noqa: F401
+from symshape.nested.construction import (
+    as_nested_tensor,
+    collate_fn,
+    from_padded,
+    masked_select,
+    narrow,
+    nested_tensor,
+    nested_tensor_from_jagged,
+)
+from symshape.nested.conversion import to_cu_seqlens, to_padded_tensor, to_torch_nested
+from symshape.nested.tensor import NestedTensor
+
+__all__ = [
+    "NestedTensor",
+    "as_nested_tensor",
+    "collate_fn",
+    "from_padded",
+    "masked_select",
+    "narrow",
+    "nested_tensor",
+    "nested_tensor_from_jagged",
+    "to_cu_seqlens",
+    "to_padded_tensor",
+    "to_torch_nested",
+]

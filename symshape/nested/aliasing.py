@@ -1,0 +1,179 @@
+"""Views and in-place operations.
+
+Views share memory through their values, but autograd sees only unrelated wrappers. So a view
+remembers its base and how to derive it again. A write goes to the values of the root, where dense
+autograd records it, and then every wrapper of that memory takes on the new history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from symshape.bridge.internals.subclass import shares_storage, without_torch_function
+from symshape.nested.packing import Packing
+from symshape.nested.registry import unsupported
+from symshape.nested.tensor import NestedTensor, gradient_values, unwrap, wrap
+
+View = Callable[[Tensor], Tensor]
+
+
+class Origin:
+    """Some values are `view` of the values of `base`, which is jagged or a user's dense tensor."""
+
+    __slots__ = ("base", "history", "view")
+
+    def __init__(self, base: Tensor, view: View) -> None:
+        self.base, self.view = base, view
+        self.history = None if isinstance(base, NestedTensor) else base.grad_fn
+
+    def catch_up(self, tensor: NestedTensor) -> None:
+        """Notices a write to a dense base, which does not pass through this module."""
+        base = self.base
+        if isinstance(base, NestedTensor):
+            if base._origin is not None:
+                base._origin.catch_up(base)
+        elif base.grad_fn is not self.history and not _is_trainable_leaf(tensor):
+            self.history = base.grad_fn
+            _rebase(tensor, self.view(base))
+
+
+def _is_trainable_leaf(tensor: NestedTensor) -> bool:
+    with without_torch_function():
+        return tensor.requires_grad and tensor.is_leaf
+
+
+def derive(
+    base: NestedTensor, compute: Callable[[Tensor], Any], packing: Packing, same_ok: bool = False
+) -> Any:
+    """Wraps `compute(values)`, which is a tensor or a tuple of them, and may be a view.
+
+    With `same_ok`, gives `base` itself where torch gives back the very values.
+    """
+    values = unwrap(base)
+    result = compute(values)
+    if same_ok and result is values:
+        return base
+    if isinstance(result, Tensor):
+        return _adopt(base, result, compute, packing)
+    parts = [
+        _adopt(base, part, lambda v, i=i: compute(v)[i], packing)  # type: ignore[misc]
+        for i, part in enumerate(result)
+    ]
+    return type(result)(parts)
+
+
+def _adopt(base: NestedTensor, values: Tensor, view: View, packing: Packing) -> NestedTensor:
+    tensor = wrap(values, packing)
+    if shares_storage(values, base._values):
+        tensor._origin = Origin(base, view)
+        if base._views is None:
+            base._views = WeakValueDictionary()
+        base._views[id(tensor)] = tensor
+    return tensor
+
+
+def wrap_shared(dense: Tensor, view: View, packing: Packing) -> NestedTensor:
+    """A jagged tensor over a view of a user's tensor."""
+    values = view(dense)
+    # An alias of our own, so that the user's requires_grad_() or t_() cannot reach it.
+    tensor = wrap(values if values.requires_grad else _alias(values), packing)
+    if torch.is_grad_enabled():
+        tensor._origin = Origin(dense, view)
+    return tensor
+
+
+def _alias(values: Tensor) -> Tensor:
+    return values if torch.compiler.is_exporting() else values.detach()
+
+
+def expose(tensor: NestedTensor) -> Tensor:
+    """The values of `tensor` for a user, who may write to them or keep them across a write."""
+    values = unwrap(tensor)
+    if torch.compiler.is_exporting():
+        return values
+    if values.requires_grad:
+        guarded: Tensor = _Guard.apply(values)
+        return guarded
+    if not torch.is_grad_enabled():
+        return values.detach()
+    # No history yet. One dense tensor becomes the root, to collect what a later write brings.
+    origin = tensor._origin
+    if origin is None:
+        origin = tensor._origin = Origin(values.detach(), lambda root: root)
+    root = expose(origin.base) if isinstance(origin.base, NestedTensor) else origin.base
+    return values.detach() if root.requires_grad else origin.view(root.view_as(root))
+
+
+def mutate(tensor: NestedTensor, write: Callable[[Tensor], object]) -> NestedTensor:
+    """Runs `write` in place on the values of `tensor`, and gives `tensor` back."""
+    origin = tensor._origin
+    if not torch.is_grad_enabled() or torch.compiler.is_exporting():
+        write(tensor._values)
+        _write_back(tensor)
+    elif _is_trainable_leaf(tensor):
+        raise unsupported(
+            "an in-place operation on a leaf that requires grad, or on a view of one",
+            "Use the out-of-place operation, or torch.no_grad()",
+        )
+    elif origin is not None and isinstance(origin.base, NestedTensor):
+        mutate(origin.base, lambda values: write(origin.view(values)))
+    else:
+        if origin is None:
+            values = unwrap(tensor)
+            values = values if values.requires_grad else values.detach()
+            write(values)
+            if values.requires_grad:
+                _rebase(tensor, values)
+        else:
+            write(origin.view(origin.base))
+            origin.catch_up(tensor)
+        _write_back(tensor)
+    torch.autograd.graph.increment_version(tensor)
+    return tensor
+
+
+def _write_back(tensor: NestedTensor) -> None:
+    """A slice along a ragged dimension is a copy here, but its user may expect a view."""
+    while tensor._origin is not None and isinstance(tensor._origin.base, NestedTensor):
+        tensor = tensor._origin.base
+    if tensor._write_back is not None:
+        tensor._write_back(tensor)
+
+
+def _rebase(tensor: NestedTensor, values: Tensor) -> None:
+    """Gives `tensor` the history of `values`, and its views the history of `tensor`."""
+    _Rebase.apply(tensor, values)
+    for view in list((tensor._views or {}).values()):
+        assert view._origin is not None
+        if not _is_trainable_leaf(view):
+            _rebase(view, view._origin.view(unwrap(tensor)))
+
+
+class _Rebase(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: NestedTensor, values: Tensor) -> NestedTensor:
+        ctx.set_materialize_grads(False)
+        ctx.mark_dirty(tensor)
+        ctx.packing = tensor._packing
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, gradient: NestedTensor | None) -> tuple[None, Tensor | None]:
+        return None, gradient_values(gradient, ctx.packing)
+
+
+class _Guard(torch.autograd.Function):
+    """Torch refuses writes to a view made here, and its use after a write to the same memory."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient

@@ -1,0 +1,50 @@
+"""Calls of a torch function with its arguments by name, so that a rule can change one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from symshape.nested.buckets import Operand, by_length, kernel
+from symshape.nested.registry import functions_named, name_of, unsupported
+from symshape.nested.rows import Rows
+from symshape.nested.tensor import NestedTensor, unwrap
+
+
+def by_name(func: Any, names: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments after the tensor, whose positional order is `names`."""
+    if len(args) > len(names.split()):
+        raise unsupported(f"this form of {name_of(func)}", "Pass its options by keyword")
+    return dict(zip(names.split(), args, strict=False)) | kwargs
+
+
+@kernel
+def _call_named(block: Tensor, name: str, arguments: dict[str, Any]) -> Any:
+    return next(functions_named(name))(block, **arguments)
+
+
+def call_by_length(
+    name: str,
+    x: NestedTensor,
+    values: Tensor | None,
+    results: Sequence[tuple[Rows, ...]],
+    arguments: dict[str, Any],
+    least_length: int = 2,
+) -> list[Tensor]:
+    """`torch.<name>` on blocks of `x`, or of `values` in its place. See `block_dim`."""
+    if any(isinstance(value, Tensor) for value in arguments.values()):
+        raise unsupported(f"{name} along a ragged dimension with a tensor as an option")
+    rows = x._packing.rows
+    operand = Operand(unwrap(x) if values is None else values, rows)
+    probe = dict.fromkeys(rows, least_length)
+    return by_length(_call_named, [operand], results, probe, name=name, arguments=arguments)
+
+
+def block_dim(x: NestedTensor, dim: int) -> int:
+    """Where a dimension of `x` is in a block, whose shape is `(rows, *lengths, *dense)`."""
+    packing = x._packing
+    if dim in packing.outer_dims:
+        return packing.outer_dims.index(dim)
+    return packing.values_dim(dim) + len(packing.rows)

@@ -1,0 +1,133 @@
+"""Broadcasts jagged and dense operands to one packing, so that a dense kernel can combine them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
+
+from symshape.errors import RaggedError, ShapeError
+from symshape.nested.packing import Packing
+from symshape.nested.registry import unsupported
+from symshape.nested.rows import Rows, require_same
+from symshape.nested.tensor import NestedTensor, stored_as, unwrap
+
+
+def is_ragged(size: object) -> bool:
+    return isinstance(size, torch.SymInt) and bool(size.node.is_nested_int())
+
+
+def is_one(size: Any) -> bool:
+    return not is_ragged(size) and guard_or_false(size == 1)
+
+
+def align(operands: Sequence[Any]) -> tuple[list[Any], Packing]:
+    """Each operand in a form that broadcasts against packed values, and their common packing."""
+    first: NestedTensor | None = None
+    rank, uniform = 0, True
+    for operand in operands:
+        if isinstance(operand, NestedTensor):
+            if first is None:
+                first = operand
+            elif operand._packing != first._packing or operand.dim() != first.dim():
+                uniform = False
+        if isinstance(operand, Tensor):
+            rank = max(rank, operand.dim())
+    if first is None:
+        raise unsupported("a jagged tensor in this argument")
+    packing = first._packing if uniform and rank == first.dim() else _union(operands, rank)
+    return [pack(operand, packing, rank) for operand in operands], packing
+
+
+def _union(operands: Sequence[Any], rank: int) -> Packing:
+    jagged = [operand for operand in operands if isinstance(operand, NestedTensor)]
+    packings = [x._packing.inserting(0, rank - x.dim()) for x in jagged]
+    ragged: dict[int, Rows] = {}
+    for packing in sorted(packings, key=lambda packing: -len(packing.rows)):
+        for dim, rows in zip(packing.ragged_dims, packing.rows, strict=True):
+            ragged.setdefault(dim, rows)
+    if len(ragged) > 2:
+        raise unsupported("a result with more than two ragged dimensions")
+    return Packing(tuple(ragged.values()), packings[0].batch_dim, tuple(ragged))
+
+
+def pack(operand: Any, packing: Packing, rank: int, total: Any = None) -> Any:
+    """`operand`, to broadcast against the values of a tensor with this packing and rank."""
+    if isinstance(operand, NestedTensor):
+        if operand._packing is packing and operand.dim() == rank:
+            return unwrap(operand)
+        return _pack_jagged(operand, packing, rank, total)
+    if isinstance(operand, Tensor):
+        if operand.dim() < rank - max(packing.outer_dims):
+            return operand
+        return _pack_dense(operand, packing, rank, total)
+    if is_ragged(operand):
+        raise RaggedError(
+            f"the ragged size {operand} stands for a length per row, not for one number. Use "
+            "lengths(), shaped to broadcast along the batch, or mean() over that dimension"
+        )
+    return operand
+
+
+def _mismatch(operand: Tensor, packing: Packing, rank: int, cause: str) -> RaggedError:
+    shape = packing.shape(["_"] * (rank - len(packing.outer_dims)))
+    return RaggedError(
+        f"cannot broadcast the shape {tuple(operand.shape)} to ({', '.join(map(str, shape))}): "
+        f"{cause}"
+    )
+
+
+def require_batch(size: Any, batch: Any) -> None:
+    if guard_or_true(size != batch):
+        raise ShapeError(f"the operands have different batch sizes: {size} and {batch}")
+
+
+def _pack_dense(operand: Tensor, packing: Packing, rank: int, total: Any) -> Tensor:
+    if operand.dim() > rank:
+        raise _mismatch(operand, packing, rank, "it has too many dimensions")
+    full = operand[(None,) * (rank - operand.dim())]
+    if not all(is_one(full.shape[dim]) for dim in packing.ragged_dims):
+        cause = (
+            "a dense operand must have size 1 along a ragged dimension. Use unsqueeze() for one "
+            "value per row, table[x.positions()] for one per position, or from_padded()"
+        )
+        raise _mismatch(operand, packing, rank, cause)
+    outer = packing.outer_dims
+    per_row = full.movedim(outer, tuple(range(len(outer)))).squeeze(tuple(range(1, len(outer))))
+    if is_one(per_row.shape[0]):
+        return per_row
+    require_batch(per_row.shape[0], packing.batch)
+    return per_row.index_select(0, packing.cells(total).row_ids())
+
+
+def _pack_jagged(operand: NestedTensor, packing: Packing, rank: int, total: Any) -> Tensor:
+    added = rank - operand.dim()
+    own = operand._packing.inserting(0, added)
+    missing = [dim for dim in packing.ragged_dims if dim not in own.ragged_dims]
+    if (
+        added < 0
+        or own.batch_dim != packing.batch_dim
+        or not set(own.ragged_dims) <= set(packing.ragged_dims)
+        or not all(dim < added or is_one(operand._shape[dim - added]) for dim in missing)
+    ):
+        cause = "the batch and ragged dimensions must line up, counted from the right"
+        raise _mismatch(operand, packing, rank, cause)
+    for dim, rows in zip(own.ragged_dims, own.rows, strict=True):
+        require_same(packing.rows[packing.ragged_dims.index(dim)], rows)
+    values = unwrap(operand)
+    if added:
+        values = values[(slice(None), *(None,) * added)]
+    if not missing:
+        return stored_as(values, own, packing)
+    require_batch(own.batch, packing.batch)
+    row, *places = packing.coordinates(total)
+    items = own.rows[0].offsets[row] + places[packing.ragged_dims.index(own.ragged_dims[0])]
+    return values.squeeze(own.values_dim(missing[0])).index_select(0, items)
+
+
+def pack_like(operand: Any, like: NestedTensor) -> Any:
+    """`operand`, to broadcast against the values of `like`."""
+    return pack(operand, like._packing, like.dim(), like._values.shape[0])

@@ -1,0 +1,253 @@
+"""The ways to make a jagged tensor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from symshape.errors import InputError
+from symshape.nested.aliasing import wrap_shared
+from symshape.nested.packing import Packing
+from symshape.nested.registry import graph_function
+from symshape.nested.rows import (
+    Rows,
+    as_indices,
+    checked_rows,
+    require,
+    rows_from_lengths,
+    rows_from_offsets,
+)
+from symshape.nested.tensor import NestedTensor, wrap
+
+
+def _check_layout(layout: torch.layout | None) -> None:
+    if layout not in (None, torch.jagged):
+        raise InputError(f"the only layout is torch.jagged, not {layout}")
+
+
+def _check_dense(tensor: Any, name: str, least_rank: int) -> None:
+    if not isinstance(tensor, Tensor) or isinstance(tensor, NestedTensor) or tensor.is_nested:
+        raise InputError(f"{name} must be a dense tensor, not {type(tensor).__name__}")
+    if tensor.dim() < least_rank:
+        raise InputError(
+            f"{name} needs at least {least_rank} dimension(s), but has the shape "
+            f"{tuple(tensor.shape)}"
+        )
+
+
+@graph_function
+def nested_tensor(
+    tensor_list: Sequence[Any],
+    *,
+    dtype: torch.dtype | None = None,
+    layout: torch.layout | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> NestedTensor:
+    """Copies tensors, arrays or lists into a jagged tensor that is a leaf for autograd."""
+    with torch.no_grad():
+        source = as_nested_tensor(tensor_list, dtype, device, layout)
+        values = (
+            source._values if isinstance(tensor_list, (list, tuple)) else source._values.clone()
+        )
+    tensor = wrap(values.pin_memory() if pin_memory else values, source._packing)
+    if requires_grad:
+        tensor.requires_grad_()
+    return tensor
+
+
+@graph_function
+def as_nested_tensor(
+    ts: Sequence[Any] | Tensor,
+    dtype: torch.dtype | None = None,
+    device: Any = None,
+    layout: torch.layout | None = None,
+) -> NestedTensor:
+    """A jagged tensor that keeps the autograd history of its source.
+
+    The source is a list of sequences, a dense batch, or a nested tensor of torch's or ours.
+    """
+    _check_layout(layout)
+    if isinstance(ts, (list, tuple)):
+        return _from_list(ts, dtype, device)
+    if isinstance(ts, NestedTensor):
+        tensor = ts
+    elif not isinstance(ts, Tensor):
+        raise InputError(f"expected a list of tensors, or a tensor, not {type(ts).__name__}")
+    elif ts.layout == torch.jagged:
+        dim = next(d for d, size in enumerate(ts.shape) if isinstance(size, torch.SymInt))
+        source: Any = ts
+        tensor = nested_tensor_from_jagged(ts.values(), source.offsets(), source.lengths(), dim)
+    elif ts.is_nested:
+        return _from_list(ts.unbind(), dtype, device)
+    else:
+        _check_dense(ts, "a dense batch", 2)
+        rows = even_rows(ts.shape[0], ts.shape[1], ts.device)
+        tensor = wrap(ts.flatten(0, 1).clone(), Packing((rows,)))
+    converted: Any = tensor.to(device=device, dtype=dtype)
+    return converted  # type: ignore[no-any-return]
+
+
+def even_rows(batch: Any, length: Any, device: torch.device) -> Rows:
+    return rows_from_offsets(torch.arange(batch + 1, device=device) * length, batch * length)
+
+
+def _from_list(items: Sequence[Any], dtype: torch.dtype | None, device: Any) -> NestedTensor:
+    if not items:
+        raise InputError(
+            "an empty list does not tell the shape of an item. For an empty batch, use "
+            "nested_tensor_from_jagged(torch.empty(0, ...), [0])"
+        )
+    try:
+        tensors = [torch.as_tensor(item, dtype=dtype, device=device) for item in items]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"each sequence must be a tensor, an array or a list: {error}") from None
+    # An empty Python list has no dtype or dense shape of its own.
+    blank = [isinstance(item, (list, tuple)) and not item for item in items]
+    first = tensors[blank.index(False) if False in blank else 0]
+    varying: set[int] = set()
+    for index, tensor in enumerate(tensors):
+        if blank[index]:
+            tensor = tensors[index] = first[:0]
+        _check_dense(tensor, f"sequence {index}", 1)
+        for what, own, common in (
+            ("number of dimensions", tensor.dim(), first.dim()),
+            ("dtype", tensor.dtype, first.dtype),
+            ("device", tensor.device, first.device),
+        ):
+            if own != common:
+                raise InputError(f"sequence {index} has a different {what}: {own}, not {common}")
+        varying.update(d for d in range(first.dim()) if tensor.shape[d] != first.shape[d])
+        if len(varying) > 1:
+            raise InputError(
+                f"sequences may differ in one dimension only, but by sequence {index}, of shape "
+                f"{tuple(tensor.shape)}, they differ in {sorted(varying)}"
+            )
+    dim = varying.pop() if varying else 0
+    values = torch.cat([tensor.movedim(dim, 0) for tensor in tensors] if dim else tensors)
+    ends = [0, *itertools.accumulate(tensor.shape[dim] for tensor in tensors)]
+    rows = rows_from_offsets(torch.tensor(ends, device=values.device), values.shape[0])
+    return wrap(values, Packing((rows,), 0, (dim + 1,)))
+
+
+@graph_function
+def nested_tensor_from_jagged(
+    values: Tensor,
+    offsets: Tensor | Sequence[int] | None = None,
+    lengths: Tensor | Sequence[int] | None = None,
+    jagged_dim: int | None = None,
+    min_seqlen: int | None = None,
+    max_seqlen: int | None = None,
+) -> NestedTensor:
+    """A view of `values` in which row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `lengths` may stand in for `offsets`. With both, row `i` is the first `lengths[i]` items from
+    `offsets[i]` on, and the result is a copy. `min_seqlen` and `max_seqlen` are not needed.
+    """
+    dim = 1 if jagged_dim is None else jagged_dim
+    if dim < 1:
+        raise InputError(f"jagged_dim must be at least 1, because 0 is the batch, not {dim}")
+    _check_dense(values, "values", dim)
+    total = values.shape[dim - 1]
+    if lengths is not None:
+        lengths = as_indices(lengths, "lengths", values.device)
+        require(lengths >= 0, InputError, "lengths must not be negative")
+    if offsets is not None:
+        offsets = as_indices(offsets, "offsets", values.device)
+    elif lengths is not None:
+        offsets, lengths = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), None
+    else:
+        raise InputError("give offsets or lengths, to say where the rows are")
+    if lengths is None:
+        packing = Packing((checked_rows(offsets, total),), 0, (dim,))
+        return wrap_shared(values, lambda v: v.movedim(dim - 1, 0) if dim > 1 else v, packing)
+    if guard_or_false(offsets.shape[0] != lengths.shape[0] + 1):
+        raise InputError(f"{len(lengths)} lengths need {len(lengths) + 1} offsets")
+    starts = offsets[:-1]
+    inside = (starts >= 0) & (starts + lengths <= total)
+    require(inside, InputError, "offsets and lengths reach outside the values")
+    rows = rows_from_lengths(lengths)
+    picked = values.movedim(dim - 1, 0).index_select(0, starts[rows.row_ids()] + rows.positions())
+    return wrap(picked, Packing((rows,), 0, (dim,)))
+
+
+@graph_function
+def from_padded(
+    padded: Tensor, lengths: Tensor | Sequence[int] | None = None, *, mask: Tensor | None = None
+) -> NestedTensor:
+    """The first `lengths[i]` items of `padded[i]`, or those where `mask[i]` is not zero."""
+    _check_dense(padded, "padded", 2)
+    if (lengths is None) == (mask is None):
+        raise InputError("give either lengths or mask")
+    if mask is None:
+        return narrow(padded, 1, 0, as_indices(lengths, "lengths", padded.device))
+    _check_dense(mask, "mask", 2)
+    if mask.shape != padded.shape[:2] or mask.is_floating_point():
+        raise InputError(
+            f"mask must hold booleans or integers in the shape {tuple(padded.shape[:2])}, not "
+            f"{mask.dtype} in the shape {tuple(mask.shape)}"
+        )
+    keep = mask.to(padded.device, torch.bool)
+    values = padded[keep]
+    return wrap(values, Packing((rows_from_lengths(keep.sum(1), values.shape[0]),)))
+
+
+@graph_function
+def narrow(
+    tensor: Tensor,
+    dim: int,
+    start: int | Tensor,
+    length: int | Tensor,
+    layout: torch.layout | None = None,
+) -> NestedTensor:
+    """A copy of `tensor[i, start[i]:start[i] + length[i]]` for each row of a dense batch."""
+    _check_layout(layout)
+    _check_dense(tensor, "tensor", 2)
+    if dim != 1:
+        raise InputError(f"narrow makes dimension 1 ragged, not {dim}")
+    batch, width = tensor.shape[:2]
+
+    def per_row(numbers: int | Tensor, name: str) -> Tensor:
+        if not isinstance(numbers, Tensor):
+            return torch.full((batch,), numbers, device=tensor.device)
+        vector = as_indices(
+            numbers if numbers.dim() else numbers.expand(batch), name, tensor.device
+        )
+        if guard_or_false(vector.shape[0] != batch):
+            raise InputError(f"there are {vector.shape[0]} {name} for {batch} rows")
+        return vector
+
+    starts, lengths = per_row(start, "starts"), per_row(length, "lengths")
+    inside = (starts >= 0) & (lengths >= 0) & (starts + lengths <= width)
+    require(inside, InputError, "lengths must not be negative, or reach past the padded length")
+    rows = rows_from_lengths(lengths)
+    row = rows.row_ids()
+    return wrap(tensor[row, starts[row] + rows.positions()], Packing((rows,)))
+
+
+@graph_function
+def masked_select(tensor: Tensor, mask: Tensor) -> NestedTensor:
+    """The elements of a dense tensor under `mask`, with a row for each run of its last dimension."""
+    _check_dense(tensor, "tensor", 1)
+    _check_dense(mask, "mask", 0)
+    tensor, mask = torch.atleast_2d(*torch.broadcast_tensors(tensor, mask))
+    return from_padded(tensor.flatten(0, -2), mask=mask.flatten(0, -2))
+
+
+def _collate_tensors(batch: list[Tensor], *, collate_fn_map: Any = None) -> Tensor:
+    return as_nested_tensor(batch) if batch[0].dim() else torch.stack(batch)
+
+
+def collate_fn(samples: list[Any]) -> Any:
+    """For a `DataLoader`: as its default, but tensors and arrays with a length become jagged.
+
+    That holds even in a batch whose lengths happen to be equal, so a field has one type throughout.
+    """
+    return collate(samples, collate_fn_map={**default_collate_fn_map, Tensor: _collate_tensors})

@@ -1,0 +1,8 @@
+"""The rules, in a module for each family of operations. Importing a module registers its rules."""
+
+from symshape.nested.ops import (  # noqa: F401
+    layers,
+    plumbing,
+    pointwise,
+    reductions,
+)

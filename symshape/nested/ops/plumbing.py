@@ -1,0 +1,173 @@
+"""Metadata, copies, casts and moves between devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symshape.bridge.internals.subclass import is_symbolic
+from symshape.nested.aliasing import derive, mutate
+from symshape.nested.broadcasting import is_ragged
+from symshape.nested.packing import Packing
+from symshape.nested.registry import KERNELS, RULES, name_of, rule, unsupported
+from symshape.nested.rows import rows_from_offsets
+from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+
+aten = torch.ops.aten
+
+# Torch's own code asks these. There is no storage to have strides in, so they are all zero.
+_METADATA: dict[Any, Callable[[NestedTensor], Any]] = {
+    aten.sym_size.default: lambda x: x._shape,
+    aten.size.default: lambda x: x._shape,
+    aten.dim.default: lambda x: len(x._shape),
+    aten.sym_stride.default: lambda x: (0,) * len(x._shape),
+    aten.stride.default: lambda x: (0,) * len(x._shape),
+    aten.sym_storage_offset.default: lambda x: 0,
+    aten.sym_numel.default: lambda x: x._values.numel(),
+    aten.numel.default: lambda x: x._values.numel(),
+    aten.is_non_overlapping_and_dense.default: lambda x: False,
+    aten.is_strides_like_format.default: lambda x: False,
+    aten.is_contiguous.default: lambda x: True,
+    aten.is_contiguous.memory_format: lambda x: True,
+    aten.sym_is_contiguous.default: lambda x: True,
+}
+KERNELS.update(dict.fromkeys(_METADATA, lambda op, x, *args, **kwargs: _METADATA[op](x)))
+
+
+def _on_device_of(values: Tensor, packing: Packing) -> Packing:
+    if values.device == packing.rows[0].offsets.device:
+        return packing
+    if values.is_meta and not is_symbolic(values):
+        raise unsupported("the meta device", "The lengths are data; trace with FakeTensorMode")
+    moved = (rows_from_offsets(r.offsets.to(values.device), r.total) for r in packing.rows)
+    return packing.over(*moved)
+
+
+def _copy_kernel(op: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> NestedTensor:
+    values = op(x._values, *args, **kwargs)
+    return assemble(values, _on_device_of(values, x._packing))
+
+
+def _view_kernel(op: Any, x: NestedTensor, shape: list[Any]) -> NestedTensor:
+    """Autograd takes a view of the same shape when a custom function returns its input."""
+    if len(shape) != x.dim() or any(a != b for a, b in zip(shape, x._shape, strict=True)):
+        raise unsupported(op)
+    return assemble(x._values.view_as(x._values), x._packing)
+
+
+for _op in (
+    aten.detach,
+    aten.alias,
+    aten._to_copy,
+    aten.zeros_like,
+    aten.ones_like,
+    aten.empty_like,
+):
+    KERNELS[_op.default] = _copy_kernel
+KERNELS[aten.view.default] = _view_kernel
+
+
+def _stand_in(argument: Any) -> Any:
+    """For an argument that is there only to lend its dtype and device."""
+    return argument._values if isinstance(argument, NestedTensor) else argument
+
+
+@rule("is_contiguous numel nelement is_pinned is_shared data_ptr nbytes record_stream")
+def _ask_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("memory_format", torch.contiguous_format) != torch.contiguous_format:
+        return False
+    return func(x._values, *args, **kwargs)
+
+
+@rule(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.xpu, Tensor.type, Tensor.type_as)
+@rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, Tensor.cfloat, Tensor.cdouble)
+@rule(Tensor.bool, Tensor.byte, Tensor.char, Tensor.short, Tensor.int, Tensor.long)
+@rule("contiguous pin_memory")
+def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    args = tuple(map(_stand_in, args))
+    kwargs = {name: _stand_in(value) for name, value in kwargs.items()}
+    if not isinstance(x, NestedTensor):
+        return func(x, *args, **kwargs)
+    if kwargs.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
+        raise unsupported("a channels-last memory format", "Leave memory_format out")
+    if not args and not kwargs and func is Tensor.type:
+        return x._values.type()
+    values = unwrap(x)
+    result = func(values, *args, **kwargs)
+    return x if result is values else wrap(result, _on_device_of(result, x._packing))
+
+
+@rule("real imag conj conj_physical resolve_conj resolve_neg positive")
+def _maybe_view(func: Any, x: NestedTensor) -> Any:
+    return derive(x, func, x._packing, same_ok=True)
+
+
+@rule("view_as_real")
+def _view_as_real(func: Any, x: NestedTensor) -> Any:
+    return derive(x, func, x._packing)
+
+
+@rule("view_as_complex")
+def _view_as_complex(func: Any, x: NestedTensor) -> Any:
+    if x.dim() - 1 in x._packing.outer_dims:
+        raise unsupported("view_as_complex unless the last dimension is dense")
+    return derive(x, func, x._packing)
+
+
+@rule(Tensor.share_memory_)
+def _share_memory(func: Any, x: NestedTensor) -> NestedTensor:
+    func(x._values)
+    return x
+
+
+@rule(Tensor.zero_)
+def _zero(func: Any, x: NestedTensor) -> NestedTensor:
+    return mutate(x, func)
+
+
+def _leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
+    tensor = assemble(values, _on_device_of(values, packing))
+    if requires_grad:
+        tensor.requires_grad_()
+    return tensor
+
+
+@rule("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
+def _filled_like(
+    func: Any, x: NestedTensor, *args: Any, requires_grad: bool = False, **kwargs: Any
+) -> NestedTensor:
+    if kwargs.get("layout") == torch.jagged:
+        del kwargs["layout"]
+    return _leaf(func(x._values, *args, **kwargs), x._packing, requires_grad)
+
+
+@rule("new_zeros new_ones new_empty new_full")
+def _new(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
+    if "size" in kwargs:
+        args = (kwargs.pop("size"), *args)
+    size, *fill = args if isinstance(args[0], (list, tuple)) else (args,)
+    if not any(map(is_ragged, size)):
+        return func(x._values, size, *fill, **kwargs)  # type: ignore[no-any-return]
+    packing = x._packing
+    dense = [length for dim, length in enumerate(size) if dim not in packing.outer_dims]
+    if any(map(is_ragged, dense)) or packing.shape(dense) != tuple(size):
+        raise unsupported(f"{name_of(func)} with other batch or ragged sizes than the tensor's")
+    requires_grad = kwargs.pop("requires_grad", False)
+    values = func(x._values, (x._values.shape[0], *dense), *fill, **kwargs)
+    return _leaf(values, packing, requires_grad)
+
+
+@rule("new_tensor item is_nonzero", Tensor.__bool__, Tensor.__int__, Tensor.__float__)
+def _on_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    return func(x._values, *args, **kwargs)
+
+
+@rule(Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
+def _no_array(func: Any, *args: Any, **kwargs: Any) -> Any:
+    raise unsupported("conversion to an array", "Convert values(), or to_padded_tensor()")
+
+
+RULES[Tensor.__len__] = lambda func, x: x._shape[0]

@@ -1,0 +1,217 @@
+"""Reductions over dense dimensions, over each row, and over the whole batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from symshape.errors import ShapeError
+from symshape.nested.arguments import block_dim, by_name, call_by_length
+from symshape.nested.ops.pointwise import elementwise
+from symshape.nested.packing import Packing, canonical_dims
+from symshape.nested.registry import functions_named, name_of, rule, unsupported
+from symshape.nested.segments import Segments, widened
+from symshape.nested.tensor import NestedTensor, unwrap, wrap
+
+Options = dict[str, Any]
+
+
+def _root(squares: Tensor) -> Tensor:
+    """A square root whose gradient at 0 is 0, as in torch's `std` and `norm`."""
+    zero = squares == 0
+    return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def _variance(values: Tensor, segments: Segments, options: Options) -> Tensor:
+    correction = options.get("correction")
+    if correction is None:
+        correction = int(options.get("unbiased", True))
+    deviations = values - segments.spread(segments.mean(values))
+    squares = segments.sum(deviations.square())
+    return squares / (segments.counts(values).to(squares.dtype) - correction).clamp(min=0)
+
+
+def _norm(values: Tensor, segments: Segments, options: Options) -> Tensor:
+    if options["ord"] == 1:
+        return segments.sum(values.abs())
+    return _root(segments.sum(values.square()))
+
+
+def _mean_of_numbers(values: Tensor, segments: Segments, options: Options) -> Tensor:
+    return segments.sum(values.nan_to_num(0, math.inf, -math.inf)) / segments.sum(
+        ~values.isnan() + 0
+    )
+
+
+def _place(which: str) -> Callable[..., Tensor]:
+    return lambda values, segments, _: segments.places()[segments.first_extreme(values, which)]
+
+
+def _value_and_place(which: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    def reduce(values: Tensor, segments: Segments, options: Options) -> tuple[Tensor, Tensor]:
+        items = segments.first_extreme(values, which)
+        return values.gather(0, items), segments.places()[items]
+
+    return reduce
+
+
+def _count(flags: Tensor, segments: Segments) -> Tensor:
+    return segments.sum(flags.long())
+
+
+class Reduction(NamedTuple):
+    # The order of its positional arguments.
+    parameters: str
+    # Of values, segments and options. Without one, the reduction runs on buckets of equal length.
+    over_segments: Callable[..., Any] | None = None
+    needs_items: bool = False
+
+
+_PLAIN, _SPREAD = "dim keepdim", "dim unbiased keepdim"
+_REDUCTIONS = {
+    "sum": Reduction(_PLAIN, lambda v, s, _: s.sum(v)),
+    "nansum": Reduction(_PLAIN, lambda v, s, _: s.sum(v.masked_fill(v.isnan(), 0))),
+    "mean": Reduction(_PLAIN, lambda v, s, _: s.mean(v)),
+    "nanmean": Reduction(_PLAIN, _mean_of_numbers),
+    "prod": Reduction(_PLAIN),
+    "any": Reduction(_PLAIN, lambda v, s, _: _count(v != 0, s) > 0),
+    "all": Reduction(_PLAIN, lambda v, s, _: _count(v == 0, s) == 0),
+    "count_nonzero": Reduction("dim", lambda v, s, _: _count(v != 0, s)),
+    "logsumexp": Reduction(_PLAIN, lambda v, s, _: s.logsumexp(v)),
+    "var": Reduction(_SPREAD, _variance),
+    "std": Reduction(_SPREAD, lambda v, s, o: _root(_variance(v, s, o))),
+    "var_mean": Reduction(_SPREAD, lambda v, s, o: (_variance(v, s, o), s.mean(v))),
+    "std_mean": Reduction(_SPREAD, lambda v, s, o: (_root(_variance(v, s, o)), s.mean(v))),
+    "vector_norm": Reduction("ord dim keepdim", _norm),
+    "amax": Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amax"), True),
+    "amin": Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amin"), True),
+    "aminmax": Reduction("", lambda v, s, _: (s.extreme(v, "amin"), s.extreme(v, "amax")), True),
+    "argmax": Reduction(_PLAIN, _place("amax"), True),
+    "argmin": Reduction(_PLAIN, _place("amin"), True),
+    "max": Reduction(_PLAIN, _value_and_place("amax"), True),
+    "min": Reduction(_PLAIN, _value_and_place("amin"), True),
+    "median": Reduction(_PLAIN, None, True),
+    "nanmedian": Reduction(_PLAIN, None, True),
+    "mode": Reduction(_PLAIN, None, True),
+    "kthvalue": Reduction("k dim keepdim", None, True),
+    "quantile": Reduction("q dim keepdim", None, True),
+    "nanquantile": Reduction("q dim keepdim", None, True),
+}
+
+
+def each(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """`change` applied to a tensor, or to each tensor of a tuple."""
+    return change(result) if isinstance(result, Tensor) else type(result)(list(map(change, result)))
+
+
+@rule(*_REDUCTIONS)
+def _reduction(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    name = name_of(func)
+    if name in ("max", "min") and ("other" in kwargs or (args and isinstance(args[0], Tensor))):
+        return elementwise(func, x, *args, **kwargs)
+    if _REDUCTIONS[name].parameters == _SPREAD and args and isinstance(args[0], bool):
+        args = (None, *args)
+    return reduce(name, x, by_name(func, _REDUCTIONS[name].parameters, args, kwargs))
+
+
+def reduce(name: str, x: NestedTensor, options: Options) -> Any:
+    func, packing = next(functions_named(name)), x._packing
+    dim = options.pop("dim", -1 if name in ("mode", "kthvalue") else None)
+    keepdim = options.pop("keepdim", False)
+    if isinstance(options.get("q"), Tensor) and options["q"].dim():
+        raise unsupported(f"{name} with several quantiles", "Ask for one at a time, and stack()")
+    several = isinstance(dim, (list, tuple))
+    whole = dim is None or (several and not dim and name not in ("any", "all"))
+    dims = list(range(x.dim())) if whole else sorted(canonical_dims(dim, x.dim()))
+    ragged = [d for d in dims if d in packing.ragged_dims]
+    dense = [packing.values_dim(d) for d in dims if d not in packing.outer_dims]
+    remaining: Packing | None = None
+    if whole:
+        if name in ("argmax", "argmin") and packing.outer_dims != (0, 1):
+            raise unsupported(f"{name} of a whole tensor in this order", "Give a dimension")
+        result = func(unwrap(x), **options, **({} if dim is None else {"dim": dim}))
+    elif packing.batch_dim in dims:
+        if len(ragged) != len(packing.rows):
+            raise unsupported(
+                f"{name} over the batch alone: rows of different lengths do not line up",
+                "Reduce the ragged dimension too, or use to_padded_tensor()",
+            )
+        result = func(unwrap(x), dim=[0, *dense], **options)
+    elif not ragged:
+        result = func(unwrap(x), dim=dense if several else dense[0], **options)
+        remaining = packing.without(dims)
+    else:
+        result = _reduce_rows(name, x, dims, several, options)
+        kept = [axis for axis, d in enumerate(packing.ragged_dims) if d not in dims]
+        rows, kept_dims = [packing.rows[a] for a in kept], [packing.ragged_dims[a] for a in kept]
+        remaining = Packing(tuple(rows), packing.batch_dim, tuple(kept_dims)).without(dims)
+    return each(result, lambda values: restore(values, remaining, dims if keepdim else []))
+
+
+def restore(values: Tensor, packing: Packing | None, new_dims: list[int]) -> Tensor:
+    """Reduced values as a tensor, with a size of 1 at each of the ascending `new_dims`."""
+    if packing is not None and packing.rows:
+        for dim in new_dims:
+            values, packing = values.unsqueeze(packing.values_dim(dim)), packing.inserting(dim)
+        return wrap(values, packing)
+    if packing is not None and packing.batch_dim:
+        values = values.movedim(0, packing.batch_dim)
+    for dim in new_dims:
+        values = values.unsqueeze(dim)
+    return values
+
+
+def _reduce_rows(
+    name: str, x: NestedTensor, dims: list[int], several: bool, options: Options
+) -> Any:
+    reduction, packing, values = _REDUCTIONS[name], x._packing, unwrap(x)
+    axes = [axis for axis, dim in enumerate(packing.ragged_dims) if dim in dims]
+    least = options.get("k", int(reduction.needs_items))
+    if least:
+        need = f"{name} along a ragged dimension needs rows of length {least} or more"
+        for axis in axes:
+            packing.rows[axis].require_length(least, ShapeError, need)
+    # Torch checks the options, and shows the dtypes and the kind of tuple that it gives.
+    sample = next(functions_named(name))(values.new_ones(max(least, 8)), dim=0, **options)
+    samples = [sample] if isinstance(sample, Tensor) else sample
+    values = values.to(options.pop("dtype", None) or values.dtype)
+    if name in ("sum", "nansum", "prod", "logsumexp"):
+        values = values.to(sample.dtype)
+    if (
+        reduction.over_segments is None
+        or values.is_complex()
+        or options.get("ord", 1) not in (1, 2)
+    ):
+        kept = tuple(rows for axis, rows in enumerate(packing.rows) if axis not in axes)
+        places = [block_dim(x, dim) for dim in dims]
+        options["dim"] = places if several else places[0]
+        results = call_by_length(name, x, values, [kept] * len(samples), options, max(least, 2))
+    else:
+        total = values.shape[0]
+        if len(axes) == 2:
+            segments = Segments.of_rows(packing.cells(total))
+        else:
+            segments = Segments.along_dim(packing, packing.ragged_dims[axes[0]], total)
+        if dense := [packing.values_dim(dim) for dim in dims if dim not in packing.outer_dims]:
+            segments = segments.repeated(math.prod(values.shape[dim] for dim in dense))
+            values = values.movedim(dense, list(range(1, len(dense) + 1))).flatten(0, len(dense))
+        found = reduction.over_segments(widened(values), segments, {"ord": 2} | options)
+        results = [found] if isinstance(found, Tensor) else found
+    results = [result.to(like.dtype) for result, like in zip(results, samples, strict=True)]
+    return results[0] if isinstance(sample, Tensor) else type(sample)(results)
+
+
+@rule(torch.norm, Tensor.norm, torch.linalg.norm)
+def _any_norm(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    options = by_name(func, "ord dim keepdim", args, kwargs)
+    order = options.pop("p", options.pop("ord", None))
+    one_dim = options.get("dim") is not None and len(canonical_dims(options["dim"], x.dim())) == 1
+    if order in (None, "fro"):
+        order = 2
+    elif order == "nuc" or (func is torch.linalg.norm and not one_dim):
+        raise unsupported("matrix norms")
+    return reduce("vector_norm", x, options | {"ord": order})

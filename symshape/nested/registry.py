@@ -1,0 +1,79 @@
+"""The tables from torch's functions to their rules for jagged tensors."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+
+from symshape.bridge.internals import subclass
+from symshape.errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A rule takes the function that was called, and then that function's arguments.
+RULES: dict[Any, Callable[..., Any]] = {}
+# Rules for what torch calls by itself, below autograd.
+KERNELS: dict[Any, Callable[..., Any]] = {}
+
+_NAMESPACES = (torch, torch.Tensor, F, torch.special, torch.linalg)
+
+
+def functions_named(name: str) -> Iterator[Any]:
+    """Every public spelling of an operation: `torch.name`, `Tensor.name`, `F.name` and so on."""
+    for namespace in _NAMESPACES:
+        found = getattr(namespace, name, None)
+        if callable(found):
+            yield found
+        elif namespace is torch.Tensor and found is not None:
+            yield found.__get__
+
+
+def rule(*targets: Any) -> Callable[[Function], Function]:
+    """Registers a rule for functions, and for all spellings of the names in each string."""
+
+    def register(handler: Function) -> Function:
+        for target in targets:
+            if not isinstance(target, str):
+                RULES[target] = handler
+                continue
+            for name in target.split():
+                RULES.update(dict.fromkeys(functions_named(name), handler))
+        return handler
+
+    return register
+
+
+def name_of(func: Any) -> str:
+    name: str = getattr(func, "__name__", str(func))
+    if name == "__get__":
+        name = func.__self__.__name__
+    return name.removeprefix("special_").removeprefix("linalg_")
+
+
+def unsupported(what: Any, way_round: str = "") -> UnsupportedError:
+    """The error for a function, or a described use of one, that has no rule."""
+    described = what if isinstance(what, str) else name_of(what)
+    way_round = way_round or (
+        "Apply it to each row of unbind(), to the packed values(), or to to_padded_tensor()"
+    )
+    return UnsupportedError(f"jagged tensors do not support {described}. {way_round}")
+
+
+@cache
+def source_digest() -> str:
+    """Torch's compile caches see a call, not the rule behind it, so this goes into their keys."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def graph_function(function: Function) -> Function:
+    """Marks a public function that torch.compile records as one call."""
+    return subclass.graph_function(function, source_digest())
