@@ -16,7 +16,6 @@ from symshape.nested.aliasing import wrap_shared
 from symshape.nested.packing import Packing
 from symshape.nested.registry import graph_function
 from symshape.nested.rows import (
-    Rows,
     as_indices,
     checked_rows,
     require,
@@ -89,14 +88,19 @@ def as_nested_tensor(
         return _from_list(ts.unbind(), dtype, device)
     else:
         _check_dense(ts, "a dense batch", 2)
-        rows = even_rows(ts.shape[0], ts.shape[1], ts.device)
-        tensor = wrap(ts.flatten(0, 1).clone(), Packing((rows,)))
+        tensor = as_jagged(ts.clone(), 0, 1)
     converted: Any = tensor.to(device=device, dtype=dtype)
     return converted  # type: ignore[no-any-return]
 
 
-def even_rows(batch: Any, length: Any, device: torch.device) -> Rows:
-    return rows_from_offsets(torch.arange(batch + 1, device=device) * length, batch * length)
+def as_jagged(tensor: Tensor, batch_dim: int, ragged_dim: int) -> NestedTensor:
+    """`tensor` itself if it is jagged, or else as rows of equal length."""
+    if isinstance(tensor, NestedTensor):
+        return tensor
+    block = tensor.movedim((batch_dim, ragged_dim), (0, 1))
+    batch, length = block.shape[:2]
+    rows = rows_from_offsets(torch.arange(batch + 1, device=block.device) * length, batch * length)
+    return wrap(block.flatten(0, 1), Packing((rows,), batch_dim, (ragged_dim,)))
 
 
 def _from_list(items: Sequence[Any], dtype: torch.dtype | None, device: Any) -> NestedTensor:

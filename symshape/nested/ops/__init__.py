@@ -1,8 +1,17 @@
 """The rules, in a module for each family of operations. Importing a module registers its rules."""
 
 from symshape.nested.ops import (  # noqa: F401
+    along,
+    attention,
+    indexing,
+    joining,
     layers,
+    losses,
     plumbing,
     pointwise,
+    products,
+    recurrent,
     reductions,
+    reshaping,
+    windows,
 )

@@ -1,0 +1,244 @@
+"""Operations that run along one dimension and keep it: softmax, scans, sorting and shifts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from symshape.errors import ShapeError
+from symshape.nested import selection
+from symshape.nested.aliasing import derive, mutate
+from symshape.nested.arguments import block_dim, by_name, call_by_length
+from symshape.nested.broadcasting import align
+from symshape.nested.ops.joining import with_filler
+from symshape.nested.ops.reductions import each
+from symshape.nested.ops.reshaping import listed
+from symshape.nested.packing import canonical_dim, canonical_dims
+from symshape.nested.registry import functions_named, name_of, rule, unsupported
+from symshape.nested.rows import rows_from_lengths
+from symshape.nested.segments import Segments, column, widened
+from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+
+# With more rows than this, a scan is quicker on lengths rounded up to powers of two.
+_FEW_ROWS = 16
+
+
+def _within_rows(func: Any, x: NestedTensor, dim: Any) -> int:
+    if dim is None:
+        raise unsupported(f"{name_of(func)} without a dimension", "Give dim")
+    place = canonical_dim(dim, x.dim())
+    if place == x._packing.batch_dim:
+        raise unsupported(
+            f"{name_of(func)} along the batch: rows of different lengths do not line up",
+            "Use to_padded_tensor()",
+        )
+    return place
+
+
+def _along_dense(name: str, x: NestedTensor, dim: int, options: dict[str, Any]) -> Any:
+    result = next(functions_named(name))(unwrap(x), dim=x._packing.values_dim(dim), **options)
+    return each(result, lambda values: wrap(values, x._packing))
+
+
+@rule("softmax log_softmax")
+def _softmax(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
+    options, name = by_name(func, "dim dtype", args, kwargs), name_of(func)
+    dim, dtype = _within_rows(func, x, options.get("dim")), options.get("dtype")
+    if dim not in x._packing.ragged_dims:
+        return _along_dense(name, x, dim, {"dtype": dtype})  # type: ignore[no-any-return]
+    values = unwrap(x)
+    dtype = getattr(torch, name)(values.new_ones(1), 0, dtype=dtype).dtype
+    segments = Segments.along_dim(x._packing, dim, values.shape[0])
+    result = segments.softmax(widened(values.to(dtype)), log=name == "log_softmax")
+    return wrap(result.to(dtype), x._packing)
+
+
+@rule("cumsum cumprod logcumsumexp cummax cummin")
+def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    name, dim, packing = name_of(func), _within_rows(func, x, dim), x._packing
+    options = {} if dtype is None else {"dtype": dtype}
+    if dim not in packing.ragged_dims:
+        return _along_dense(name, x, dim, options)
+    sample = getattr(torch, name)(x._values.new_ones(1), 0, **options)
+    samples = [sample] if isinstance(sample, Tensor) else sample
+    values, rows = unwrap(x).to(samples[0].dtype), packing.rows[0]
+    source, kept = x, None
+    if len(packing.rows) == 1 and rows.host is not None and rows.batch > _FEW_ROWS:
+        # What follows an item does not change its result, so rows may grow to share a length.
+        lengths = rows.lengths()
+        longer = rows_from_lengths(
+            (1 << torch.frexp(lengths - 1.0).exponent.long()) * (lengths > 0)
+        )
+        kept = longer.offsets[rows.row_ids()] + rows.positions()
+        items = kept.new_full((longer.total,), rows.total).index_copy(
+            0, kept, rows.count_to(rows.total)
+        )
+        values = with_filler(values, 1).index_select(0, items)
+        source = assemble(values.detach(), packing.over(longer))
+    layouts = [source._packing.rows] * len(samples)
+    scanned = call_by_length(name, source, values, layouts, {"dim": block_dim(x, dim)})
+    results = [wrap(v if kept is None else v.index_select(0, kept), packing) for v in scanned]
+    return results[0] if isinstance(sample, Tensor) else type(sample)(results)
+
+
+@rule("cumsum_ cumprod_")
+def _scan_in_place(func: Any, x: NestedTensor, dim: int) -> Tensor:
+    result = unwrap(getattr(x.clone(), name_of(func)[:-1])(dim))
+    return mutate(x, lambda values: values.copy_(result))
+
+
+def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:
+    """The numbers of the items, with each row in order: a sort by value, then stably by row."""
+    by_value = x._values.detach().argsort(dim=0, stable=True, descending=descending)
+    by_row = x._only_rows("sorting").row_ids()[by_value].argsort(dim=0, stable=True)
+    return by_value.gather(0, by_row)
+
+
+@rule("sort argsort")
+def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    options, name = by_name(func, "dim descending", args, kwargs), name_of(func)
+    dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
+    if dim not in packing.ragged_dims:
+        return _along_dense(name, x, dim, options)
+    items = _sorted_items(x, options.get("descending", False))
+    places = wrap(packing.rows[0].positions()[items], packing)
+    if name == "argsort":
+        return places
+    return torch.return_types.sort([wrap(unwrap(x).gather(0, items), packing), places])
+
+
+@rule("topk")
+def _topk(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    options = by_name(func, "k dim largest sorted", args, kwargs)
+    dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
+    if dim not in packing.ragged_dims:
+        return _along_dense("topk", x, dim, options)
+    rows, k = x._only_rows(func), options["k"]
+    rows.require_length(k, ShapeError, f"topk needs rows of length {k} or more")
+    firsts = (rows.offsets[:-1, None] + rows.count_to(k)).flatten()
+    items = _sorted_items(x, options.get("largest", True)).index_select(0, firsts)
+    found = (unwrap(x).gather(0, items), rows.positions()[items])
+    blocks = [selection.as_dense(part.unflatten(0, (rows.batch, k)), packing) for part in found]
+    return torch.return_types.topk(blocks)
+
+
+@rule("flip")
+def _flip(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
+    dims, packing = canonical_dims(listed(args, kwargs), x.dim()), x._packing
+    dense = [packing.values_dim(dim) for dim in dims if dim not in packing.outer_dims]
+    result = wrap(unwrap(x).flip(dense), packing) if dense or not dims else x
+    if any(dim in packing.ragged_dims for dim in dims):
+        rows = x._only_rows(func)
+        result = selection.take(result, rows, rows.lengths()[rows.row_ids()] - 1 - rows.positions())
+    if packing.batch_dim in dims:
+        result = selection.pick_rows(result, packing.rows[0].count_to(packing.batch).flip(0))
+    return result
+
+
+@rule("roll")
+def _roll(func: Any, x: NestedTensor, shifts: Any, dims: Any = ()) -> Tensor:
+    steps, places = listed([shifts], {}), listed([dims], {})
+    if not places or len(steps) != len(places):
+        raise unsupported("roll without a dimension for each shift", "Give dims")
+    packing = x._packing
+    for step, place in zip(steps, places, strict=True):
+        dim = canonical_dim(place, x.dim())
+        if dim == packing.batch_dim:
+            x = selection.pick_rows(x, packing.rows[0].count_to(packing.batch).roll(step))
+        elif dim in packing.ragged_dims:
+            rows = x._only_rows(func)
+            x = selection.take(x, rows, (rows.positions() - step) % rows.lengths()[rows.row_ids()])
+        else:
+            x = wrap(unwrap(x).roll(step, packing.values_dim(dim)), x._packing)
+    return x
+
+
+@rule("diff")
+def _diff(
+    func: Any, x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
+) -> Tensor:
+    if n < 0:
+        raise ShapeError(f"diff needs an order that is not negative, not {n}")
+    if n and (prepend is not None or append is not None):
+        x = torch.cat([part for part in (prepend, x, append) if part is not None], dim)
+    assert isinstance(x, NestedTensor)
+    dim, packing = _within_rows(func, x, dim), x._packing
+    if dim not in packing.ragged_dims:
+        return _along_dense("diff", x, dim, {"n": n})  # type: ignore[no-any-return]
+    rows = x._only_rows(func)
+    shorter = rows_from_lengths((rows.lengths() - n).clamp(min=0))
+    firsts = rows.offsets[shorter.row_ids()] + shorter.positions()
+    windows = unwrap(x)[firsts[:, None] + rows.count_to(n + 1)]
+    return wrap(windows.diff(n, 1).squeeze(1), packing.over(shorter))
+
+
+def _dense_dim(func: Any, x: NestedTensor, dim: Any) -> int:
+    place = _within_rows(func, x, dim)
+    if place in x._packing.ragged_dims:
+        raise unsupported(f"{name_of(func)} along a ragged dimension")
+    return x._packing.values_dim(place)
+
+
+@rule(F.glu)
+def _glu(func: Any, x: NestedTensor, dim: int = -1) -> Tensor:
+    return wrap(func(unwrap(x), _dense_dim(func, x, dim)), x._packing)
+
+
+@rule(*(getattr(torch.fft, name) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")))
+def _fft(func: Any, x: NestedTensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
+    return wrap(func(unwrap(x), n, _dense_dim(func, x, dim), norm), x._packing)
+
+
+@rule("cross")
+def _cross(func: Any, x: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    first, second = torch.broadcast_tensors(x, other)
+    inner = _dense_dim(func, first, -1 if dim is None and func is torch.linalg.cross else dim)
+    packed, packing = align((first, second))
+    return wrap(torch.linalg.cross(*packed, dim=inner), packing)
+
+
+@rule("index_fill index_add index_copy")
+def _update_at(func: Any, x: Tensor, dim: int, index: Tensor, source: Any, **kwargs: Any) -> Tensor:
+    dense_source = isinstance(source, Tensor) and source.dim() and type(source) is not NestedTensor
+    if not isinstance(x, NestedTensor) or isinstance(index, NestedTensor) or dense_source:
+        raise unsupported(f"{name_of(func)} unless only the index is dense", "Assign to x[...]")
+    (values, source), packing = align((x, source))
+    return wrap(func(values, _dense_dim(func, x, dim), index, source, **kwargs), packing)
+
+
+def _coordinate(x: NestedTensor, dim: int) -> Tensor:
+    """Each element's index along `dim`, to broadcast against the values."""
+    packing, values = x._packing, x._values
+    if dim in packing.outer_dims:
+        return column(packing.coordinates(values.shape[0])[packing.outer_dims.index(dim)], values)
+    inner = packing.values_dim(dim)
+    return packing.rows[0].count_to(values.shape[inner]).view(-1, *[1] * (values.dim() - 1 - inner))
+
+
+@rule("tril triu tril_ triu_")
+def _triangle(func: Any, x: NestedTensor, diagonal: int = 0) -> Tensor:
+    above = _coordinate(x, x.dim() - 1) - _coordinate(x, x.dim() - 2)
+    outside = above > diagonal if name_of(func).startswith("tril") else above < diagonal
+    if name_of(func).endswith("_"):
+        return mutate(x, lambda values: values.masked_fill_(outside, 0))
+    return wrap(unwrap(x).masked_fill(outside, 0), x._packing)
+
+
+@rule(torch.diagonal, Tensor.diagonal)
+def _diagonal(func: Any, x: NestedTensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    dims, packing = canonical_dims((dim1, dim2), x.dim()), x._packing
+    if set(dims) != set(packing.ragged_dims):
+        inner = [_dense_dim(func, x, dim) for dim in dims]
+        return derive(x, lambda values: values.diagonal(offset, *inner), packing.without(dims))
+    offset = offset if tuple(dims) == packing.ragged_dims else -offset
+    down, across = max(-offset, 0), max(offset, 0)
+    heights, widths = (rows.lengths() for rows in packing.rows)
+    rows = rows_from_lengths(torch.minimum(heights - down, widths - across).clamp(min=0))
+    row, place = rows.row_ids(), rows.positions()
+    starts = packing.cells(x._values.shape[0]).offsets[row]
+    values = unwrap(x).index_select(0, starts + (place + down) * widths[row] + place + across)
+    result = packing.without(dims)._replace(rows=(rows,), ragged_dims=(x.dim() - 2,))
+    return wrap(values, result)

@@ -1,0 +1,298 @@
+"""`x[...]`, assignment to it, and the functions that amount to indexing one dimension."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symshape.errors import ShapeError
+from symshape.nested import selection
+from symshape.nested.aliasing import derive, mutate
+from symshape.nested.broadcasting import align, pack, pack_like, require_batch
+from symshape.nested.construction import as_jagged
+from symshape.nested.conversion import separate_rows
+from symshape.nested.packing import canonical_dim
+from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.selection import OutOfRangeError
+from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+
+_ALL = slice(None)
+
+
+def _is_all(entry: Any) -> bool:
+    if not isinstance(entry, slice) or entry.stop is not None:
+        return False
+    return entry.start in (None, 0) and entry.step in (None, 1)
+
+
+def _at(dim: int, entry: Any) -> tuple[Any, ...]:
+    return (*[_ALL] * dim, entry)
+
+
+def _entries(x: NestedTensor, index: Any) -> list[Any]:
+    """An entry for each dimension of `x`, with any `None` between them."""
+    entries: list[Any] = []
+    for entry in index if isinstance(index, tuple) else (index,):
+        if isinstance(entry, bool):
+            raise unsupported("a bool as an index", "Use None to add a dimension")
+        if entry is None or entry is ... or isinstance(entry, (slice, int, torch.SymInt)):
+            entries.append(entry)
+            continue
+        if isinstance(entry, NestedTensor):
+            raise unsupported("a jagged index here", "Use x[mask] on its own, or gather()")
+        empty = isinstance(entry, (list, tuple)) and not entry
+        entry = torch.as_tensor(entry, dtype=torch.int64 if empty else None, device=x.device)
+        if entry.is_floating_point() or (entry.dtype == torch.bool and entry.dim() != 1):
+            raise unsupported("this index", "Index with integers, or with a vector of booleans")
+        entries.append(entry if entry.dim() else entry.item())
+    gaps = [place for place, entry in enumerate(entries) if entry is ...] or [len(entries)]
+    missing = x.dim() - sum(entry is not None and entry is not ... for entry in entries)
+    if missing < 0 or len(gaps) > 1:
+        raise OutOfRangeError(f"too many indices for the shape {tuple(x.shape)}")
+    entries[gaps[0] : gaps[0] + 1] = [_ALL] * missing
+    return entries
+
+
+def _index_dim(x: Tensor, dim: int, entry: Any) -> Tensor:
+    """`x` with a slice, an integer or a vector applied to one dimension."""
+    if not isinstance(x, NestedTensor):
+        return x[_at(dim, entry)]
+    packing = x._packing
+    if dim not in packing.outer_dims:
+        inner = _at(packing.values_dim(dim), entry)
+        kept = isinstance(entry, (slice, Tensor))
+        return derive(x, lambda v: v[inner], packing if kept else packing.without([dim]))  # type: ignore[no-any-return]
+    if dim == packing.batch_dim:
+        if isinstance(entry, slice) or entry.dtype == torch.bool:
+            entry = packing.rows[0].count_to(packing.batch)[entry]
+        return selection.pick_rows(x, entry)
+    if isinstance(entry, slice):
+        return selection.slice_items(x, entry)
+    if not isinstance(entry, Tensor):
+        return selection.pick_items(x, torch.full((1,), entry, device=x.device)).squeeze(dim)
+    if entry.dtype == torch.bool:
+        raise unsupported("a dense mask along a ragged dimension", "Use a jagged mask")
+    return selection.pick_items(x, entry)
+
+
+def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
+    """Index tensors that broadcast against each other, or one of several dimensions."""
+    packing = x._packing
+    dims = [dim for dim, entry in enumerate(entries) if isinstance(entry, Tensor)]
+    adjacent = dims == list(range(dims[0], dims[-1] + 1))
+    if adjacent and not any(entry is None for entry in entries):
+        if dims[:2] == [0, 1] == list(packing.outer_dims) and entries[0].dtype != torch.bool:
+            rows = packing.rows[0]
+            row = selection.within(entries[0], packing.batch, "the batch")
+            place = selection.within(entries[1], rows.lengths()[row], "its row")
+            return unwrap(x)[(rows.offsets[row] + place, *entries[2:])]
+        if not set(dims) & set(packing.outer_dims):
+            values = unwrap(x)
+            picked = values[(*[_ALL] * packing.values_dim(dims[0]), *(entries[d] for d in dims))]
+            added = picked.dim() - values.dim()
+            rest = [*entries[: dims[0]], *[_ALL] * (len(dims) + added), *entries[dims[-1] + 1 :]]
+            return wrap(picked, packing.inserting(dims[0], added))[tuple(rest)]
+    raise unsupported("this mix of index tensors", "Index one dimension at a time, or use gather()")
+
+
+@rule(Tensor.__getitem__)
+def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
+    if isinstance(index, tuple) and isinstance(index[0] if index else None, NestedTensor):
+        if all(entry is ... or _is_all(entry) for entry in index[1:]):
+            index = index[0]
+    if isinstance(index, NestedTensor):
+        if isinstance(x, NestedTensor) and index.dtype == torch.bool:
+            return selection.keep_where(x, index)
+        if not isinstance(x, NestedTensor) and index.dtype in (torch.int32, torch.int64):
+            return wrap(x[index._values], index._packing)
+    if not isinstance(x, NestedTensor):
+        raise unsupported("this jagged index into a dense tensor", "Use table[ids], or gather()")
+    entries, packing = _entries(x, index), x._packing
+    places = [place for place, entry in enumerate(entries) if entry is not None]
+    per_dim = [entries[place] for place in places]
+    if not isinstance(per_dim[packing.batch_dim], (slice, Tensor)):
+        row = entries.pop(places[packing.batch_dim])
+        return selection.one_row(x, row)[tuple(entries)]
+    tensors = [entry for entry in per_dim if isinstance(entry, Tensor)]
+    if len(tensors) > 1 or any(tensor.dim() > 1 for tensor in tensors):
+        return _index_together(x, entries)
+    result: Tensor = x
+    # The batch goes first, so that a row that is left out need not be long enough for the rest.
+    for dim in sorted(range(x.dim()), key=lambda dim: (dim != packing.batch_dim, -dim)):
+        if not _is_all(per_dim[dim]):
+            result = _index_dim(result, dim, per_dim[dim])
+    kept = (entry for entry in entries if entry is None or isinstance(entry, (slice, Tensor)))
+    for dim, entry in enumerate(kept):
+        if entry is None:
+            result = result.unsqueeze(dim)
+    if result is x:
+        return derive(x, lambda values: values[:], packing)  # type: ignore[no-any-return]
+    if isinstance(result, NestedTensor) and not tensors and not _only_dense(x, per_dim):
+        result = _writing_back(result, x, index)
+    return result
+
+
+def _writing_back(result: NestedTensor, x: NestedTensor, index: Any) -> NestedTensor:
+    """Torch would give a view of `x` here, so a write to `result` has to reach `x`."""
+    result._origin = None
+    result._write_back = lambda changed: x.__setitem__(index, changed)
+    return result
+
+
+def _only_dense(x: NestedTensor, per_dim: list[Any]) -> bool:
+    return all(_is_all(per_dim[dim]) for dim in x._packing.outer_dims)
+
+
+@rule(Tensor.__setitem__)
+def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
+    if not isinstance(x, NestedTensor):
+        raise ShapeError("cannot assign into a dense tensor with a jagged index or value")
+    if not isinstance(value, Tensor):
+        value = x._values.new_full((), value)
+    if isinstance(index, NestedTensor):
+        if not value.dim() and index.dtype == torch.bool:
+            x.masked_fill_(index[(..., *[None] * (x.dim() - index.dim()))], value)
+            return
+    else:
+        per_dim = [entry for entry in _entries(x, index) if entry is not None]
+        if _only_dense(x, per_dim) and not any(isinstance(entry, Tensor) for entry in per_dim):
+            x[index].copy_(value)
+            return
+    # Indexing the elements' own numbers shows which of them the index means.
+    shape = x._values.shape
+    numbers = x._packing.rows[0].count_to(x._values.numel()).view(shape)
+    chosen = assemble(numbers, x._packing)[index]
+    if isinstance(chosen, NestedTensor):
+        value, chosen = pack_like(value, chosen), chosen._values
+    elif isinstance(value, NestedTensor):
+        raise ShapeError(f"cannot assign a jagged value to the shape {tuple(chosen.shape)}")
+    where = []
+    for size in reversed(shape):
+        where.insert(0, chosen % size)
+        chosen = chosen // size
+    source = value.to(x.dtype, copy=True)
+    mutate(x, lambda values: values.index_put_(tuple(where), source))
+
+
+@rule("select")
+def _select(func: Any, x: NestedTensor, dim: int, index: int) -> Tensor:
+    return x[_at(canonical_dim(dim, x.dim()), index)]
+
+
+@rule("index_select")
+def _index_select(func: Any, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    if isinstance(index, NestedTensor) or index.dim() > 1 or index.dtype == torch.bool:
+        raise unsupported("index_select unless the index is a dense vector", "Use gather()")
+    return x[_at(canonical_dim(dim, x.dim()), index.reshape(-1))]
+
+
+@rule("narrow")
+def _narrow(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Tensor:
+    dim, packing = canonical_dim(dim, x.dim()), x._packing
+    least = start + length if start >= 0 else -start
+    need = f"narrow({start}, {length}) needs a size of {least} or more"
+    if length < 0 or (start < 0 < start + length):
+        raise OutOfRangeError(f"narrow({start}, {length}) is outside any dimension")
+    if dim in packing.ragged_dims:
+        x._only_rows(func).require_length(least, OutOfRangeError, need)
+    elif x._shape[dim] < least:
+        raise OutOfRangeError(f"{need}, not {x._shape[dim]}")
+    return x[_at(dim, slice(start, None if start < 0 and start + length == 0 else start + length))]
+
+
+@rule("split split_with_sizes chunk tensor_split")
+def _split(func: Any, x: NestedTensor, *args: Any, dim: int = 0, **kwargs: Any) -> Any:
+    how, *rest = (*args, *kwargs.values())
+    dim, packing = canonical_dim(rest[0] if rest else dim, x.dim()), x._packing
+    method = getattr(Tensor, name_of(func))
+    if dim not in packing.outer_dims:
+        return derive(x, lambda values: method(values, how, packing.values_dim(dim)), packing)
+    if dim == packing.batch_dim:
+        sizes = [part.shape[0] for part in method(torch.empty(packing.batch), how)]
+        ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    elif method is Tensor.tensor_split and isinstance(how, (list, tuple)):
+        ends = itertools.pairwise([None, *how, None])
+    else:
+        raise unsupported(
+            f"{name_of(func)} into sizes along a ragged dimension",
+            "Use slices, or tensor_split() with a list of places",
+        )
+    return tuple(x[_at(dim, slice(start, stop))] for start, stop in ends)
+
+
+@rule("unbind", Tensor.__iter__)
+def _unbind(func: Any, x: NestedTensor, dim: int = 0) -> Any:
+    dim, packing = canonical_dim(dim, x.dim()), x._packing
+    if dim in packing.ragged_dims:
+        raise unsupported("unbind along a ragged dimension", "Unbind the batch, or pad first")
+    if dim == packing.batch_dim:
+        parts = separate_rows(x)
+    else:
+        parts = derive(x, lambda v: v.unbind(packing.values_dim(dim)), packing.without([dim]))
+    return iter(parts) if func is Tensor.__iter__ else parts
+
+
+@rule(torch.masked_select, Tensor.masked_select)
+def _masked_select(func: Any, x: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype != torch.bool:
+        raise ShapeError(f"masked_select needs a boolean mask, not {mask.dtype}")
+    return selection.keep_where(*torch.broadcast_tensors(x, mask))
+
+
+@rule("gather")
+def _gather(func: Any, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    if x.dim() != index.dim():
+        raise ShapeError(f"gather needs an index with {x.dim()} dimensions, not {index.dim()}")
+    packing = (x if isinstance(x, NestedTensor) else index)._packing  # type: ignore[attr-defined]
+    dim = canonical_dim(dim, x.dim())
+    if dim not in packing.outer_dims and type(x) is type(index):
+        (values, places), packing = align((x, index))
+        return wrap(values.gather(packing.values_dim(dim), places), packing)
+    if packing.ragged_dims != (dim,):
+        raise unsupported(
+            "this gather", "Gather along the ragged dimension, or with a jagged index"
+        )
+    source, places = (as_jagged(tensor, *packing.outer_dims) for tensor in (x, index))
+    if source._packing.outer_dims != places._packing.outer_dims:
+        raise ShapeError("gather needs the batch and ragged dimensions of its index to line up")
+    require_batch(source._packing.batch, places._packing.batch)
+    result = selection.gather_items(source, places)
+    if isinstance(index, NestedTensor):
+        return result
+    return selection.as_dense(
+        unwrap(result).unflatten(0, (packing.batch, index.shape[dim])), packing
+    )
+
+
+@rule("take_along_dim")
+def _take_along_dim(func: Any, x: Tensor, indices: Tensor, dim: int) -> Tensor:
+    dim = canonical_dim(dim, x.dim())
+    if isinstance(x, NestedTensor) and dim not in x._packing.outer_dims:
+        (values, places), packing = align((x, indices))
+        places = places[(None,) * (values.dim() - places.dim())]
+        return wrap(func(values, places, packing.values_dim(dim)), packing)
+    sizes = zip(x.shape, indices.shape, strict=True)
+    shape = [own if d == dim or other == 1 else other for d, (other, own) in enumerate(sizes)]
+    return x.gather(dim, indices.expand(shape))
+
+
+@rule("scatter scatter_add scatter_reduce scatter_ scatter_add_ scatter_reduce_")
+def _scatter(func: Any, x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    tensors = [item for item in (x, index, *args, *kwargs.values()) if isinstance(item, Tensor)]
+    dim = canonical_dim(dim, x.dim())
+    if not all(isinstance(t, NestedTensor) and t.dim() == x.dim() for t in tensors):
+        raise unsupported(f"{name_of(func)} unless all tensors are jagged, and of one rank")
+    assert isinstance(x, NestedTensor)
+    packing = x._packing
+    if dim in packing.outer_dims:
+        raise unsupported(f"{name_of(func)} along the batch or a ragged dimension")
+    packed = [pack(item, packing, x.dim()) for item in (index, *args)]
+    options = {name: pack(item, packing, x.dim()) for name, item in kwargs.items()}
+
+    def scatter(values: Tensor) -> Any:
+        return func(values, packing.values_dim(dim), *packed, **options)
+
+    return mutate(x, scatter) if name_of(func).endswith("_") else wrap(scatter(unwrap(x)), packing)

@@ -1,0 +1,288 @@
+"""Operations that reorder, add, merge or repeat dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symshape.errors import RaggedError, ShapeError
+from symshape.nested import selection
+from symshape.nested.aliasing import derive, expose
+from symshape.nested.broadcasting import is_one, is_ragged, pack, pack_like
+from symshape.nested.packing import Packing, canonical_dim, canonical_dims
+from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.rows import require, rows_from_lengths, rows_from_offsets
+from symshape.nested.segments import Segments
+from symshape.nested.tensor import NestedTensor, unwrap, wrap
+
+
+def listed(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """Sizes or dimensions, given one by one, as a sequence, or by keyword."""
+    given = [*args, *kwargs.values()]
+    return list(given[0]) if len(given) == 1 and isinstance(given[0], (list, tuple)) else given
+
+
+def _permuted(x: NestedTensor, order: list[int]) -> Any:
+    packing = x._packing
+    inner = [0, *(packing.values_dim(dim) for dim in order if dim not in packing.outer_dims)]
+    return derive(x, lambda values: values.permute(inner), packing.moved(order.index))
+
+
+@rule("permute")
+def _permute(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    order = canonical_dims(listed(args, kwargs), x.dim())
+    if len(order) != x.dim():
+        raise ShapeError(f"permute needs {x.dim()} dimensions, not {len(order)}")
+    return _permuted(x, order)
+
+
+@rule("transpose swapaxes swapdims")
+def _transpose(func: Any, x: NestedTensor, dim0: int, dim1: int) -> Any:
+    order = list(range(x.dim()))
+    first, second = canonical_dim(dim0, x.dim()), canonical_dim(dim1, x.dim())
+    order[first], order[second] = second, first
+    return _permuted(x, order)
+
+
+@rule("mT mH adjoint")
+def _matrix_transpose(func: Any, x: NestedTensor) -> Any:
+    flipped = _transpose(func, x, -2, -1)
+    return flipped if name_of(func) == "mT" else flipped.conj()
+
+
+@rule("T t")
+def _reverse_dims(func: Any, x: NestedTensor) -> Any:
+    if x.dim() != 2:
+        raise unsupported(f"{name_of(func)} with more than two dimensions", "Use mT or permute()")
+    return _permuted(x, [1, 0])
+
+
+@rule("movedim moveaxis")
+def _movedim(func: Any, x: NestedTensor, source: Any, destination: Any) -> Any:
+    sources, places = canonical_dims(source, x.dim()), canonical_dims(destination, x.dim())
+    if len(sources) != len(places):
+        raise ShapeError("movedim needs as many destinations as sources")
+    order = [dim for dim in range(x.dim()) if dim not in sources]
+    for place, dim in sorted(zip(places, sources, strict=True)):
+        order.insert(place, dim)
+    return _permuted(x, order)
+
+
+@rule("unsqueeze")
+def _unsqueeze(func: Any, x: NestedTensor, dim: int) -> Any:
+    dim, packing = canonical_dim(dim, x.dim() + 1), x._packing
+    return derive(x, lambda v: v.unsqueeze(packing.values_dim(dim)), packing.inserting(dim))
+
+
+@rule("squeeze")
+def _squeeze(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    packing = x._packing
+    named = canonical_dims(listed(args, kwargs), x.dim()) if args or kwargs else range(x.dim())
+    dims = [dim for dim in named if is_one(x._shape[dim])]
+    dense = [dim for dim in dims if dim != packing.batch_dim]
+    inner = tuple(map(packing.values_dim, dense))
+    result = derive(x, lambda values: values.squeeze(inner), packing.without(dense))
+    return selection.one_row(result, 0) if len(dense) < len(dims) else result
+
+
+@rule("flatten ravel")
+def _flatten(func: Any, x: NestedTensor, start_dim: int = 0, end_dim: int = -1) -> Any:
+    start, end = canonical_dim(start_dim, x.dim()), canonical_dim(end_dim, x.dim())
+    packing = x._packing
+    if start > end:
+        raise ShapeError("flatten needs start_dim to come no later than end_dim")
+    if start == end:
+        return x
+    if not any(start <= dim <= end for dim in packing.outer_dims):
+        inner, merged = (packing.values_dim(start), packing.values_dim(end)), range(start, end)
+        return derive(x, lambda values: values.flatten(*inner), packing.without(merged))
+    last_outer = start + len(packing.rows)
+    if packing.outer_dims == tuple(range(start, last_outer + 1)) and last_outer <= end:
+        return expose(x).movedim(0, start).flatten(start, end - len(packing.rows))
+    if start <= packing.batch_dim <= end:
+        raise unsupported(
+            "flattening the batch unless the ragged dimension comes next and goes with it",
+            "Transpose to (batch, ragged, ...) first, or use values()",
+        )
+    return _reshaped(x, [*x._shape[:start], -1, *x._shape[end + 1 :]], start)
+
+
+@rule("unflatten")
+def _unflatten(func: Any, x: NestedTensor, dim: int, sizes: Sequence[int]) -> Any:
+    dim, packing = canonical_dim(dim, x.dim()), x._packing
+    if dim in packing.outer_dims:
+        return _reshaped(x, [*x._shape[:dim], *sizes, *x._shape[dim + 1 :]])
+    inner = packing.values_dim(dim)
+    return derive(x, lambda v: v.unflatten(inner, sizes), packing.inserting(dim, len(sizes) - 1))
+
+
+@rule("reshape view")
+def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    shape = listed(args, kwargs)
+    if len(shape) == 1 and isinstance(shape[0], torch.dtype):
+        if shape[0].itemsize != x.dtype.itemsize:
+            raise unsupported("view as a dtype of another size")
+        return derive(x, lambda values: values.view(shape[0]), x._packing)
+    packing = x._packing
+    keeps_batch = len(shape) > 1 and shape[0] == packing.batch and _unknown(shape) is not None
+    if any(map(is_ragged, shape)) or keeps_batch:
+        return _reshaped(x, shape)
+    if packing.outer_dims != tuple(range(len(packing.outer_dims))):
+        raise _cannot_reshape(x, shape)
+    return expose(x).reshape(shape)
+
+
+@rule("reshape_as view_as")
+def _reshape_as(func: Any, x: Tensor, other: Tensor) -> Any:
+    if not isinstance(x, NestedTensor):
+        raise unsupported(f"{name_of(func)} on a dense tensor", "Use nested_tensor_from_jagged()")
+    return _reshape(func, x, other.shape)
+
+
+def _unknown(shape: list[Any]) -> int | None:
+    return next((d for d, size in enumerate(shape) if isinstance(size, int) and size == -1), None)
+
+
+def _cannot_reshape(x: NestedTensor, shape: list[Any]) -> Exception:
+    return unsupported(
+        f"reshaping {tuple(x.shape)} to {tuple(shape)}",
+        "Keep the batch size, and the number of elements on each side of the ragged size",
+    )
+
+
+def _reshaped(x: NestedTensor, shape: list[Any], unknown: int | None = None) -> Any:
+    """A reshape that leaves each row a row. Without a ragged size in `shape`, -1 stands for it."""
+    packing, old = x._packing, x._shape
+    unknown = _unknown(shape) if unknown is None else unknown
+    ragged = [dim for dim, size in enumerate(shape) if is_ragged(size)]
+    if not ragged and unknown is not None:
+        ragged, unknown = [unknown], None
+    batch_dim = packing.batch_dim
+    if len(ragged) != len(packing.rows) or batch_dim in ragged or batch_dim >= len(shape):
+        raise _cannot_reshape(x, shape)
+    place = dict(zip(sorted(packing.ragged_dims), ragged, strict=True)) | {batch_dim: batch_dim}
+    new = packing.moved(place.__getitem__)
+    sizes = list(shape)
+    if unknown == batch_dim:
+        sizes[batch_dim] = packing.batch
+    elif unknown is not None:
+        known = math.prod(s for d, s in enumerate(sizes) if d not in (*new.outer_dims, unknown))
+        sizes[unknown] = math.prod(x._values.shape[1:]) // known if known else 0
+    before, after = _runs(old, packing), _runs(sizes, new)
+    same_order = sorted(place, key=place.__getitem__) == sorted(place)
+    if not same_order or sizes[batch_dim] != packing.batch or before[:-1] != after[:-1]:
+        raise _cannot_reshape(x, shape)
+    dense = [size for dim, size in enumerate(sizes) if dim not in new.outer_dims]
+    if before[-1] != after[-1]:
+        if len(ragged) > 1 or batch_dim or before[-2] != 1 or not after[-1]:
+            raise _cannot_reshape(x, shape)
+        new = _rescaled(new, before[-1], after[-1])
+    for dim, rows in zip(new.ragged_dims, packing.rows, strict=True):
+        if is_ragged(given := shape[dim]):
+            scale = before[-1] // after[-1] if before[-1] != after[-1] else 1
+            if given != rows.size * scale or scale * after[-1] != before[-1]:
+                raise RaggedError(f"cannot reshape {tuple(old)} to {tuple(shape)}: the rows differ")
+    total = x._values.shape[0] if len(ragged) > 1 else new.rows[0].total
+    return derive(x, lambda values: values.reshape(total, *dense), new)
+
+
+def _runs(shape: Sequence[Any], packing: Packing) -> list[Any]:
+    """The number of elements in each run of dense dimensions around the outer ones."""
+    cuts = sorted(packing.outer_dims)
+    ends = zip([-1, *cuts], [*cuts, len(shape)], strict=True)
+    return [math.prod(shape[start + 1 : stop]) for start, stop in ends]
+
+
+def _rescaled(packing: Packing, old_width: Any, new_width: Any) -> Packing:
+    rows = packing.rows[0]
+    elements = rows.offsets * old_width
+    require(elements % new_width == 0, ShapeError, "a row does not divide into items of that size")
+    total = rows.total * old_width // new_width
+    return packing.over(rows_from_offsets(elements // new_width, total))
+
+
+def _with_rank(x: NestedTensor, rank: int) -> Any:
+    if rank < x.dim():
+        raise ShapeError(f"expected at least {x.dim()} sizes, not {rank}")
+    return x[(None,) * (rank - x.dim())] if rank > x.dim() else x
+
+
+@rule("expand broadcast_to")
+def _expand(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    shape = listed(args, kwargs)
+    x = _with_rank(x, len(shape))
+    packing = x._packing
+    dense = [size for dim, size in enumerate(shape) if dim not in packing.outer_dims]
+    kept = all(shape[d] == x._shape[d] or shape[d] == -1 for d in packing.outer_dims)
+    if not kept or any(map(is_ragged, dense)):
+        raise unsupported(
+            f"expanding {tuple(x.shape)} to {tuple(shape)}", "Use repeat(), or expand_as()"
+        )
+    return derive(x, lambda values: values.expand(-1, *dense), packing)
+
+
+@rule("expand_as")
+def _expand_as(func: Any, x: Tensor, other: Tensor) -> Any:
+    if not isinstance(other, NestedTensor):
+        raise ShapeError(f"cannot expand {tuple(x.shape)} to the dense {tuple(other.shape)}")
+    if isinstance(x, NestedTensor) and x._packing == other._packing and x.dim() == other.dim():
+        return _expand(func, x, other.shape)
+    return wrap(pack_like(x, other).expand_as(other._values), other._packing)
+
+
+@rule("repeat tile")
+def _repeat(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    counts = listed(args, kwargs)
+    if name_of(func) == "tile":
+        counts = [1] * (x.dim() - len(counts)) + counts
+    if any(count < 0 for count in counts):
+        raise ShapeError(f"cannot repeat a negative number of times: {counts}")
+    x = _with_rank(x, len(counts))
+    packing = x._packing
+    dense = [count for dim, count in enumerate(counts) if dim not in packing.outer_dims]
+    result = wrap(unwrap(x).repeat(1, *dense), packing)
+    for dim in packing.ragged_dims:
+        if counts[dim] != 1:
+            rows = x._only_rows(func)
+            longer = rows_from_offsets(rows.offsets * counts[dim], rows.total * counts[dim])
+            places = longer.positions() % rows.lengths()[longer.row_ids()]
+            result = selection.take(result, longer, places)
+    if counts[packing.batch_dim] == 1:
+        return result
+    order = packing.rows[0].count_to(packing.batch).repeat(counts[packing.batch_dim])
+    return selection.pick_rows(result, order)
+
+
+@rule("repeat_interleave")
+def _repeat_interleave(
+    func: Any, x: NestedTensor, repeats: Any, dim: int, *, output_size: int | None = None
+) -> Any:
+    if not isinstance(x, NestedTensor):
+        raise unsupported("jagged repeats of a dense tensor", "Use as_nested_tensor() first")
+    dim, packing = canonical_dim(dim, x.dim()), x._packing
+    if isinstance(repeats, NestedTensor):
+        rows = x._only_rows(func)
+        if packing.ragged_dims != (dim,) or repeats.dim() != 2:
+            raise ShapeError(
+                "jagged repeats are (batch, ragged), and go along the ragged dimension"
+            )
+        counts = pack(repeats, Packing((rows,)), 2)
+        values = unwrap(x).repeat_interleave(counts, 0)
+        longer = rows_from_lengths(Segments.of_rows(rows).sum(counts.long()), values.shape[0])
+        return wrap(values, packing.over(longer))
+    if dim == packing.batch_dim:
+        order = packing.rows[0].count_to(packing.batch).repeat_interleave(repeats)
+        return selection.pick_rows(x, order)
+    if dim not in packing.ragged_dims:
+        inner = packing.values_dim(dim)
+        return wrap(unwrap(x).repeat_interleave(repeats, inner, output_size=output_size), packing)
+    if isinstance(repeats, Tensor):
+        raise unsupported(
+            "dense repeats along a ragged dimension", "Give an int, or jagged repeats"
+        )
+    rows, values = x._only_rows(func), unwrap(x).repeat_interleave(repeats, 0)
+    return wrap(values, packing.over(rows_from_offsets(rows.offsets * repeats, values.shape[0])))

@@ -1,0 +1,116 @@
+"""Picks rows of the batch, and items of each row, with one gather over the values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symshape.bridge.internals import subclass
+from symshape.errors import ShapeError
+from symshape.nested.aliasing import expose
+from symshape.nested.broadcasting import is_ragged, pack
+from symshape.nested.conversion import as_row
+from symshape.nested.packing import Packing
+from symshape.nested.rows import Rows, require, rows_from_lengths
+from symshape.nested.segments import column
+from symshape.nested.tensor import NestedTensor, unwrap, wrap
+
+
+class OutOfRangeError(ShapeError, IndexError):
+    """An index is past the end of a row or of the batch."""
+
+
+def take(x: NestedTensor, rows: Rows, places: Tensor) -> NestedTensor:
+    """A tensor over `rows`, whose item `i` is number `places[i]` of the same row of `x`."""
+    items = x._packing.rows[0].offsets[rows.row_ids()] + places
+    return wrap(unwrap(x).index_select(0, items), x._packing.over(rows))
+
+
+def within(index: Tensor, length: Any, what: str) -> Tensor:
+    """`index` counted from the start. Unchecked, it would reach into a neighbouring row."""
+    require((index >= -length) & (index < length), OutOfRangeError, f"an index is outside {what}")
+    return torch.where(index < 0, index + length, index)
+
+
+def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
+    """`row[part]` for each row."""
+    rows = x._only_rows("slicing")
+    lengths = rows.lengths()
+    step = 1 if part.step is None else part.step
+    if step < 1:
+        raise ShapeError(f"a step must be greater than zero, not {step}. To reverse, use flip()")
+
+    def bound(number: Any, default: Tensor) -> Tensor:
+        if number is None:
+            return default
+        if is_ragged(number) and number == rows.size:
+            return lengths
+        return (lengths + number).clamp(min=0) if number < 0 else lengths.clamp(max=number)
+
+    start, stop = bound(part.start, torch.zeros_like(lengths)), bound(part.stop, lengths)
+    kept = rows_from_lengths(((stop - start).clamp(min=0) + (step - 1)) // step)
+    return take(x, kept, start[kept.row_ids()] + kept.positions() * step)
+
+
+def pick_items(x: NestedTensor, index: Tensor) -> Tensor:
+    """`row[index]` for each row, where `index` is a vector. The result is dense."""
+    rows = x._only_rows("indexing")
+    items = rows.offsets[:-1, None] + within(index, rows.lengths()[:, None], "its row")
+    return as_dense(unwrap(x)[items], x._packing)
+
+
+def as_dense(block: Tensor, packing: Packing) -> Tensor:
+    """A `(batch, length, *dense)` tensor with its dimensions where `packing` has them."""
+    return block.movedim((0, 1), packing.outer_dims)
+
+
+def pick_rows(x: NestedTensor, index: Tensor) -> NestedTensor:
+    """The rows that the vector `index` lists."""
+    packing = x._packing
+    index = within(index, packing.batch, "the batch")
+    cells = packing.cells(x._values.shape[0])
+    kept = rows_from_lengths(cells.lengths()[index])
+    items = cells.offsets[index][kept.row_ids()] + kept.positions()
+    rows = [kept]
+    if len(packing.rows) > 1:
+        rows = [rows_from_lengths(each.lengths()[index]) for each in packing.rows]
+    return wrap(unwrap(x).index_select(0, items), packing.over(*rows))
+
+
+def one_row(x: NestedTensor, index: Any) -> Tensor:
+    packing = x._packing
+    if not -packing.batch <= index < packing.batch:
+        raise OutOfRangeError(f"row {index} is outside a batch of {packing.batch}")
+    index = index + packing.batch if index < 0 else index
+    cells = packing.cells(x._values.shape[0])
+    lengths: list[Any] = [rows.lengths()[index].item() for rows in packing.rows]
+    count = lengths[0] if len(lengths) == 1 else lengths[0] * lengths[1]
+    if cells.host is not None:
+        return as_row(expose(x).narrow(0, cells.host.offsets[index], count), packing, lengths)
+    for length in lengths:
+        subclass.assume_in_graph(length >= 0)
+    items = unwrap(x).index_select(0, cells.offsets[index] + cells.count_to(count))
+    return as_row(items, packing, lengths)
+
+
+def keep_where(x: NestedTensor, mask: NestedTensor) -> NestedTensor:
+    """What `mask` marks in each row. The dimensions of `mask` after the batch become one."""
+    rows = x._only_rows("masking")
+    if x._packing.outer_dims != (0, 1) or mask.dim() > x.dim():
+        raise ShapeError("a jagged mask needs a tensor whose shape starts with (batch, ragged)")
+    flags = pack(mask, x._packing, mask.dim())
+    values = unwrap(x)[flags]
+    per_item = flags.flatten(1).sum(1) if flags.dim() > 1 else flags.long()
+    counts = torch.zeros_like(rows.lengths()).index_add(0, rows.row_ids(), per_item)
+    return wrap(values, Packing((rows_from_lengths(counts, values.shape[0]),)))
+
+
+def gather_items(x: NestedTensor, index: NestedTensor) -> NestedTensor:
+    """As `gather` along the ragged dimension, for an `index` with lengths of its own."""
+    rows, places = x._only_rows("gather"), index._values
+    row = index._packing.rows[0].row_ids()
+    inside = (places >= 0) & (places < column(rows.lengths()[row], places))
+    require(inside, OutOfRangeError, "an index is outside its row")
+    return wrap(unwrap(x).gather(0, column(rows.offsets[row], places) + places), index._packing)
