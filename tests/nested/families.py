@@ -1,0 +1,17 @@
+"""Reads expressions.txt. `python -m tests.nested.families` writes the page that lists them."""
+
+from pathlib import Path
+
+PAGE = Path(__file__).parents[2] / "docs" / "jagged-operations.md"
+
+
+def _read():
+    families = {}
+    for block in Path(__file__).with_name("expressions.txt").read_text().split("\n\n")[1:]:
+        title, *lines = block.splitlines()
+        families[title.strip("[]")] = lines
+    return families
+
+
+FAMILIES = _read()
+EXPRESSIONS = [text for texts in FAMILIES.values() for text in texts]
