@@ -29,6 +29,15 @@ def _refuse(node: RaggedNode | RaggedSize, *operands: object) -> NoReturn:
     node.dim._refuse_as_number()
 
 
+class _Constant(constant_int_node):
+    """The other operand. Torch's own hands most operations over to the ragged node, but not all."""
+
+    def _refuse_other(self, other: RaggedNode) -> NoReturn:
+        _refuse(other)
+
+    sub = mod = int_floordiv = int_truediv = pow_by_natural = sym_min = sym_max = _refuse_other
+
+
 class RaggedNode:
     """Answers the calls that torch makes on the node of a nested int. `RaggedDim` decides."""
 
@@ -65,7 +74,7 @@ class RaggedNode:
     str = _graph_repr = __repr__
 
     def wrap_int(self, value: int) -> Any:
-        return constant_int_node(value)
+        return _Constant(value)
 
     def mul(self, other: Any) -> Any:
         factor = _operand(other)

@@ -38,11 +38,14 @@ def align(operands: Sequence[Any]) -> tuple[list[Any], Packing]:
             rank = max(rank, operand.dim())
     if first is None:
         raise unsupported("a jagged tensor in this argument")
-    packing = first._packing if uniform and rank == first.dim() else _union(operands, rank)
-    return [pack(operand, packing, rank) for operand in operands], packing
+    packing, total = first._packing, first._values.shape[0]
+    if not uniform or rank != first.dim():
+        packing, total = _union(operands, rank)
+    return [pack(operand, packing, rank, total) for operand in operands], packing
 
 
-def _union(operands: Sequence[Any], rank: int) -> Packing:
+def _union(operands: Sequence[Any], rank: int) -> tuple[Packing, Any]:
+    """The packing that has the ragged dimensions of all operands, and its number of items."""
     jagged = [operand for operand in operands if isinstance(operand, NestedTensor)]
     packings = [x._packing.inserting(0, rank - x.dim()) for x in jagged]
     ragged: dict[int, Rows] = {}
@@ -51,7 +54,11 @@ def _union(operands: Sequence[Any], rank: int) -> Packing:
             ragged.setdefault(dim, rows)
     if len(ragged) > 2:
         raise unsupported("a result with more than two ragged dimensions")
-    return Packing(tuple(ragged.values()), packings[0].batch_dim, tuple(ragged))
+    union = Packing(tuple(ragged.values()), packings[0].batch_dim, tuple(ragged))
+    for rows in union.rows:
+        require_batch(rows.batch, union.batch)
+    complete = [x for x in jagged if len(x._packing.rows) == len(ragged)]
+    return union, complete[0]._values.shape[0] if complete else union.cells().total
 
 
 def pack(operand: Any, packing: Packing, rank: int, total: Any = None) -> Any:

@@ -89,9 +89,7 @@ class Rows:
     @cached_property
     def total(self) -> Any:
         """The number of items in all rows. In a graph, a data-dependent size unless it was given."""
-        total = self.offsets[-1].item()
-        subclass.assume_in_graph(total >= 0)
-        return total
+        return subclass.read_size(self.offsets[-1])
 
     @cached_property
     def size(self) -> torch.SymInt:
@@ -120,9 +118,7 @@ class Rows:
     def longest(self) -> Any:
         if self.host is not None:
             return self.host.longest
-        longest = torch.cat([self.offsets[:1], self.lengths()]).max().item()
-        subclass.assume_in_graph(longest >= 0)
-        return longest
+        return subclass.read_size(torch.cat([self.offsets[:1], self.lengths()]).max())
 
     def require_length(self, least: Any, error: type[SymshapeError], need: str) -> None:
         """Raises `error` unless every row has at least `least` items."""

@@ -85,12 +85,10 @@ def one_row(x: NestedTensor, index: Any) -> Tensor:
         raise OutOfRangeError(f"row {index} is outside a batch of {packing.batch}")
     index = index + packing.batch if index < 0 else index
     cells = packing.cells(x._values.shape[0])
-    lengths: list[Any] = [rows.lengths()[index].item() for rows in packing.rows]
+    lengths = [subclass.read_size(rows.lengths()[index]) for rows in packing.rows]
     count = lengths[0] if len(lengths) == 1 else lengths[0] * lengths[1]
     if cells.host is not None:
         return as_row(expose(x).narrow(0, cells.host.offsets[index], count), packing, lengths)
-    for length in lengths:
-        subclass.assume_in_graph(length >= 0)
     items = unwrap(x).index_select(0, cells.offsets[index] + cells.count_to(count))
     return as_row(items, packing, lengths)
 

@@ -117,4 +117,6 @@ def check(text, lengths, prepare=lambda function: function):
         actual += result.unbind()
         expected += rows
     leaves = [*x, *y, *z, *dense, *PARAMETERS]
-    assert_same_gradients(actual, expected, leaves, **({"atol": 1e-5, "rtol": 1e-5} if single else {}))
+    assert_same_gradients(
+        actual, expected, leaves, **({"atol": 1e-5, "rtol": 1e-5} if single else {})
+    )

@@ -27,7 +27,8 @@ constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 assert_in_graph = torch._assert_async
 assume_in_graph = torch._check
-OpOverload = torch._ops.OpOverload
+# What Dynamo records in place of `F.pad`.
+builtin_pad = torch._C._nn.pad
 cpu_flash_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 cpu_flash_attention_backward = (
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -69,6 +70,15 @@ def fresh_symbolic_nested_int(offsets: Tensor) -> torch.SymInt:
     # Autograd asks whether each size is 1. Unanswered, that is a guard on a symbol with no source.
     env = mode.shape_env
     env.axioms.update(dict(env.get_implications(sympy.Ne(size.node.expr, 1))))
+    return size
+
+
+def read_size(scalar: Tensor) -> Any:
+    """A size that is data. Dynamo would insist on finding its symbol in the result of the call."""
+    size = scalar.item()
+    torch._check(size >= 0)
+    if isinstance(size, torch.SymInt) and (env := size.node.shape_env) is not None:
+        env.ignorable_fresh_unbacked_symbols.append(size.node._expr)
     return size
 
 

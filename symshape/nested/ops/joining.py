@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from symshape.bridge.internals.subclass import builtin_pad
 from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.broadcasting import pack, require_batch
@@ -118,7 +119,7 @@ def _pad_dense(
     return wrap(values.index_select(inner, _folded(places, size, mode)), x._packing)
 
 
-@rule(F.pad, torch.constant_pad_nd)
+@rule(F.pad, builtin_pad, torch.constant_pad_nd)
 def _pad(
     func: Any, x: NestedTensor, pad: Sequence[int], mode: Any = "constant", value: Any = None
 ) -> NestedTensor:

@@ -1,0 +1,135 @@
+"""Programs that write through views. Each runs on a jagged tensor, and on each row by itself."""
+
+import pytest
+import torch
+import torch.utils.checkpoint
+
+import symshape as ss
+from symshape import nested
+from tests.nested.oracle import assert_rows, assert_same_gradients, check, jagged, random_rows
+
+
+def write_to_a_view(x, y):
+    x[..., :2].mul_(y[..., 2:].clone())
+    return x
+
+
+def write_to_the_base(x, y):
+    view = x.mT[:, 1:]
+    x += y.sin()
+    return view
+
+
+def write_to_a_sibling(x, y):
+    first, second = x[..., :3], x.unsqueeze(1)[..., 1:]
+    first.mul_(3).add_(y[..., 1:])
+    return second
+
+
+def augmented_assignment(x, y):
+    x[..., 1] += y[..., 0]
+    x[:, 1:] *= 2
+    x[:, 0] -= y[:, -1]
+    return x
+
+
+def write_to_a_ragged_slice(x, y):
+    x[:, 1:][..., 2:].sub_(y[:, :-1, :2])
+    x[:, ::2, 0].mul_(2)
+    return x
+
+
+PROGRAMS = [
+    write_to_a_view,
+    write_to_the_base,
+    write_to_a_sibling,
+    augmented_assignment,
+    write_to_a_ragged_slice,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("start", [torch.clone, lambda x: x.detach().clone()])
+def test_equals_the_loop(program, start):
+    xs, ys = random_rows([3, 1, 4], 4), random_rows([3, 1, 4], 4)
+    expected = [program(start(x[None]), y[None])[0] for x, y in zip(xs, ys, strict=True)]
+    for x in (start(jagged(xs)), jagged([start(x) for x in xs])):
+        found = program(x, jagged(ys))
+        assert_rows(found, expected)
+    assert_same_gradients(found.unbind(), expected, xs + ys)
+
+
+@pytest.mark.parametrize("program", PROGRAMS[:3])
+def test_compiled(program):
+    xs, ys = random_rows([3, 1, 4], 4), random_rows([3, 1, 4], 4)
+    expected = [program(x[None] * 1, y[None])[0] for x, y in zip(xs, ys, strict=True)]
+    compiled = torch.compile(lambda x, y: program(x * 1, y), fullgraph=True, backend="aot_eager")
+    found = compiled(jagged(xs), jagged(ys))
+    assert_rows(found, expected)
+    assert_same_gradients(found.unbind(), expected, xs + ys)
+
+
+def test_a_write_reaches_the_dense_source_and_back():
+    leaf = torch.randn(5, requires_grad=True)
+    values = leaf * 1
+    x = nested.nested_tensor_from_jagged(values, [0, 2, 5])
+    view = x.unsqueeze(-1)
+    x.mul_(2)
+    values.mul_(3)
+    for result in (values, x, view):
+        assert torch.autograd.grad(result.sum(), leaf, retain_graph=True)[0].tolist() == [6] * 5
+
+
+def test_values_taken_before_any_history_gain_it():
+    x, weight = nested.nested_tensor([[1.0], [2.0, 3.0]]), torch.ones((), requires_grad=True)
+    values = x.values()
+    x[1].add_(weight)
+    x.add_(weight)
+    for result in (values, x):
+        assert torch.autograd.grad(result.sum(), weight, retain_graph=True)[0] == 5
+
+
+def test_a_write_that_autograd_would_miss_is_refused():
+    x = jagged(random_rows([2, 3], 2)) * 1
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        x.values().mul_(2)
+    row = x[0]
+    x.mul_(2)
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        row.sum()
+
+
+def test_autograd_notices_a_write_to_a_saved_tensor():
+    y = jagged(random_rows([2, 3], 2)).exp()
+    y.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        y.sum().backward()
+
+
+def test_a_trainable_leaf_changes_only_without_grad():
+    x = torch.nn.Parameter(nested.nested_tensor([[1.0], [2.0, 3.0]]))
+    for target in (x, x.unsqueeze(-1), x[:, 1:]):
+        with pytest.raises(ss.UnsupportedError, match="leaf"):
+            target.mul_(2)
+    optimizer = torch.optim.SGD([x], lr=0.25)
+    for _ in range(2):
+        optimizer.zero_grad()
+        x.square().sum().backward()
+        optimizer.step()
+    assert x.tolist() == [[0.25], [0.5, 0.75]]
+
+
+def test_hooks_and_second_derivatives():
+    rows = random_rows([2, 3], 2)
+    middle, seen = jagged(rows) * 2, []
+    middle.register_hook(seen.append)
+    (slope,) = torch.autograd.grad(middle.pow(3).sum(), middle, create_graph=True)
+    assert_rows(seen[0], [12 * row**2 for row in rows])
+    assert_same_gradients(slope.unbind(), [12 * row**2 for row in rows], rows)
+
+
+def test_checkpointing():
+    def checkpointed(function):
+        return lambda *args: torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False)
+
+    check("tel(x).softmax(1)", [3, 1, 4], checkpointed)

@@ -1,0 +1,92 @@
+"""Operations across rows. The oracle is a Python list of the rows, or their concatenation."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.nested.oracle import assert_rows, assert_same_gradients, jagged, random_rows
+
+LENGTHS = [3, 0, 2, 5, 1]
+
+ROWS = {
+    "x[1:4]": "rows[1:4]",
+    "x[::2, 1:]": "[r[1:] for r in rows[::2]]",
+    "x[3:3]": "[]",
+    "x[[3, -1, 3]]": "[rows[3], rows[-1], rows[3]]",
+    "x[[0, 3], 2]": "[rows[0][2], rows[3][2]]",
+    "x[x.lengths() > 2]": "[r for r in rows if len(r) > 2]",
+    "x[torch.tensor([0, 3]), torch.tensor([-1, 4])]": "[rows[0][-1], rows[3][4]]",
+    "x.index_select(0, torch.tensor([4, 0]))": "[rows[4], rows[0]]",
+    "x.narrow(0, 2, 2)": "rows[2:4]",
+    "x.split(2)[1]": "rows[2:4]",
+    "x.chunk(2)[1]": "rows[3:]",
+    "x.flip(0)": "rows[::-1]",
+    "x.roll(1, 0)": "rows[-1:] + rows[:-1]",
+    "x.repeat(2, 1, 1)": "rows * 2",
+    "x[:2].repeat_interleave(2, 0)": "[rows[0], rows[0], rows[1], rows[1]]",
+    "torch.cat([x, x[2:] * 2])": "rows + [r * 2 for r in rows[2:]]",
+    "torch.cat([x[:1], x[3][None]])": "[rows[0], rows[3]]",
+    "(x @ x[:, 1:].mT).mT[[3, 0]]": "[r[1:] @ r.T for r in (rows[3], rows[0])]",
+    "x[x[..., 0] > 0]": "[r[r[:, 0] > 0] for r in rows]",
+    "x.masked_select(x > 0)": "[r[r > 0] for r in rows]",
+    "x.repeat_interleave((x > 0).sum(2), 1)": "[r.repeat_interleave((r > 0).sum(1), 0) for r in rows]",
+}
+
+DENSE = {
+    "x[3]": "rows[3]",
+    "x[-2, 4, 1:]": "rows[-2][4, 1:]",
+    "x.mT[0]": "rows[0].T",
+    "x[:1].squeeze(0)": "rows[0]",
+    "(x @ x.mT)[3]": "rows[3] @ rows[3].T",
+    "torch.cat(list(x))": "whole",
+    "x.flatten(0, 1)": "whole",
+    "x.flatten()": "whole.flatten()",
+    "x.view(-1, 4)": "whole",
+    "x.sum()": "whole.sum()",
+    "x.mean()": "whole.mean()",
+    "x.max()": "whole.max()",
+    "x.argmin()": "whole.argmin()",
+    "x.std()": "whole.std()",
+    "x.norm()": "whole.norm()",
+    "x.mT.var((0, 2), keepdim=True)": "whole.var(0)[None, :, None]",
+    "torch.einsum('bld,ble->de', x, x)": "whole.T @ whole",
+    "F.mse_loss(x, x.sin())": "F.mse_loss(whole, whole.sin())",
+    "F.kl_div(x, x.exp() * 2, reduction='batchmean')": "(whole.exp() * 2 * log2).sum() / 5",
+    "F.cross_entropy(x.mT, x.argmin(2))": "F.cross_entropy(whole, whole.argmin(1))",
+    "F.nll_loss(x, x.argmin(2), ignore_index=0)": "F.nll_loss(whole, whole.argmin(1), ignore_index=0)",
+    "F.batch_norm(x.mT, None, None, training=True).values().T": (
+        "F.batch_norm(whole, None, None, training=True)"
+    ),
+}
+
+
+@pytest.fixture
+def names():
+    torch.manual_seed(0)
+    rows = random_rows(LENGTHS, 4)
+    log2 = torch.tensor(2, dtype=torch.float64).log()
+    return {"rows": rows, "x": jagged(rows), "whole": torch.cat(rows), "log2": log2} | globals()
+
+
+@pytest.mark.parametrize("text", ROWS)
+def test_gives_these_rows(text, names):
+    found, expected = eval(text, names), [row * 1 for row in eval(ROWS[text], names)]
+    assert_rows(found, expected)
+    assert_same_gradients(found.unbind(), expected, names["rows"])
+
+
+@pytest.mark.parametrize("text", DENSE)
+def test_gives_this_dense_tensor(text, names):
+    found, expected = eval(text, names), eval(DENSE[text], names)
+    assert type(found) is torch.Tensor
+    torch.testing.assert_close(found, expected)
+    assert_same_gradients([found], [expected], names["rows"])
+
+
+def test_assignment_to_rows(names):
+    x, rows = names["x"].clone(), names["rows"]
+    x[0] = rows[3][:3]
+    x[3:] = F.relu(x[3:])
+    expected = [rows[3][:3], rows[1] * 1, rows[2] * 1, rows[3].relu(), rows[4].relu()]
+    assert_rows(x, expected)
+    assert_same_gradients(x.unbind(), expected, rows)
