@@ -97,6 +97,8 @@ class _UnscalableNode(RaggedNode):
 
     def mul(self, other: Any) -> Any:
         factor = _operand(other)
+        if torch.compiler.is_compiling():
+            return super().mul(other)
         if isinstance(factor, int) and factor in (0, 1):
             return self if factor else other
         raise RaggedError(f"to scale the ragged size {self}, take it from .shape, not from .size()")

@@ -109,10 +109,13 @@ def expose(tensor: NestedTensor) -> Tensor:
     return values.detach() if root.requires_grad else origin.view(root.view_as(root))
 
 
-def mutate(tensor: NestedTensor, write: Callable[[Tensor], object]) -> NestedTensor:
-    """Runs `write` in place on the values of `tensor`, and gives `tensor` back."""
+def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: Any) -> NestedTensor:
+    """Runs `write`, which reads `sources`, on the values of `tensor`, and gives `tensor` back."""
     origin = tensor._origin
-    if not torch.is_grad_enabled() or torch.compiler.is_exporting():
+    with without_torch_function():
+        tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
+    recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
+    if not recording or (origin is None and not tracked):
         write(tensor._values)
         _write_back(tensor)
     elif _is_trainable_leaf(tensor):
@@ -121,7 +124,7 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object]) -> NestedTen
             "Use the out-of-place operation, or torch.no_grad()",
         )
     elif origin is not None and isinstance(origin.base, NestedTensor):
-        mutate(origin.base, lambda values: write(origin.view(values)))
+        mutate(origin.base, lambda values: write(origin.view(values)), *sources)
     else:
         if origin is None:
             values = unwrap(tensor)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
+from symshape.bridge.internals.subclass import same_symbol
 from symshape.errors import RaggedError, ShapeError
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
@@ -22,6 +23,12 @@ def is_ragged(size: object) -> bool:
 
 def is_one(size: Any) -> bool:
     return not is_ragged(size) and guard_or_false(size == 1)
+
+
+def same_size(first: Any, second: Any) -> bool:
+    if is_ragged(first) != is_ragged(second):
+        return False
+    return same_symbol(first, second) or bool(first == second)
 
 
 def align(operands: Sequence[Any]) -> tuple[list[Any], Packing]:

@@ -23,7 +23,7 @@ from symshape.errors import InputError, RaggedError, SymshapeError
 
 Result = TypeVar("Result")
 
-_identities = itertools.count(1)
+_numbers = itertools.count(1)
 _known_lengths: WeakValueDictionary[bytes, Lengths] = WeakValueDictionary()
 _known_rows: WeakValueDictionary[tuple[bytes, torch.device], Rows] = WeakValueDictionary()
 
@@ -35,8 +35,9 @@ class Lengths:
         self.key = offsets
         self.offsets = np.frombuffer(offsets, dtype=np.int64)
         self.each = np.diff(self.offsets)
-        self.identity = next(_identities)
-        self.name = f"j{self.identity}"
+        number = next(_numbers)
+        # Far from the small numbers that torch gives to its own nested ints.
+        self.name, self.identity = f"j{number}", 2**40 + number
         self.batch, self.total = len(self.each), int(self.offsets[-1])
         self.shortest = int(self.each.min()) if self.batch else 0
         self.longest = int(self.each.max()) if self.batch else 0

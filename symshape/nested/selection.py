@@ -10,7 +10,7 @@ from torch import Tensor
 from symshape.bridge.internals import subclass
 from symshape.errors import ShapeError
 from symshape.nested.aliasing import expose
-from symshape.nested.broadcasting import is_ragged, pack
+from symshape.nested.broadcasting import is_ragged, pack, same_size
 from symshape.nested.conversion import as_row
 from symshape.nested.packing import Packing
 from symshape.nested.rows import Rows, require, rows_from_lengths
@@ -45,7 +45,7 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     def bound(number: Any, default: Tensor) -> Tensor:
         if number is None:
             return default
-        if is_ragged(number) and number == rows.size:
+        if is_ragged(number) and same_size(number, rows.size):
             return lengths
         return (lengths + number).clamp(min=0) if number < 0 else lengths.clamp(max=number)
 

@@ -85,6 +85,11 @@ class NestedTensor(Tensor):
     def dim(self) -> int:
         return len(self._shape)
 
+    @property
+    def is_nested(self) -> bool:  # type: ignore[override]
+        """False, because torch's Python code takes it to mean one of torch's own two kinds."""
+        return False
+
     @classmethod
     @not_compiled
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

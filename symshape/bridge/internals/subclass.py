@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,10 +12,11 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 from torch import Tensor
+from torch._dynamo import symbolic_convert
 from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import extract_tensor_metadata, is_fake
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental._constant_symnode import ConstantIntNode
 
 from symshape.errors import UnsupportedError
@@ -33,6 +35,13 @@ cpu_flash_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 cpu_flash_attention_backward = (
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 )
+fused_encoder_layer = torch._transformer_encoder_layer_fwd
+fused_attention_layer = torch._native_multi_head_attention
+
+# When an output of a compiled graph gets no gradient, autograd makes zeros for it. It uses
+# zeros_like() only if the output has this key, and zeros(shape) cannot take a ragged size.
+_NESTED_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.NestedTensor)
+_tensors_seen: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor) -> Any:
@@ -46,6 +55,7 @@ def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor) -> Any:
         device=like.device,
         dispatch_sizes_strides_policy="sizes",
         storage_size=0,
+        _extra_dispatch_keys=None if is_symbolic(like) else _NESTED_KEY,
     )
 
 
@@ -106,10 +116,33 @@ def graph_function(function: Function, version: str) -> Function:
 
 
 def cache_key(plain_data: object, tensors: Sequence[Tensor]) -> str:
-    """A digest of the metadata of `tensors` that is the same in every process."""
-    described = [extract_tensor_metadata(tensor) for tensor in tensors]
-    fields = [(m.dtype, m.shape, m.stride, m.device, m.is_inference) for m in described]
+    """A digest of the metadata of the fake `tensors` that is the same in every process.
+
+    A graph that was traced with one tensor in two places reads only one of them, so the digest
+    also tells which tensors of a trace are the same.
+    """
+    mode = detect_fake_mode(list(tensors))
+    seen = [] if mode is None else _tensors_seen.setdefault(mode, [])
+    fields = []
+    for tensor in tensors:
+        if not any(tensor is earlier() for earlier in seen):
+            seen.append(weakref.ref(tensor))
+        number = next(i for i, earlier in enumerate(seen) if tensor is earlier())
+        fields.append((number, tensor.dtype, tensor.device, tensor.shape, tensor.stride()))
     return hashlib.sha256(repr((plain_data, fields)).encode()).hexdigest()
+
+
+def same_symbol(first: Any, second: Any) -> bool:
+    """Whether two sizes are one symbol, without the comparison that a tracer would record."""
+    expressions = [getattr(getattr(size, "node", None), "expr", None) for size in (first, second)]
+    return expressions[0] is not None and expressions[0] == expressions[1]
+
+
+def traced_flag(name: str) -> bool:
+    """Whether the Python function that Dynamo is now tracing has a local `name` that is true."""
+    root = getattr(symbolic_convert.tls, "current_tx", None)
+    variable = None if root is None else root.output.current_tx.symbolic_locals.get(name)
+    return variable is not None and bool(variable.as_python_constant())
 
 
 def autograd_inside_operator() -> Any:

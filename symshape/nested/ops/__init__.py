@@ -3,6 +3,7 @@
 from symshape.nested.ops import (  # noqa: F401
     along,
     attention,
+    fused,
     indexing,
     joining,
     layers,

@@ -87,7 +87,7 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
 @rule("cumsum_ cumprod_")
 def _scan_in_place(func: Any, x: NestedTensor, dim: int) -> Tensor:
     result = unwrap(getattr(x.clone(), name_of(func)[:-1])(dim))
-    return mutate(x, lambda values: values.copy_(result))
+    return mutate(x, lambda values: values.copy_(result), result)
 
 
 def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:

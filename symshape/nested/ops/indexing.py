@@ -11,7 +11,7 @@ from torch import Tensor
 from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, mutate
-from symshape.nested.broadcasting import align, pack, pack_like, require_batch
+from symshape.nested.broadcasting import align, is_one, pack, pack_like, require_batch
 from symshape.nested.construction import as_jagged
 from symshape.nested.conversion import separate_rows
 from symshape.nested.packing import canonical_dim
@@ -174,7 +174,7 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         where.insert(0, chosen % size)
         chosen = chosen // size
     source = value.to(x.dtype, copy=True)
-    mutate(x, lambda values: values.index_put_(tuple(where), source))
+    mutate(x, lambda values: values.index_put_(tuple(where), source), source)
 
 
 @rule("select")
@@ -275,7 +275,7 @@ def _take_along_dim(func: Any, x: Tensor, indices: Tensor, dim: int) -> Tensor:
         places = places[(None,) * (values.dim() - places.dim())]
         return wrap(func(values, places, packing.values_dim(dim)), packing)
     sizes = zip(x.shape, indices.shape, strict=True)
-    shape = [own if d == dim or other == 1 else other for d, (other, own) in enumerate(sizes)]
+    shape = [own if d == dim or is_one(other) else other for d, (other, own) in enumerate(sizes)]
     return x.gather(dim, indices.expand(shape))
 
 
@@ -295,4 +295,6 @@ def _scatter(func: Any, x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs
     def scatter(values: Tensor) -> Any:
         return func(values, packing.values_dim(dim), *packed, **options)
 
-    return mutate(x, scatter) if name_of(func).endswith("_") else wrap(scatter(unwrap(x)), packing)
+    if name_of(func).endswith("_"):
+        return mutate(x, scatter, *packed, *options.values())
+    return wrap(scatter(unwrap(x)), packing)

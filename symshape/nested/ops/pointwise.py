@@ -77,7 +77,9 @@ def in_place(func: Any, target: Any, *args: Any, **kwargs: Any) -> NestedTensor:
     if not isinstance(target, NestedTensor):
         raise ShapeError(f"{name_of(func)} cannot write a jagged result into a dense tensor")
     operands = [pack_like(operand, target) for operand in (*args, *kwargs.values())]
-    return mutate(target, lambda values: _call(func, [values, *operands], len(args) + 1, kwargs))
+    return mutate(
+        target, lambda values: _call(func, [values, *operands], len(args) + 1, kwargs), *operands
+    )
 
 
 def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:

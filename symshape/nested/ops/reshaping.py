@@ -12,7 +12,7 @@ from torch import Tensor
 from symshape.errors import RaggedError, ShapeError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, expose
-from symshape.nested.broadcasting import is_one, is_ragged, pack, pack_like
+from symshape.nested.broadcasting import is_one, is_ragged, pack, pack_like, same_size
 from symshape.nested.packing import Packing, canonical_dim, canonical_dims
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import require, rows_from_lengths, rows_from_offsets
@@ -128,7 +128,9 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
             raise unsupported("view as a dtype of another size")
         return derive(x, lambda values: values.view(shape[0]), x._packing)
     packing = x._packing
-    keeps_batch = len(shape) > 1 and shape[0] == packing.batch and _unknown(shape) is not None
+    keeps_batch = (
+        len(shape) > 1 and same_size(shape[0], packing.batch) and _unknown(shape) is not None
+    )
     if any(map(is_ragged, shape)) or keeps_batch:
         return _reshaped(x, shape)
     if packing.outer_dims != tuple(range(len(packing.outer_dims))):
@@ -184,7 +186,8 @@ def _reshaped(x: NestedTensor, shape: list[Any], unknown: int | None = None) -> 
     for dim, rows in zip(new.ragged_dims, packing.rows, strict=True):
         if is_ragged(given := shape[dim]):
             scale = before[-1] // after[-1] if before[-1] != after[-1] else 1
-            if given != rows.size * scale or scale * after[-1] != before[-1]:
+            expected = rows.size if scale == 1 else rows.size * scale
+            if not same_size(given, expected) or scale * after[-1] != before[-1]:
                 raise RaggedError(f"cannot reshape {tuple(old)} to {tuple(shape)}: the rows differ")
     total = x._values.shape[0] if len(ragged) > 1 else new.rows[0].total
     return derive(x, lambda values: values.reshape(total, *dense), new)
@@ -217,7 +220,9 @@ def _expand(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     x = _with_rank(x, len(shape))
     packing = x._packing
     dense = [size for dim, size in enumerate(shape) if dim not in packing.outer_dims]
-    kept = all(shape[d] == x._shape[d] or shape[d] == -1 for d in packing.outer_dims)
+    kept = all(
+        same_size(shape[d], x._shape[d]) or same_size(shape[d], -1) for d in packing.outer_dims
+    )
     if not kept or any(map(is_ragged, dense)):
         raise unsupported(
             f"expanding {tuple(x.shape)} to {tuple(shape)}", "Use repeat(), or expand_as()"
