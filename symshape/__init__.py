@@ -6,7 +6,7 @@ The engine imports nothing heavy. `trace`, `Trace` and `nested` load torch when 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum
+from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy
 from symshape.env.ragged import RaggedDim
 from symshape.env.shape_env import Guard, ShapeEnv
 from symshape.env.values import SymBool, SymFloat, SymInt
@@ -27,6 +27,7 @@ from symshape.errors import (
 
 if TYPE_CHECKING:
     from symshape import nested as nested
+    from symshape import shapes
     from symshape.tracer import Trace as Trace
     from symshape.tracer import trace as trace
 
@@ -53,16 +54,18 @@ __all__ = [
     "SymshapeError",
     "UnsupportedError",
     "evaluate",
+    "shapes",
     "sym_ite",
     "sym_max",
     "sym_min",
     "sym_sum",
+    "to_sympy",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("trace", "Trace"):
         return getattr(import_module("symshape.tracer"), name)
-    if name == "nested":
-        return import_module("symshape.nested")
+    if name in ("nested", "shapes"):
+        return import_module(f"symshape.{name}")
     raise AttributeError(f"module 'symshape' has no attribute {name!r}")

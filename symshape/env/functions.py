@@ -79,6 +79,13 @@ def sym_ite(condition: Scalar, then: Scalar, otherwise: Scalar) -> Any:
     )
 
 
+def to_sympy(x: Scalar) -> Any:
+    """An integer or a condition as a sympy expression over `Symbol(name, integer=True)`."""
+    from symshape.algebra import sympy_export
+
+    return sympy_export.to_sympy(node_of(_ledger_of([x]) or Ledger(), x))
+
+
 def evaluate(x: Scalar, values: Mapping[str, int]) -> Any:
     """The value of `x` when its symbols have the given values."""
     values = plain_values(values)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,8 @@ class ShapeEnv:
     def __init__(self, duck_sizing: bool = False, specialize_zero_one: bool = False) -> None:
         self._ledger = Ledger()
         self._duck_sizing, self._specialize_zero_one = duck_sizing, specialize_zero_one
-        self._first_with_hint: dict[int, Expr] = {}
+        self._first_with_hint: dict[int, str] = {}
+        self._ragged: dict[str, RaggedDim] = {}
 
     def symbol(
         self, name: str, hint: int | None = None, min: int | None = 0, max: int | None = None
@@ -67,17 +69,20 @@ class ShapeEnv:
         with self._ledger.transaction():
             expr = self._ledger.declare(name, hint, low, high)
             if hint is not None:
-                self._apply_shortcuts(expr, hint)
+                self._apply_shortcuts(name, expr, hint)
         return SymInt(self._ledger, expr)
 
-    def _apply_shortcuts(self, expr: Expr, hint: int) -> None:
+    def _apply_shortcuts(self, name: str, expr: Expr, hint: int) -> None:
+        first = self._first_with_hint.get(hint, name)
+        if self._ledger.hints.get(first) != hint:  # a failed call took its declaration back
+            first = name
         if self._specialize_zero_one and hint in (0, 1):
             self._ledger.branch(logic.zero(shift(expr, -hint)))
-        elif self._duck_sizing and hint in self._first_with_hint:
-            self._ledger.branch(logic.zero(subtract(expr, self._first_with_hint[hint])))
+        elif self._duck_sizing and first != name:
+            self._ledger.branch(logic.zero(subtract(expr, self._ledger.lookup(first))))
         elif self._specialize_zero_one:
             self._ledger.branch(logic.nonnegative(shift(expr, -2 if hint > 1 else 0)))
-        self._first_with_hint.setdefault(hint, expr)
+        self._first_with_hint[hint] = first
 
     def ragged(
         self,
@@ -97,13 +102,26 @@ class ShapeEnv:
         if batch is not None:
             batch = SymInt(self._ledger, self._integer(batch))
         with self._ledger.transaction():
-            return RaggedDim(SymbolicRows(self._ledger, name, lengths, batch, low, high))
+            rows = SymbolicRows(self._ledger, name, lengths, batch, low, high)
+        return self._ragged.setdefault(name, RaggedDim(rows))
 
     def parse(self, text: str) -> Any:
         """The value of a Python expression over this environment's symbols. Runs no code."""
         ledger = self._ledger
         with ledger.transaction():
             return wrap(ledger, parse(text, ledger.algebra, ledger.lookup, ledger))
+
+    def from_sympy(self, expression: Any) -> Any:
+        """The value of a sympy expression, whose symbols stand for those of the same names here.
+
+        It may use torch's sympy functions. A divisor is required not to be zero, as with `//`.
+        """
+        from symshape.algebra.sympy_import import from_sympy
+
+        ledger = self._ledger
+        with ledger.transaction():
+            node = from_sympy(expression, ledger.algebra, lambda s: ledger.lookup(s.name), ledger)
+        return wrap(ledger, node)
 
     def assume(self, cond: Condition) -> None:
         """Declare a precondition. Raises `ContradictionError` if facts or hints rule it out."""
@@ -149,10 +167,51 @@ class ShapeEnv:
         """
         return refusal(self._ledger, values) is None
 
+    def compile_guards(self) -> Callable[[Mapping[str, int]], bool]:
+        """`accepts` as one plain Python function. It does not see what is recorded later."""
+        from symshape.env.compiled import compile_guards
+
+        return compile_guards(self._ledger)
+
+    def to_json(self) -> str:
+        """The declarations, assumptions, guards and runtime asserts as versioned JSON."""
+        from symshape.env import storage
+
+        return storage.to_json(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> ShapeEnv:
+        """A new environment from the text that `to_json` gave. Runs no code."""
+        from symshape.env import storage
+
+        return storage.from_json(cls, text)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_json()` to a file. A failure leaves any earlier file as it was."""
+        from symshape.env.documents import write_file
+
+        write_file(path, self.to_json())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> ShapeEnv:
+        """A new environment from a file that `save` wrote."""
+        from symshape.env.documents import read_file
+
+        content = read_file(path)
+        try:
+            return cls.from_json(content)
+        except InputError as error:
+            raise type(error)(f"cannot load {path}: {error}") from None
+
     @property
     def symbols(self) -> dict[str, SymInt]:
         """The integer symbols by name, in order of declaration."""
         return {name: SymInt(self._ledger, s.expr) for name, s in self._ledger.symbols.items()}
+
+    @property
+    def ragged_dims(self) -> dict[str, RaggedDim]:
+        """The ragged dimensions by name, in order of declaration."""
+        return dict(self._ragged)
 
     @property
     def guards(self) -> list[Guard]:

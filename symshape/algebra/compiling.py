@@ -1,0 +1,171 @@
+"""Predicates as fast Python statements.
+
+The code is made of integers, operators and names of our own, so no text of a user's becomes code.
+A part that is shared or deeply nested gets a variable, which keeps the code linear in the number of
+nodes and within the limits of Python's compiler. The code raises where a part is undefined, even
+if the predicate as a whole is not.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from symshape.algebra.calls import FUNCTIONS
+from symshape.algebra.nodes import (
+    Algebra,
+    Choice,
+    Expr,
+    Extremum,
+    Group,
+    IntCall,
+    Junction,
+    Node,
+    Predicate,
+    Quotient,
+    RealCall,
+    RealConstant,
+    RealTest,
+    Relation,
+    Remainder,
+    Symbol,
+    Term,
+    Truth,
+    fold,
+)
+from symshape.algebra.remainders import with_remainders
+
+_MAX_NESTING = 12
+# Python nests `a + b + c` to the left, so longer chains are written as calls on a tuple.
+_MAX_CHAIN = 12
+_INFIX = frozenset({"+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="})
+
+
+class _Code(NamedTuple):
+    text: str  # an operand: a name, a literal, a call or something in brackets
+    nesting: int
+
+
+def literal(value: int) -> str:
+    return str(value) if value.bit_length() < 64 else hex(value)  # str refuses huge ints
+
+
+def checks(
+    predicates: Sequence[Predicate], variables: Mapping[Symbol, str], namespace: dict[str, Any]
+) -> list[str]:
+    """Lines that `return False` at the first predicate that fails. Adds what they call to
+    `namespace`. They assign to `t0`, `t1`, ..., which `variables` must leave free."""
+    writer = _Writer(predicates, variables, namespace)
+    for predicate in predicates:
+        writer.check(predicate)
+    return writer.lines
+
+
+def chain(operator: str, operands: Sequence[str]) -> str:
+    """The sum (`+`) or the product (`*`) of one or more operands."""
+    if len(operands) > _MAX_CHAIN:
+        return f"{'sum' if operator == '+' else 'prod'}(({', '.join(operands)}))"
+    return operands[0] if len(operands) == 1 else f"({f' {operator} '.join(operands)})"
+
+
+def _operands(node: Node) -> Iterable[Node]:
+    """The nodes that the code for `node` mentions, once for each mention."""
+    expr = node.expr if isinstance(node, Relation) else node
+    if not isinstance(expr, Expr):
+        return node.children
+    terms = with_remainders(expr).terms
+    return [node.algebra.atoms[s] for monomial, _ in terms for s in dict.fromkeys(monomial)]
+
+
+class _Writer:
+    def __init__(
+        self, roots: Sequence[Node], variables: Mapping[Symbol, str], namespace: dict[str, Any]
+    ) -> None:
+        self.lines: list[str] = []
+        self._variables, self._namespace = variables, namespace
+        namespace["prod"] = math.prod
+        self._codes: dict[Node, _Code] = {}
+        self._uses = Counter(roots)
+        counted: dict[Node, None] = {}
+        for root in roots:
+            fold(root, lambda node: self._uses.update(_operands(node)), counted, _operands)
+
+    def check(self, predicate: Predicate) -> None:
+        code = fold(predicate, self._visit, self._codes, _operands)
+        self.lines.append(f"if not {code.text}: return False")
+
+    def _visit(self, node: Node) -> _Code:
+        text = self._write(node)
+        if text.isalnum():
+            return _Code(text, 0)
+        nesting = 1 + max((self._codes[part].nesting for part in _operands(node)), default=0)
+        if nesting < _MAX_NESTING and (self._uses[node] == 1 or not node.symbols):
+            return _Code(text, nesting)
+        variable = f"t{len(self.lines)}"
+        self.lines.append(f"{variable} = {text}")
+        return _Code(variable, 0)
+
+    def _write(self, node: Node) -> str:
+        match node:
+            case Symbol():
+                return self._variables[node]
+            case Truth():
+                return str(node.value)
+            case RealConstant():
+                return self._name_for(node.value)
+            case Expr():
+                return self._sum(node.algebra, with_remainders(node).terms)
+            case Relation():
+                terms = with_remainders(node.expr).terms
+                left = [(m, c) for m, c in terms if m and c > 0]
+                right = [(m, -c) for m, c in terms if not m or c < 0]
+                if not left and not right[-1][0]:  # `512 >= n` saves a step on `0 >= n - 512`
+                    left = [((), -right.pop()[1])]
+                sides = [self._sum(node.algebra, side) for side in (left, right)]
+                return self._call(node.operator, sides)
+        parts = [self._codes[child].text for child in node.children]
+        match node:
+            case Quotient() | Remainder():
+                return self._call("//" if isinstance(node, Quotient) else "%", parts)
+            case Extremum():
+                return f"{'max' if node.sign == 1 else 'min'}({', '.join(parts)})"
+            case Junction():
+                return f"({(' and ' if node.conjunctive else ' or ').join(parts)})"
+            case Choice():
+                return self._call("select", parts)
+            case Group():
+                return parts[0]
+            case RealTest(expected=False):
+                return f"(not {self._call(node.function, parts)})"
+        assert isinstance(node, (IntCall, RealCall, RealTest))
+        return self._call(node.function, parts)
+
+    def _sum(self, algebra: Algebra, terms: Sequence[Term]) -> str:
+        added = [self._product(algebra, m, c) for m, c in terms if c > 0]
+        taken = [self._product(algebra, m, -c) for m, c in terms if c < 0]
+        if not taken:
+            return chain("+", added or ["0"])
+        return f"({chain('+', added) if added else ''} - {chain('+', taken)})"
+
+    def _product(self, algebra: Algebra, monomial: Sequence[int], coefficient: int) -> str:
+        factors = [] if monomial and coefficient == 1 else [literal(coefficient)]
+        for serial, repeats in groupby(monomial):
+            base, degree = self._codes[algebra.atoms[serial]].text, len(list(repeats))
+            if degree == 1 or (degree == 2 and base.isalnum()):
+                factors += [base] * degree
+            else:
+                factors.append(f"({base} ** {degree})")
+        return chain("*", factors)
+
+    def _call(self, function: str, parts: Sequence[str]) -> str:
+        if function in _INFIX:
+            return f"({parts[0]} {function} {parts[1]})"
+        if function == "select":
+            return f"({parts[1]} if {parts[0]} else {parts[2]})"
+        return f"{self._name_for(FUNCTIONS[function])}({', '.join(parts)})"
+
+    def _name_for(self, value: object) -> str:
+        name = f"g{len(self._namespace)}"
+        self._namespace[name] = value
+        return name

@@ -1,0 +1,79 @@
+"""Nodes as sympy expressions with the same value at every point.
+
+A remainder is written `a - b*floor(a/b)`, never with `Mod`, whose automatic simplification changes
+values: sympy 1.14 makes `Mod(128*Mod(x, 3), 356)` 156 at `x = 2`, where it is 256.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from symshape.algebra.nodes import (
+    Choice,
+    Expr,
+    Extremum,
+    Group,
+    IntCall,
+    Junction,
+    Node,
+    Quotient,
+    Real,
+    RealConstant,
+    RealTest,
+    Relation,
+    Symbol,
+    Truth,
+    fold,
+)
+from symshape.algebra.printing import show
+from symshape.errors import LimitError, UnsupportedError
+
+
+def to_sympy(root: Node) -> Any:
+    """Each symbol becomes `sympy.Symbol(name, integer=True)`."""
+    images: dict[Node, Any] = {}
+    try:
+        return fold(root, lambda node: _translate(node, images), images)
+    except RecursionError:
+        raise LimitError("the expression is nested too deeply for sympy") from None
+
+
+def _translate(node: Node, images: Mapping[Node, Any]) -> Any:
+    import sympy
+
+    parts = [images[child] for child in node.children]
+    match node:
+        case Symbol():
+            return sympy.Symbol(node.name, integer=True)
+        case Expr():
+            atoms = node.algebra.atoms
+            products = [
+                sympy.Mul(coefficient, *[images[atoms[serial]] for serial in monomial])
+                for monomial, coefficient in node.terms
+            ]
+            return sympy.Add(*products)
+        case Quotient():
+            return sympy.floor(parts[0] / parts[1])
+        case Extremum():
+            return (sympy.Max if node.sign == 1 else sympy.Min)(*parts, evaluate=False)
+        case Choice():
+            return sympy.Piecewise((parts[1], parts[0]), (parts[2], True), evaluate=False)
+        case Group():
+            return parts[0]
+        case IntCall(function="natural_power"):
+            return sympy.Pow(*parts)
+        case Truth():
+            return sympy.true if node.value else sympy.false
+        case Relation():
+            offset = node.expr.constant_term
+            return sympy.Rel(parts[0] - offset, -offset, node.operator, evaluate=False)
+        case Junction():
+            return (sympy.And if node.conjunctive else sympy.Or)(*parts)
+        case RealConstant():
+            return sympy.Float(node.value)
+        case Real() | RealTest():
+            raise UnsupportedError(
+                f"cannot convert {show(node)} to sympy, whose arithmetic does not round as floats "
+                "do. Use //, or bound the sizes and call env.simplify to turn a rounded quotient "
+                "into integer division"
+            )
+    raise UnsupportedError(f"cannot convert {show(node)} to sympy, which has no such operation")

@@ -1,0 +1,162 @@
+"""A `ShapeEnv` as plain data.
+
+Only what was declared and recorded is stored. Loading learns each entry again, so a file does not
+depend on the prover's workings, and one whose entries conflict with its hints is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from symshape.algebra.nodes import Expr, Node, Predicate
+from symshape.algebra.table import decode, encode
+from symshape.env.documents import Record, dump_document, parse_document
+from symshape.env.functions import node_of
+from symshape.env.ledger import Kind, Ledger
+from symshape.env.location import Location
+from symshape.env.ragged import RaggedDim
+from symshape.env.values import SymInt
+from symshape.errors import ContradictionError, InputError, LimitError
+
+if TYPE_CHECKING:
+    from symshape.env.shape_env import ShapeEnv
+
+FORMAT, VERSION = "symshape.env", 1
+MAX_SYMBOLS = 10_000
+MAX_ENTRIES = 50_000
+
+_COMPANIONS = ("batch", "total", "shortest", "longest")
+
+E = TypeVar("E", bound="ShapeEnv")
+
+
+@dataclass(frozen=True, eq=False)
+class _LoadedRows:
+    name: str
+    batch: SymInt
+    total: SymInt
+    shortest: SymInt
+    longest: SymInt
+
+
+def to_json(env: ShapeEnv) -> str:
+    return dump_document(FORMAT, VERSION, env_fields(env))
+
+
+def from_json(kind: type[E], text: str | bytes) -> E:
+    return restore_env(kind, parse_document(text, FORMAT, VERSION))
+
+
+def env_fields(env: ShapeEnv) -> dict[str, Any]:
+    """The environment as JSON values, for a document of its own or as a part of another."""
+    ledger = env._ledger
+    _check_counts(len(ledger.symbols), len(ledger.entries))
+    companions = [
+        node_of(ledger, getattr(dim, role)) for dim in env._ragged.values() for role in _COMPANIONS
+    ]
+    rows, positions = encode([*companions, *[entry.predicate for entry in ledger.entries]])
+    position = iter(positions)
+    first_with_hint = set(env._first_with_hint.values())
+    return {
+        "duck_sizing": bool(env._duck_sizing),
+        "specialize_zero_one": bool(env._specialize_zero_one),
+        "frozen": ledger.frozen,
+        "symbols": [
+            {
+                **{"name": name, "min": symbol.low, "max": symbol.high},
+                **{"hint": ledger.hints.get(name), "guess": ledger.guesses.get(name)},
+                "duck": name in first_with_hint,  # later symbols with its hint match it
+                **_place(ledger.origins[name]),
+            }
+            for name, symbol in ledger.symbols.items()
+        ],
+        "ragged": [
+            {
+                "name": name,
+                **{role: next(position) for role in _COMPANIONS},
+                **_place(ledger.origins[name]),
+            }
+            for name in env._ragged
+        ],
+        "entries": [
+            {"kind": entry.kind.value, "condition": next(position), **_place(entry.location)}
+            for entry in ledger.entries
+        ],
+        "nodes": rows,
+    }
+
+
+def restore_env(kind: type[E], document: Record) -> E:
+    """The environment that `env_fields` describes. Raises `InputError` if there is none."""
+    try:
+        return _restore(kind, document)
+    except (RecursionError, MemoryError, OverflowError) as error:
+        raise LimitError(f"the saved expressions are too large to work with: {error!r}") from None
+
+
+def _restore(kind: type[E], document: Record) -> E:
+    env = kind(document.get("duck_sizing", bool), document.get("specialize_zero_one", bool))
+    ledger = env._ledger
+    _check_counts(len(document.get("symbols", list)), len(document.get("entries", list)))
+    for record in document.records("symbols"):
+        _restore_symbol(env, record)
+    nodes = decode(document.get("nodes", list), ledger.algebra, ledger.lookup)
+    for record in document.records("ragged"):
+        name = record.get("name", str)
+        ledger.reserve(name)
+        ledger.origins[name] = _location(record)
+        companions = [SymInt(ledger, _node(record, role, nodes, Expr)) for role in _COMPANIONS]
+        env._ragged[name] = RaggedDim(_LoadedRows(name, *companions))
+    for record in document.records("entries"):
+        _restore_entry(ledger, record, nodes)
+    ledger.frozen = document.get("frozen", bool)
+    return env
+
+
+def _restore_symbol(env: ShapeEnv, record: Record) -> None:
+    ledger, name = env._ledger, record.get("name", str)
+    hint, low, high, guess = map(record.optional_integer, ("hint", "min", "max", "guess"))
+    ledger.declare(name, hint, low, high)
+    ledger.origins[name] = _location(record)
+    if guess is not None:
+        ledger.guesses[name] = guess
+    if record.get("duck", bool) and hint is not None:
+        env._first_with_hint.setdefault(hint, name)
+
+
+def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> None:
+    kinds, name = {kind.value: kind for kind in Kind}, record.get("kind", str)
+    if name not in kinds:
+        raise InputError(f'"kind" of {record.where} must be one of {list(kinds)}, got {name!r}')
+    count = len(ledger.entries)
+    try:
+        ledger.assume(_node(record, "condition", nodes, Predicate), kinds[name])
+    except ContradictionError as error:
+        raise InputError(f"{record.where} conflicts with the rest: {error}") from None
+    location = _location(record)
+    ledger.entries[count:] = [replace(new, location=location) for new in ledger.entries[count:]]
+
+
+def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:
+    position = record.get(key, int)
+    if not (0 <= position < len(nodes) and isinstance(nodes[position], kind)):
+        expected = "an integer" if kind is Expr else "a condition"
+        raise InputError(f'"{key}" of {record.where} must be the row of {expected}, got {position}')
+    return nodes[position]
+
+
+def _place(location: Location) -> dict[str, Any]:
+    return {"file": location.filename, "line": location.lineno}
+
+
+def _location(record: Record) -> Location:
+    return Location(record.get("file", str), record.get("line", int))
+
+
+def _check_counts(symbols: int, entries: int) -> None:
+    if symbols > MAX_SYMBOLS or entries > MAX_ENTRIES:
+        raise LimitError(
+            f"a saved environment may have at most {MAX_SYMBOLS} symbols and {MAX_ENTRIES} entries"
+        )
