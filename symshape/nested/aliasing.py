@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from symshape.bridge.internals import subclass
 from symshape.bridge.internals.subclass import shares_storage, without_torch_function
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
@@ -115,6 +116,8 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
     with without_torch_function():
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
+    if tracked and subclass.is_symbolic(tensor._values):
+        subclass.expect_jagged_gradients_of_changed_inputs()
     if not recording or (origin is None and not tracked):
         write(tensor._values)
         _write_back(tensor)

@@ -236,7 +236,7 @@ def _gradient_shapes(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.call, tensors, offsets, sizes, ctx.autocast = inputs
+    ctx.call, tensors, offsets, _, ctx.autocast = inputs
     ctx.count = len(tensors)
     ctx.wanted = [i for i, tensor in enumerate(tensors) if tensor.requires_grad]
     ctx.save_for_backward(*tensors, *offsets)

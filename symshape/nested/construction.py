@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from symshape.bridge.internals.subclass import collate_with
 from symshape.errors import InputError
 from symshape.nested.aliasing import wrap_shared
 from symshape.nested.packing import Packing
@@ -238,14 +238,14 @@ def narrow(
 
 @graph_function
 def masked_select(tensor: Tensor, mask: Tensor) -> NestedTensor:
-    """The elements of a dense tensor under `mask`, with a row for each run of its last dimension."""
+    """The elements of a dense tensor under `mask`: a row for each run of its last dimension."""
     _check_dense(tensor, "tensor", 1)
     _check_dense(mask, "mask", 0)
     tensor, mask = torch.atleast_2d(*torch.broadcast_tensors(tensor, mask))
     return from_padded(tensor.flatten(0, -2), mask=mask.flatten(0, -2))
 
 
-def _collate_tensors(batch: list[Tensor], *, collate_fn_map: Any = None) -> Tensor:
+def _collate_tensors(batch: list[Tensor]) -> Tensor:
     return as_nested_tensor(batch) if batch[0].dim() else torch.stack(batch)
 
 
@@ -254,4 +254,4 @@ def collate_fn(samples: list[Any]) -> Any:
 
     That holds even in a batch whose lengths happen to be equal, so a field has one type throughout.
     """
-    return collate(samples, collate_fn_map={**default_collate_fn_map, Tensor: _collate_tensors})
+    return collate_with(samples, _collate_tensors)

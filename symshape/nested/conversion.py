@@ -40,7 +40,7 @@ def as_row(items: Tensor, packing: Packing, lengths: Sequence[Any]) -> Tensor:
     places = tuple(dim - (packing.batch_dim < dim) for dim in packing.ragged_dims)
     if places == (0,):
         return items
-    return items.unflatten(0, tuple(lengths)).movedim(tuple(range(len(places))), places)
+    return torch.unflatten(items, 0, lengths).movedim(tuple(range(len(places))), places)
 
 
 def separate_rows(x: NestedTensor) -> tuple[Tensor, ...]:
@@ -87,7 +87,7 @@ def _to_padded(func: Any, x: NestedTensor, padding: float, output_size: Any = No
 
 
 def to_cu_seqlens(tensor: NestedTensor) -> tuple[Tensor, Tensor, int]:
-    """`(values, cu_seqlens, max_seqlen)` for a variable-length kernel: items first, int32 offsets."""
+    """`(values, cu_seqlens, max_seqlen)` for a variable-length kernel, with int32 offsets."""
     _check_jagged(tensor)
     rows = tensor._only_rows("to_cu_seqlens")
     return expose(tensor), rows.offsets.to(torch.int32), rows.longest()

@@ -86,7 +86,7 @@ def flash_attention(
     causal: bool,
     scale: float | None,
 ) -> tuple[Tensor, Tensor]:
-    """For `(items, heads, width)` operands: the result, and the log of each query's total weight."""
+    """For `(items, heads, width)` operands: the result, and each query's log total weight."""
     rows = rows_from_offsets(query_offsets), rows_from_offsets(key_offsets)
     query, key, value = map(_unit_stride, (query, key, value))
     result, log_weights = _blank(query, *rows), _log_weights_like(query)

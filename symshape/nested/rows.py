@@ -89,7 +89,7 @@ class Rows:
 
     @cached_property
     def total(self) -> Any:
-        """The number of items in all rows. In a graph, a data-dependent size unless it was given."""
+        """The number of items in all rows. In a graph it depends on data, unless it was given."""
         return subclass.read_size(self.offsets[-1])
 
     @cached_property

@@ -76,11 +76,12 @@ class NestedTensor(Tensor):
     def shape(self) -> torch.Size:  # type: ignore[override]
         return torch.Size(self._shape)
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         if dim is not None:
             return self._shape[canonical_dim(dim, len(self._shape))]
         # This is the call from which torch makes a fake tensor.
-        return torch.Size([s.plain if isinstance(s, RaggedSize) else s for s in self._shape])
+        sizes: list[Any] = [s.plain if isinstance(s, RaggedSize) else s for s in self._shape]
+        return torch.Size(sizes)
 
     def dim(self) -> int:
         return len(self._shape)

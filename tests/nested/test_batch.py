@@ -29,7 +29,9 @@ ROWS = {
     "(x @ x[:, 1:].mT).mT[[3, 0]]": "[r[1:] @ r.T for r in (rows[3], rows[0])]",
     "x[x[..., 0] > 0]": "[r[r[:, 0] > 0] for r in rows]",
     "x.masked_select(x > 0)": "[r[r > 0] for r in rows]",
-    "x.repeat_interleave((x > 0).sum(2), 1)": "[r.repeat_interleave((r > 0).sum(1), 0) for r in rows]",
+    "x.repeat_interleave((x > 0).sum(2), 1)": (
+        "[r.repeat_interleave((r > 0).sum(1), 0) for r in rows]"
+    ),
 }
 
 DENSE = {
@@ -53,7 +55,9 @@ DENSE = {
     "F.mse_loss(x, x.sin())": "F.mse_loss(whole, whole.sin())",
     "F.kl_div(x, x.exp() * 2, reduction='batchmean')": "(whole.exp() * 2 * log2).sum() / 5",
     "F.cross_entropy(x.mT, x.argmin(2))": "F.cross_entropy(whole, whole.argmin(1))",
-    "F.nll_loss(x, x.argmin(2), ignore_index=0)": "F.nll_loss(whole, whole.argmin(1), ignore_index=0)",
+    "F.nll_loss(x, x.argmin(2), ignore_index=0)": (
+        "F.nll_loss(whole, whole.argmin(1), ignore_index=0)"
+    ),
     "F.batch_norm(x.mT, None, None, training=True).values().T": (
         "F.batch_norm(whole, None, None, training=True)"
     ),

@@ -182,6 +182,10 @@ def test_an_input_changes_in_place(backend, grad):
     torch.compile(lambda x: x.mul_(3).sum(1), fullgraph=True, backend=backend)(x)
     assert_rows(x, [3 * row for row in rows])
     assert_same_gradients(x.unbind(), [3 * row for row in rows], rows)
+    assert not torch._functorch.config.disable_guess_zero_tangent_for_mutated_input_subclass
+    x = jagged(rows) * 1
+    sums = torch.compile(lambda x: x.mul_(3).sum(1), fullgraph=True, backend=backend)(x)
+    assert_same_gradients(sums, [3 * row.sum(0) for row in rows], rows)
 
 
 def sampled_expressions():

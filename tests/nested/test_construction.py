@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,22 @@ def test_nested_tensor_copies_into_a_leaf():
         x.square().sum().backward()
     assert_rows(x.grad, [4 * row for row in rows])
     assert all(row.grad is None for row in rows)
+
+
+def by_attribute(x):
+    x.requires_grad = True
+    return x
+
+
+@pytest.mark.filterwarnings("error:grad and param")
+@pytest.mark.parametrize("make_leaf", [by_attribute, torch.nn.Parameter, copy.deepcopy])
+def test_any_leaf_adds_up_its_gradients(make_leaf):
+    rows = random_rows([3, 0, 2], 4, grad=False)
+    x = make_leaf(jagged(rows) * 2).requires_grad_()
+    compiled = torch.compile(lambda x: x.square(), fullgraph=True, backend="aot_eager")
+    for square in (torch.square, compiled, torch.square):
+        square(x).backward(torch.ones_like(x))
+    assert_rows(x.grad, [12 * row for row in rows])
 
 
 def test_as_nested_tensor_keeps_history():

@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 import sympy
 import torch
 import torch._dynamo
+import torch._functorch.config
 import torch._inductor.config
 from torch import Tensor
+from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental._constant_symnode import ConstantIntNode
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from symshape.errors import UnsupportedError
 
@@ -38,13 +39,13 @@ cpu_flash_attention_backward = (
 fused_encoder_layer = torch._transformer_encoder_layer_fwd
 fused_attention_layer = torch._native_multi_head_attention
 
-# When an output of a compiled graph gets no gradient, autograd makes zeros for it. It uses
+# When an output of an autograd function gets no gradient, autograd makes zeros for it. It uses
 # zeros_like() only if the output has this key, and zeros(shape) cannot take a ragged size.
 _NESTED_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.NestedTensor)
 _tensors_seen: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
-def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor) -> Any:
+def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor, leaf: bool = False) -> Any:
     """A tensor without storage, which asks its `__torch_dispatch__` for sizes and strides."""
     return Tensor._make_wrapper_subclass(
         cls,
@@ -55,8 +56,14 @@ def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor) -> Any:
         device=like.device,
         dispatch_sizes_strides_policy="sizes",
         storage_size=0,
-        _extra_dispatch_keys=None if is_symbolic(like) else _NESTED_KEY,
+        _extra_dispatch_keys=None if leaf or is_symbolic(like) else _NESTED_KEY,
     )
+
+
+def prepare_leaf(wrapper: Tensor, shape: Sequence[Any], like: Tensor) -> None:
+    """Drops the nested key, with which adding to a leaf's gradient asks for sizes as integers."""
+    if torch._C._dispatch_keys(wrapper).has(torch._C.DispatchKey.NestedTensor):
+        torch._C._swap_tensor_impl(wrapper, make_wrapper(type(wrapper), shape, like, leaf=True))
 
 
 def is_mutating(op: Any) -> bool:
@@ -102,8 +109,8 @@ def not_compiled(function: Function) -> Function:
 
     Unlike `torch.compiler.disable`, this adds no wrapper, and so no time to each call.
     """
-    strategy = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-    set_code_exec_strategy(function.__code__, strategy)
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
 
 
@@ -138,11 +145,31 @@ def same_symbol(first: Any, second: Any) -> bool:
     return expressions[0] is not None and expressions[0] == expressions[1]
 
 
+def _graph_being_traced() -> Any:
+    root = getattr(symbolic_convert.tls, "current_tx", None)
+    return None if root is None else root.output
+
+
 def traced_flag(name: str) -> bool:
     """Whether the Python function that Dynamo is now tracing has a local `name` that is true."""
-    root = getattr(symbolic_convert.tls, "current_tx", None)
-    variable = None if root is None else root.output.current_tx.symbolic_locals.get(name)
+    graph = _graph_being_traced()
+    variable = None if graph is None else graph.current_tx.symbolic_locals.get(name)
     return variable is not None and bool(variable.as_python_constant())
+
+
+def expect_jagged_gradients_of_changed_inputs() -> None:
+    """For the graph that Dynamo is now tracing. Its guess is dense zeros of the ragged shape."""
+    config: Any = torch._functorch.config
+    name, graph = "disable_guess_zero_tangent_for_mutated_input_subclass", _graph_being_traced()
+    if graph is not None and not getattr(config, name):
+        setattr(config, name, True)
+        graph.add_cleanup_hook(lambda: setattr(config, name, False))
+
+
+def collate_with(samples: list[Any], collate_tensors: Callable[[list[Tensor]], Tensor]) -> Any:
+    """A `DataLoader`'s default collation, with another way to join the tensors of one field."""
+    table = {**default_collate_fn_map, Tensor: lambda batch, **_: collate_tensors(batch)}
+    return collate(samples, collate_fn_map=table)
 
 
 def autograd_inside_operator() -> Any:

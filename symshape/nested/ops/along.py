@@ -107,7 +107,7 @@ def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     places = wrap(packing.rows[0].positions()[items], packing)
     if name == "argsort":
         return places
-    return torch.return_types.sort([wrap(unwrap(x).gather(0, items), packing), places])
+    return torch.return_types.sort((wrap(unwrap(x).gather(0, items), packing), places))
 
 
 @rule("topk")
@@ -121,8 +121,8 @@ def _topk(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     firsts = (rows.offsets[:-1, None] + rows.count_to(k)).flatten()
     items = _sorted_items(x, options.get("largest", True)).index_select(0, firsts)
     found = (unwrap(x).gather(0, items), rows.positions()[items])
-    blocks = [selection.as_dense(part.unflatten(0, (rows.batch, k)), packing) for part in found]
-    return torch.return_types.topk(blocks)
+    best, places = (selection.as_dense(t.unflatten(0, (rows.batch, k)), packing) for t in found)
+    return torch.return_types.topk((best, places))
 
 
 @rule("flip")

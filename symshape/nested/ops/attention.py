@@ -58,7 +58,7 @@ def _attend(
 
 
 def _mask_operand(mask: Tensor, rank: int, sides: dict[int, Tensor]) -> tuple[Operand, Any]:
-    """A mask as `(batch, heads, queries, keys)`, and which of those dimensions its blocks lead with."""
+    """A mask as `(batch, heads, queries, keys)`, and the dimensions its blocks lead with."""
     if mask.dim() > rank or rank > 4:
         raise unsupported("an attention mask with more than four dimensions, or than the query")
     mask = mask[(None,) * (rank - mask.dim())]

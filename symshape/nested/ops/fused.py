@@ -29,10 +29,9 @@ def _self_attention(
             "Turn it off with torch.backends.mha.set_fastpath_enabled(False)",
         )
     x = x.transpose(0, 1)
-    arguments = (*layer[:4], None, None, False, 0.0, *layer[4:])
-    result, weights = F.multi_head_attention_forward(
-        x, x, x, *arguments, training=False, key_padding_mask=mask, **options
-    )
+    arguments: list[Any] = [x, x, x, *layer[:4], None, None, False, 0.0, *layer[4:]]
+    options |= {"training": False, "key_padding_mask": mask}
+    result, weights = F.multi_head_attention_forward(*arguments, **options)
     return result.transpose(0, 1), weights
 
 

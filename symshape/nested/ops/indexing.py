@@ -100,9 +100,9 @@ def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
 
 @rule(Tensor.__getitem__)
 def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
-    if isinstance(index, tuple) and isinstance(index[0] if index else None, NestedTensor):
-        if all(entry is ... or _is_all(entry) for entry in index[1:]):
-            index = index[0]
+    first, *rest = index if isinstance(index, tuple) and index else (index,)
+    if isinstance(first, NestedTensor) and all(entry is ... or _is_all(entry) for entry in rest):
+        index = first
     if isinstance(index, NestedTensor):
         if isinstance(x, NestedTensor) and index.dtype == torch.bool:
             return selection.keep_where(x, index)
@@ -169,7 +169,7 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         value, chosen = pack_like(value, chosen), chosen._values
     elif isinstance(value, NestedTensor):
         raise ShapeError(f"cannot assign a jagged value to the shape {tuple(chosen.shape)}")
-    where = []
+    where: list[Tensor] = []
     for size in reversed(shape):
         where.insert(0, chosen % size)
         chosen = chosen // size

@@ -70,7 +70,7 @@ def _stack(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def _folded(places: Tensor, length: Any, mode: str) -> Tensor:
     """Where padding of this mode takes the items outside `0 <= places < length` from."""
     if mode == "circular":
-        return places % length
+        return torch.remainder(places, length)
     if mode == "replicate":
         return torch.where(places < length, places, length - 1).clamp(min=0)
     return torch.where(places < length, places.abs(), 2 * (length - 1) - places)

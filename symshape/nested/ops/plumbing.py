@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symshape.bridge.internals.subclass import is_symbolic
+from symshape.bridge.internals.subclass import is_symbolic, prepare_leaf, without_torch_function
 from symshape.nested.aliasing import derive, mutate
 from symshape.nested.broadcasting import is_ragged
 from symshape.nested.packing import Packing
@@ -83,7 +83,7 @@ def _ask_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.xpu, Tensor.type, Tensor.type_as)
-@rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, Tensor.cfloat, Tensor.cdouble)
+@rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, "cfloat cdouble")
 @rule(Tensor.bool, Tensor.byte, Tensor.char, Tensor.short, Tensor.int, Tensor.long)
 @rule("contiguous pin_memory")
 def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -121,6 +121,14 @@ def _view_as_complex(func: Any, x: NestedTensor) -> Any:
 def _share_memory(func: Any, x: NestedTensor) -> NestedTensor:
     func(x._values)
     return x
+
+
+@rule(Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+def _set_requires_grad(func: Any, x: NestedTensor, requires_grad: bool = True) -> Any:
+    with without_torch_function():
+        if requires_grad and not x.requires_grad:
+            prepare_leaf(x, x._shape, x._values)
+        return func(x, requires_grad)
 
 
 @rule(Tensor.zero_)

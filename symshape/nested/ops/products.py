@@ -1,4 +1,4 @@
-"""Products. Each is an einsum, over the packed values where it can be and over buckets where not."""
+"""Products. Each is an einsum, over the packed values if it can be, or else over buckets."""
 
 from __future__ import annotations
 

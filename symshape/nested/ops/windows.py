@@ -42,7 +42,8 @@ class _Windows(NamedTuple):
         """`(windows, size, *dense)`, with `fill` where a window reaches past its row."""
         starts = self.source.offsets[self.result.row_ids(), None]
         items = torch.where(self.inside(), starts + self.places, self.source.total)
-        return with_filler(values, fill).index_select(0, items.flatten()).unflatten(0, items.shape)
+        patches = with_filler(values, fill).index_select(0, items.flatten())
+        return torch.unflatten(patches, 0, items.shape)
 
 
 def _windows(
