@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from math import gcd
 
-from symshape.algebra.nodes import Algebra, Atom, Expr, Extremum, Group, Monomial, by_serial
+from symshape.algebra.nodes import Algebra, Atom, Expr, Extremum, Group, Monomial, Term, by_serial
 from symshape.errors import LimitError
 
 MAX_DEGREE = 4096
 MAX_POWER_BITS = 1 << 13
 # A product of two sums with more terms than this stays factored.
-MAX_EXPANDED_TERMS = 256
+MAX_EXPANDED_TERMS = 128
 
 
 def linear_combination(algebra: Algebra, parts: Iterable[tuple[Expr, int]]) -> Expr:
@@ -22,10 +22,15 @@ def linear_combination(algebra: Algebra, parts: Iterable[tuple[Expr, int]]) -> E
 
 def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
     """`a + factor*b`."""
+    if b.value is not None:
+        return shift(a, factor * b.value)
     memo, key = a.algebra.memo, (add, a, b, factor)
     result: Expr | None = memo.get(key)
     if result is None:
-        result = memo[key] = linear_combination(a.algebra, ((a, 1), (b, factor)))
+        coefficients = dict(a.terms)
+        for monomial, coefficient in b.terms:
+            coefficients[monomial] = coefficients.get(monomial, 0) + coefficient * factor
+        result = memo[key] = a.algebra.polynomial(coefficients)
     return result
 
 
@@ -33,12 +38,26 @@ def subtract(a: Expr, b: Expr) -> Expr:
     return add(a, b, -1)
 
 
+def variable_terms(a: Expr) -> tuple[Term, ...]:
+    return a.terms[:-1] if a.constant_term else a.terms
+
+
 def shift(a: Expr, amount: int) -> Expr:
-    return add(a, a.algebra.integer(amount)) if amount else a
+    if not amount:
+        return a
+    constant = a.constant_term + amount
+    terms = variable_terms(a)
+    return a.algebra.ordered((*terms, ((), constant)) if constant else terms, a)
 
 
 def scale(a: Expr, factor: int) -> Expr:
-    return a if factor == 1 else add(a.algebra.integer(0), a, factor)
+    if factor in (0, 1):
+        return a if factor else a.algebra.integer(0)
+    memo, key = a.algebra.memo, (scale, a, factor)
+    result: Expr | None = memo.get(key)
+    if result is None:
+        result = memo[key] = a.algebra.ordered(tuple([(m, c * factor) for m, c in a.terms]), a)
+    return result
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
@@ -54,22 +73,51 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 
 def _expand(a: Expr, b: Expr) -> Expr:
-    if len(a.terms[0][0]) + len(b.terms[0][0]) > MAX_DEGREE:
-        raise LimitError(f"a product may have at most {MAX_DEGREE} symbolic factors")
     widths = len(a.terms), len(b.terms)
-    if min(widths) > 1 and widths[0] * widths[1] > MAX_EXPANDED_TERMS:
-        a, b = group(a), group(b)
+    too_wide = min(widths) > 1 and widths[0] * widths[1] > MAX_EXPANDED_TERMS
+    if too_wide or is_factored(a) or is_factored(b):
+        a, b = factored(a), factored(b)
+    if a.degree + b.degree > MAX_DEGREE:
+        raise LimitError(f"a product may have at most {MAX_DEGREE} symbolic factors")
     coefficients: dict[Monomial, int] = {}
     for left, left_coefficient in a.terms:
         for right, right_coefficient in b.terms:
             monomial = tuple(sorted(left + right))
             product = left_coefficient * right_coefficient
             coefficients[monomial] = coefficients.get(monomial, 0) + product
-    return a.algebra.polynomial(coefficients)
+    result = a.algebra.polynomial(coefficients)
+    if len(result.terms) > 1:
+        a.algebra.factors.setdefault(result, (a, b))
+    return result
 
 
 def group(a: Expr) -> Expr:
-    return a if len(a.terms) < 2 else a.algebra.intern(Group, (a,)).expr
+    """`a` as one term: a constant times a sum in brackets that has no constant factor."""
+    if len(a.terms) < 2:
+        return a
+    common = gcd(*[coefficient for _, coefficient in a.terms]) * (1 if a.terms[0][1] > 0 else -1)
+    primitive = a.algebra.ordered(tuple([(m, c // common) for m, c in a.terms]), a)
+    return scale(a.algebra.intern(Group, (primitive,)).expr, common)
+
+
+def is_factored(a: Expr) -> bool:
+    return len(a.terms) == 1 and a.depth > 0 and any(type(atom) is Group for atom in a.children)
+
+
+def factored(a: Expr) -> Expr:
+    """`a` as one term, with a `Group` for each of the sums that were multiplied to make it."""
+    if len(a.terms) < 2:
+        return a
+    coefficient, serials, pending = 1, list[int](), [a]
+    while pending:
+        part = pending.pop()
+        if part in a.algebra.factors:
+            pending.extend(a.algebra.factors[part])
+        else:
+            ((monomial, factor),) = group(part).terms
+            coefficient *= factor
+            serials.extend(monomial)
+    return a.algebra.polynomial({tuple(sorted(serials)): coefficient})
 
 
 def bounded_power(base: int, exponent: int) -> int:
@@ -83,7 +131,7 @@ def power(a: Expr, exponent: int) -> Expr:
     """`a ** exponent` for a natural exponent, by squaring."""
     if a.value is not None:
         return a.algebra.integer(bounded_power(a.value, exponent))
-    if len(a.terms[0][0]) * exponent > MAX_DEGREE:
+    if a.degree * exponent > MAX_DEGREE:
         raise LimitError(f"a power may have at most {MAX_DEGREE} symbolic factors")
     bounded_power(max(abs(coefficient) for _, coefficient in a.terms), exponent)
     result = a.algebra.integer(1)
@@ -96,13 +144,13 @@ def power(a: Expr, exponent: int) -> Expr:
 
 def extremum(sign: int, operands: Iterable[Expr]) -> Expr:
     """`max` (sign 1) or `min` (sign -1) of one or more polynomials."""
-    best: dict[Expr, Expr] = {}
+    best: dict[tuple[Term, ...], Expr] = {}
     for operand in operands:
         inner = operand.atom
         nested = isinstance(inner, Extremum) and inner.sign == sign
         for candidate in inner.children if isinstance(inner, Extremum) and nested else (operand,):
             # Of operands that differ by a constant, only one can win.
-            variable_part = shift(candidate, -candidate.constant_term)
+            variable_part = variable_terms(candidate)
             rival = best.setdefault(variable_part, candidate)
             if sign * (candidate.constant_term - rival.constant_term) > 0:
                 best[variable_part] = candidate
@@ -114,7 +162,11 @@ def extremum(sign: int, operands: Iterable[Expr]) -> Expr:
 
 def content(a: Expr) -> int:
     """The gcd of the coefficients of the non-constant terms; 0 for a constant."""
-    return gcd(*[coefficient for monomial, coefficient in a.terms if monomial])
+    common = 0
+    for monomial, coefficient in a.terms:
+        if monomial and (common := gcd(common, coefficient)) == 1:
+            break
+    return common
 
 
 def primitive_form(a: Expr) -> tuple[Expr, int, int]:
@@ -123,7 +175,11 @@ def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     result: tuple[Expr, int, int] | None = memo.get(key)
     if result is None:
         factor = content(a) if a.terms[0][1] > 0 else -content(a)
-        form = a.algebra.polynomial({m: c // factor for m, c in a.terms if m})
+        form = shift(a, -a.constant_term)
+        if factor in (1, -1):
+            form = scale(form, factor)
+        else:
+            form = a.algebra.ordered(tuple([(m, c // factor) for m, c in form.terms]), a)
         result = memo[key] = form, factor, a.constant_term
     return result
 

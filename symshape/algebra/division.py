@@ -3,7 +3,7 @@
 from collections import Counter
 from math import gcd
 
-from symshape.algebra.arithmetic import add, content, multiply, scale, shift, subtract
+from symshape.algebra.arithmetic import (add, content, factored, is_factored, multiply, scale, shift, subtract, variable_terms)
 from symshape.algebra.nodes import Expr, Monomial, Quotient, term_order
 
 _MAX_DIVISION_STEPS = 512
@@ -19,11 +19,13 @@ def floordiv(a: Expr, b: Expr) -> Expr:
 
 
 def mod(a: Expr, b: Expr) -> Expr:
-    return subtract(a, multiply(b, floordiv(a, b)))
+    return subtract(a, multiply(factored(b) if is_factored(a) else b, floordiv(a, b)))
 
 
 def as_quotient(a: Expr) -> tuple[Expr, int] | None:
     """Write `a` as one division `numerator // d`, if it has just one term `±(x // d)`."""
+    if not a.depth:
+        return None
     found = []
     for monomial, sign in a.terms:
         if len(monomial) == 1 and abs(sign) == 1:
@@ -71,12 +73,14 @@ def _whole_part(monomial: Monomial, coefficient: int, divisor: int) -> int:
 
 
 def _by_polynomial(a: Expr, b: Expr) -> Expr:
+    if is_factored(a):
+        b = factored(b)
     if b.terms[0][1] < 0:
         a, b = scale(a, -1), scale(b, -1)
     whole, rest = long_division(a, b)
     if rest.value == 0:
         return whole
-    if _variable_terms(rest) >= _variable_terms(a):
+    if len(variable_terms(rest)) >= len(variable_terms(a)):
         whole, rest = a.algebra.integer(0), a
     # (f*x) // (f*y) == x // y, and f is not zero because f*y is not
     terms = rest.terms + b.terms
@@ -87,10 +91,6 @@ def _by_polynomial(a: Expr, b: Expr) -> Expr:
     if factor.value != 1:
         return add(whole, floordiv(long_division(rest, factor)[0], long_division(b, factor)[0]))
     return add(whole, a.algebra.intern(Quotient, (rest, b)).expr)
-
-
-def _variable_terms(a: Expr) -> int:
-    return sum(1 for monomial, _ in a.terms if monomial)
 
 
 def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -44,9 +44,11 @@ def zero(expr: Expr) -> Predicate:
     form, factor, offset = primitive_form(expr)
     if offset % factor:
         return algebra.false
-    for atom in expr.children:
+    for atom in expr.children if expr.depth else ():
         if isinstance(atom, Extremum) and len(atom.children) == 2:
             for winner, other in (atom.children, atom.children[::-1]):
+                if len(winner.terms) + 1 != len(expr.terms):
+                    continue
                 # max(a, b) == a  iff  a >= b
                 if expr in (subtract(atom.expr, winner), subtract(winner, atom.expr)):
                     return nonnegative(scale(subtract(winner, other), atom.sign))

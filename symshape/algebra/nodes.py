@@ -23,17 +23,20 @@ T = TypeVar("T")
 class Node:
     """Anything in an `Algebra`. Ordering by `serial` keeps results free of hash seeds."""
 
-    __slots__ = ("algebra", "children", "serial", "symbols")
+    __slots__ = ("algebra", "children", "depth", "serial", "symbols")
 
     def __init__(self, algebra: Algebra, children: tuple[Node, ...]) -> None:
         self.algebra = algebra
         self.children = children
         self.serial: int = algebra.next_serial
         algebra.next_serial += 1
-        symbols = 0
+        symbols = depth = 0
         for child in children:
             symbols |= child.symbols
+            if child.depth > depth:
+                depth = child.depth
         self.symbols: int = symbols  # a bit set: one bit for each symbol below this node
+        self.depth: int = depth  # how deeply atoms nest: 0 where all of them are symbols
 
 
 class Expr(Node):
@@ -42,11 +45,22 @@ class Expr(Node):
     __slots__ = ("terms", "value")
     children: tuple[Atom, ...]
 
-    def __init__(self, algebra: Algebra, terms: tuple[Term, ...]) -> None:
-        serials = sorted({serial for monomial, _ in terms for serial in monomial})
-        super().__init__(algebra, tuple([algebra.atoms[serial] for serial in serials]))
+    def __init__(self, algebra: Algebra, terms: tuple[Term, ...], like: Expr | None) -> None:
         self.terms = terms
-        self.value = None if serials else self.constant_term
+        if like is not None:
+            super().__init__(algebra, ())
+            self.children, self.symbols, self.depth = like.children, like.symbols, like.depth
+        elif self.degree > 1:
+            serials = sorted({serial for monomial, _ in terms for serial in monomial})
+            super().__init__(algebra, tuple([algebra.atoms[serial] for serial in serials]))
+        else:
+            atoms = algebra.atoms
+            super().__init__(algebra, tuple([atoms[m[0]] for m, _ in terms if m]))
+        self.value = None if self.children else self.constant_term
+
+    @property
+    def degree(self) -> int:
+        return len(self.terms[0][0]) if self.terms else 0
 
     @property
     def constant_term(self) -> int:
@@ -68,8 +82,9 @@ class Atom(Node):
     def __init__(self, algebra: Algebra, children: tuple[Node, ...], bit: int = 0) -> None:
         super().__init__(algebra, children)
         self.symbols |= bit
+        self.depth += bool(children)
         algebra.atoms[self.serial] = self
-        self.expr = algebra.polynomial({(self.serial,): 1})
+        self.expr = algebra.ordered((((self.serial,), 1),))
 
 
 class Symbol(Atom):
@@ -85,6 +100,8 @@ class Symbol(Atom):
         algebra.symbols.append(self)
         if not backed:
             algebra.unbacked |= self.symbols
+        if low is not None and low == high:
+            algebra.fixed |= self.symbols
 
 
 class Quotient(Atom):
@@ -215,6 +232,8 @@ class Algebra:
         self.atoms: dict[int, Atom] = {}
         self.symbols: list[Symbol] = []
         self.unbacked = 0  # the bit set of symbols without an example value
+        self.fixed = 0  # the bit set of symbols whose bounds leave one value
+        self.factors: dict[Expr, tuple[Expr, Expr]] = {}  # how products of sums were made
         self.memo: dict[Hashable, Any] = {}
         self._nodes: dict[Hashable, Any] = {}
         self._polynomials: dict[tuple[Term, ...], Expr] = {}
@@ -229,16 +248,25 @@ class Algebra:
         return node
 
     def polynomial(self, coefficients: Mapping[Monomial, int]) -> Expr:
-        terms = tuple(sorted([term for term in coefficients.items() if term[1]], key=term_order))
+        terms = sorted([term for term in coefficients.items() if term[1]])
+        if len(terms) > 1:
+            if max(map(len, coefficients)) > 1:
+                terms.sort(key=term_order)
+            elif not terms[0][0]:
+                terms.append(terms.pop(0))
+        return self.ordered(tuple(terms))
+
+    def ordered(self, terms: tuple[Term, ...], like: Expr | None = None) -> Expr:
+        """The polynomial of terms that are in order. `like` has the same atoms, if it is given."""
         expr = self._polynomials.get(terms)
         if expr is None:
-            expr = self._polynomials[terms] = Expr(self, terms)
+            expr = self._polynomials[terms] = Expr(self, terms, like)
         return expr
 
     def integer(self, value: int) -> Expr:
         expr = self._constants.get(value)
         if expr is None:
-            expr = self._constants[value] = self.polynomial({(): value})
+            expr = self._constants[value] = self.ordered((((), value),) if value else ())
         return expr
 
     def real(self, value: float) -> RealConstant:

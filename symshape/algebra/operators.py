@@ -50,6 +50,8 @@ def compare(operator: str, a: Node, b: Node) -> Predicate:
         return same if operator == "==" else logic.negate(same)
     a, b = _as_number(a), _as_number(b)
     if isinstance(a, Expr) and isinstance(b, Expr):
+        if operator in ("<", "<="):
+            operator, a, b = operator.replace("<", ">"), b, a
         return logic.relation(operator, arithmetic.subtract(a, b))
     return as_predicate(call(operator, a, b))
 
@@ -79,10 +81,23 @@ def binary(operator: str, a: Node, b: Node, domain: Domain) -> Node:
 
 def _bitwise(operator: str, a: Node, b: Node) -> Node:
     if not (isinstance(a, Predicate) and isinstance(b, Predicate)):
-        return call(operator, as_integer(a), as_integer(b))
+        a, b = as_integer(a), as_integer(b)
+        for value, mask in ((a, b.value), (b, a.value)):
+            if operator == "&" and mask is not None and (low := _low_bits(value, mask)):
+                return low
+        return call(operator, a, b)
     if operator == "^":
         return compare("!=", a, b)
     return logic.junction(a.algebra, operator == "&", (a, b))
+
+
+def _low_bits(value: Expr, mask: int) -> Expr | None:
+    """`x & (2**k - 1)` is `x % 2**k`, and `x & -2**k` is the rest of `x`."""
+    modulus = mask + 1 if mask >= 0 else -mask
+    if modulus & (modulus - 1):
+        return None
+    remainder = division.mod(value, value.algebra.integer(modulus))
+    return remainder if mask >= 0 else arithmetic.subtract(value, remainder)
 
 
 def _shift(operator: str, a: Expr, count: Expr, domain: Domain) -> Expr:

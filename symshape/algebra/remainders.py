@@ -9,6 +9,8 @@ from symshape.algebra.nodes import Expr, Quotient, Remainder
 
 def with_remainders(expr: Expr) -> Expr:
     """An equal polynomial that uses `Remainder` atoms wherever they save a term."""
+    if not expr.depth or len(expr.terms) < 2:
+        return expr
     memo, key = expr.algebra.memo, (with_remainders, expr)
     result: Expr | None = memo.get(key)
     if result is None:

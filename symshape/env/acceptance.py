@@ -9,7 +9,7 @@ from symshape.algebra.printing import show
 from symshape.algebra.substitution import substitute
 from symshape.env.ledger import Entry, Kind, Ledger, describe_bounds
 from symshape.errors import InputError
-from symshape.prover.facts import Contradiction, Facts
+from symshape.prover.facts import Contradiction
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 
@@ -71,7 +71,7 @@ def _unsatisfiable(entries: list[Entry], values: Mapping[str, int]) -> str | Non
             unknowns[symbol] = copy.expr
         return unknowns[symbol]
 
-    prover = Prover(Facts(), {})
+    prover = Prover.without_facts(scratch)
     for entry in entries:
         condition = substitute(entry.predicate, image, scratch)
         assert isinstance(condition, Predicate)

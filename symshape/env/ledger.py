@@ -20,11 +20,12 @@ from symshape.errors import (
     DataDependentError,
     FrozenError,
     InputError,
+    LimitError,
     SymshapeError,
 )
-from symshape.prover.facts import Contradiction, Facts
+from symshape.prover.facts import Contradiction
 from symshape.prover.learning import learn
-from symshape.prover.prover import Prover
+from symshape.prover.prover import Example, Prover
 
 
 class Kind(Enum):
@@ -57,7 +58,7 @@ class Ledger:
         self.check_function = "env.check"  # how the user's program states a fact
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
-        self._provers = [Prover(Facts(), {})]
+        self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
 
     @property
     def prover(self) -> Prover:
@@ -145,7 +146,7 @@ class Ledger:
         """The one value that a number has from here on."""
         value = constant_value(self.prover.normalize(node))
         if value is None and isinstance(node, Expr):
-            value = self.prover.bounds(node).point
+            value = self.prover.only_value(node)
         if value is None:
             value = self.guess(node)
             if value is None:
@@ -173,13 +174,13 @@ class Ledger:
                 raise error(f"{problem}: {self._false_for_example(condition)}")
 
     def assume(self, condition: Predicate, kind: Kind = Kind.ASSUMPTION) -> None:
-        if self.prover.decide(condition) is not False and self.hint(condition) is False:
+        if self.hint(condition) is False and self.prover.decide(condition) is not False:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
         self._commit(Entry(kind, condition, user_location()))
 
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:
-        self._provers.append(self._learned(self.prover, condition))
+        self._provers.append(self._learned(self.prover, condition, supposing=True))
         try:
             yield
         finally:
@@ -205,9 +206,9 @@ class Ledger:
         self._provers = [self._learned(prover, entry.predicate) for prover in self._provers]
         self.entries.append(entry)
 
-    def _learned(self, prover: Prover, condition: Predicate) -> Prover:
+    def _learned(self, prover: Prover, condition: Predicate, supposing: bool = False) -> Prover:
         try:
-            return learn(prover, condition)
+            return learn(prover, condition, supposing=supposing)
         except Contradiction:
             raise ContradictionError(f"contradiction: {self._impossible(condition)}") from None
 
@@ -235,6 +236,16 @@ class Ledger:
             return "it is undefined for the example values"
         made = ", ".join(f"{s.name} (made at {self.origins[s.name]})" for s in symbols)
         return f"it depends on data through {made}"
+
+
+def _example(at_hints: Evaluator) -> Example:
+    def value(node: Node) -> Number | None:
+        try:
+            return None if node.symbols & node.algebra.unbacked else at_hints(node)
+        except LimitError:
+            return None
+
+    return value
 
 
 def _both_ways(condition: Predicate) -> tuple[Predicate, Predicate]:

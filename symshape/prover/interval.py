@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 End = int | float
 
+_LARGEST_BITS = 1 << 13
+_LARGEST = 1 << _LARGEST_BITS
+
 
 def _plus(a: End, b: End) -> End:
     # A huge int would overflow on its way to a float, so the two never meet in an operator.
@@ -31,6 +34,12 @@ def _floor_over(a: End, positive: End) -> End:
     return a // positive
 
 
+def _end_power(end: End, degree: int) -> End:
+    if isinstance(end, int) and (abs(end).bit_length() - 1) * degree > _LARGEST_BITS:
+        return (_LARGEST + 1) * (-1 if end < 0 and degree % 2 else 1)
+    return end**degree
+
+
 class Interval(NamedTuple):
     low: End
     high: End
@@ -52,7 +61,12 @@ class Interval(NamedTuple):
     def empty(self) -> bool:
         return self.low > self.high
 
+    def nearest(self, value: int) -> int:
+        return int(self.low if self.low > value else self.high if self.high < value else value)
+
     def meet(self, other: Interval) -> Interval:
+        if self.low >= other.low and self.high <= other.high:
+            return self
         return Interval(max(self.low, other.low), min(self.high, other.high))
 
     def join(self, other: Interval) -> Interval:
@@ -67,6 +81,8 @@ class Interval(NamedTuple):
 
     def affine(self, factor: int, offset: int = 0) -> Interval:
         """The values of `factor*x + offset` for `x` in here."""
+        if factor == 1 and not offset:
+            return self
         low, high = self if factor >= 0 else (self.high, self.low)
         return Interval(_plus(_times(low, factor), offset), _plus(_times(high, factor), offset))
 
@@ -81,7 +97,15 @@ class Interval(NamedTuple):
         if degree % 2 == 0:
             # An even power depends on the magnitude, which is least at the point nearest to 0.
             base = Interval(max(self.low, -self.high, 0), max(self.high, -self.low))
-        return Interval(base.low**degree, base.high**degree)
+        return Interval(*[_end_power(end, degree) for end in base]).widened()
+
+    def widened(self) -> Interval:
+        """With ends of a bounded length: repeated squaring would otherwise fill the memory."""
+        low, high = self
+        return Interval(
+            -inf if low < -_LARGEST else min(low, _LARGEST),
+            inf if high > _LARGEST else max(high, -_LARGEST),
+        )
 
     def floordiv(self, divisor: Interval) -> Interval:
         """The values of `x // d` for every `d` in `divisor` but 0."""

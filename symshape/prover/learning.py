@@ -1,18 +1,17 @@
 """Adds a fact: narrows ranges, solves equalities, and revisits whatever those touch."""
 
 from collections import deque
-from dataclasses import replace
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, shift, split_linear
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder
-from symshape.algebra.substitution import substitute
 from symshape.prover.facts import Contradiction, Facts
 from symshape.prover.interval import NATURALS, ZERO, Interval
 from symshape.prover.lemmas import margins
 from symshape.prover.prover import Prover
+from symshape.prover.ranges import Ranges
 
 # Bounds are passed on to the terms of sums up to this width. Wider sums are left to the search.
 _MAX_PROPAGATED_TERMS = 4
@@ -20,15 +19,20 @@ _MAX_PROPAGATED_TERMS = 4
 _MAX_STEPS = 20_000
 
 
-def learn(prover: Prover, predicate: Predicate) -> Prover:
-    """A prover that also knows `predicate`. Raises `Contradiction`; `prover` never changes."""
-    answer = prover.decide(predicate)
-    if answer is False:
+def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> Prover:
+    """A prover that also knows `predicate`. Raises `Contradiction`; `prover` never changes.
+
+    What is only supposed need not hold for the example, so the new prover then has none.
+    """
+    if prover.proves(logic.negate(predicate)):
         raise Contradiction
     learner = _Learner(prover)
     learner.run(predicate)
     proved = prover.proved | {predicate: True, logic.negate(predicate): False}
-    return Prover(learner.prover.facts, proved)
+    facts, ranges = learner.prover.facts, learner.prover.ranges
+    result = Prover(facts, ranges, proved, None if supposing else prover.example)
+    result.inherit(prover)
+    return result
 
 
 def _membership(expr: Expr, interval: Interval) -> list[Predicate]:
@@ -39,7 +43,9 @@ def _membership(expr: Expr, interval: Interval) -> list[Predicate]:
 
 class _Learner:
     def __init__(self, prover: Prover) -> None:
+        # It starts without proofs: a fact that has been proved may still narrow a range.
         self.prover = prover
+        self._adopt(prover.facts)
         self._agenda: deque[Predicate] = deque()
 
     def run(self, predicate: Predicate) -> None:
@@ -53,8 +59,9 @@ class _Learner:
     def _facts(self) -> Facts:
         return self.prover.facts
 
-    def _adopt(self, facts: Facts) -> None:
-        self.prover = Prover(facts, {})
+    def _adopt(self, facts: Facts, ranges: Ranges | None = None) -> None:
+        earlier, self.prover = self.prover, Prover(facts, ranges or self.prover.ranges, {})
+        self.prover.normalize.inherit(earlier.normalize)
 
     def _absorb(self, fact: Predicate) -> None:
         if isinstance(fact, Truth):
@@ -68,7 +75,7 @@ class _Learner:
             # A value that is excluded at one end of the range moves that end.
             self._agenda.append(logic.relation(">" if ends[0] == 0 else "<", fact.expr))
         else:
-            self._adopt(replace(self._facts, clauses=(*self._facts.clauses, fact)))
+            self._adopt(self._facts.with_clause(fact))
 
     def _narrow(self, expr: Expr, allowed: Interval) -> None:
         form, factor, offset = primitive_form(expr)
@@ -76,13 +83,19 @@ class _Learner:
         if interval.empty:
             raise Contradiction
         # Clauses that share a symbol may now be settled, or down to one option.
-        kept = tuple(clause for clause in self._facts.clauses if not clause.symbols & form.symbols)
-        self._agenda.extend(clause for clause in self._facts.clauses if clause not in kept)
-        self._adopt(
-            replace(self._facts, ranges={**self._facts.ranges, form: interval}, clauses=kept)
-        )
+        facts = self._reopened(form.symbols).with_range(form, interval)
+        self._adopt(facts, self.prover.ranges.narrowed(facts.ranges, form))
         if interval.point is None or not self._solve(shift(form, -interval.point)):
             self._propagate(form, interval)
+
+    def _reopened(self, symbols: int) -> Facts:
+        """The facts without the clauses about these symbols, which go back on the agenda."""
+        touched = [clause for clause in self._facts.clauses if clause.symbols & symbols]
+        if not touched:
+            return self._facts
+        self._agenda.extend(touched)
+        kept = {clause: None for clause in self._facts.clauses if not clause.symbols & symbols}
+        return self._facts._replace(clauses=kept)
 
     def _propagate(self, form: Expr, interval: Interval) -> None:
         algebra, ranges = form.algebra, self.prover.ranges
@@ -114,40 +127,24 @@ class _Learner:
         algebra = equation.algebra
         low, high = self.prover.ranges.of(floordiv(multiple, divisor)).ends
         backed = not equation.symbols & algebra.unbacked
-        quotient = Symbol(algebra, "<quotient>", low, high, backed=backed)
+        quotient = Symbol(algebra, f"<quotient {algebra.next_serial}>", low, high, backed=backed)
         solution = _isolate(add(multiple, multiply(divisor, quotient.expr), -1), skip=quotient)
         if solution is None:
             return False
         quotients = {**self._facts.quotients, quotient: (multiple, divisor)}
-        self._adopt(replace(self._facts, quotients=quotients))
+        self._adopt(self._facts._replace(quotients=quotients))
         self._replace(*solution)
         return True
 
     def _replace(self, symbol: Symbol, value: Expr) -> None:
-        facts, bit = self._facts, symbol.symbols
-
-        def updated(expr: Expr) -> Expr:
-            if not expr.symbols & bit:
-                return expr
-            result = substitute(expr, lambda s: value if s is symbol else s.expr, expr.algebra)
-            assert isinstance(result, Expr)
-            return result
-
         # What was known about the symbol must be learned again about its value.
-        self._agenda.extend(_membership(value, Interval.between(symbol.low, symbol.high)))
-        for form, interval in facts.ranges.items():
-            if form.symbols & bit and not form.symbols & facts.replaced:
-                self._agenda.extend(_membership(form, interval))
-        self._agenda.extend(clause for clause in facts.clauses if clause.symbols & bit)
-        replacements = {old: updated(expr) for old, expr in facts.replacements.items()}
-        self._adopt(
-            replace(
-                facts,
-                replacements=replacements | {symbol: value},
-                replaced=facts.replaced | bit,
-                clauses=tuple(clause for clause in facts.clauses if not clause.symbols & bit),
-            )
-        )
+        self._agenda.extend(_membership(value, self.prover.ranges.of(symbol.expr)))
+        for form in self._facts.about(symbol):
+            if isinstance(form, Expr):
+                self._agenda.extend(_membership(form, self._facts.ranges[form]))
+        facts = self._reopened(symbol.symbols)
+        replacements = {**facts.replacements, symbol: value}
+        self._adopt(facts._replace(replacements=replacements, replaced=facts.replaced | symbol.symbols))
 
 
 def _isolate(equation: Expr, skip: Symbol | None = None) -> tuple[Symbol, Expr] | None:

@@ -1,24 +1,24 @@
-"""What each atom and each product means, as predicates that linear reasoning can use."""
+"""What each atom means, as statements that linear reasoning can use."""
 
 from collections.abc import Iterator
 
-from symshape.algebra.arithmetic import multiply, scale, shift, subtract
-from symshape.algebra.logic import all_of, any_of, negate, nonnegative, zero
+from symshape.algebra.arithmetic import add, multiply, scale, shift, subtract
+from symshape.algebra.logic import all_of, any_of, negate, nonnegative, relation, zero
 from symshape.algebra.nodes import (
-    Algebra,
     Atom,
     Choice,
     Expr,
     Extremum,
     Group,
-    Monomial,
+    IntCall,
     Predicate,
     Quotient,
 )
 from symshape.prover.interval import Interval
 from symshape.prover.ranges import Ranges
 
-_MAX_PRODUCT_DEGREE = 4
+# A predicate that holds, or a polynomial that is not negative.
+Statement = Expr | Predicate
 
 
 def margins(expr: Expr, interval: Interval) -> Iterator[Expr]:
@@ -30,18 +30,9 @@ def margins(expr: Expr, interval: Interval) -> Iterator[Expr]:
         yield shift(scale(expr, -1), high)
 
 
-def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Expr | Predicate]:
-    """Yields predicates that hold, and polynomials that are non-negative."""
+def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Statement]:
     if isinstance(atom, Quotient):
-        numerator, divisor = atom.children
-        low, high = ranges.of(divisor)
-        # The sign must be known from elsewhere: a division that is never reached says nothing.
-        if low > 0 or high < 0:
-            sign = 1 if low > 0 else -1
-            # 0 <= a - b*(a // b) < b for positive b, and the mirror image for negative b
-            remainder = scale(subtract(numerator, multiply(divisor, atom.expr)), sign)
-            yield remainder
-            yield shift(subtract(scale(divisor, sign), remainder), -1)
+        yield from _quotient_lemmas(atom, ranges)
     elif isinstance(atom, Extremum):
         # max(a, b) is at least each operand, and at most one of them
         gaps = [scale(subtract(atom.expr, operand), atom.sign) for operand in atom.children]
@@ -54,16 +45,41 @@ def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Expr | Predicate]:
             all_of(negate(condition), zero(subtract(atom.expr, otherwise))),
         )
     elif isinstance(atom, Group):
-        yield zero(subtract(atom.expr, atom.children[0]))
+        yield subtract(atom.expr, atom.children[0])
+        yield subtract(atom.children[0], atom.expr)
+    elif isinstance(atom, IntCall):
+        yield from _call_lemmas(atom, ranges)
 
 
-def product_lemmas(algebra: Algebra, monomial: Monomial, ranges: Ranges) -> Iterator[Expr]:
-    """Non-negative polynomials that tie a product to its factors: `(x - low)*(y - low) >= 0`."""
-    if not 2 <= len(monomial) <= _MAX_PRODUCT_DEGREE:
+def _remainder_margins(atom: Quotient, sign: int) -> tuple[Expr, Expr]:
+    """`0 <= a - b*(a // b) < b` for positive `b`, and the mirror image for negative `b`."""
+    numerator, divisor = atom.children
+    remainder = scale(subtract(numerator, multiply(divisor, atom.expr)), sign)
+    return remainder, shift(subtract(scale(divisor, sign), remainder), -1)
+
+
+def _quotient_lemmas(atom: Quotient, ranges: Ranges) -> Iterator[Statement]:
+    divisor = atom.children[1]
+    low, high = ranges.of(divisor)
+    if low > 0 or high < 0:
+        yield from _remainder_margins(atom, 1 if low > 0 else -1)
         return
-    for position, serial in enumerate(monomial):
-        factor = algebra.atoms[serial].expr
-        rest = algebra.polynomial({monomial[:position] + monomial[position + 1 :]: 1})
-        for first in margins(factor, ranges.of(factor)):
-            for second in margins(rest, ranges.of(rest)):
-                yield multiply(first, second)
+    # A division that is never reached may have a divisor of 0, and then says nothing.
+    cases = [
+        all_of(relation(operator, divisor), *map(nonnegative, _remainder_margins(atom, sign)))
+        for operator, sign in ((">", 1), ("<", -1))
+    ]
+    yield any_of(zero(divisor), *cases)
+
+
+def _call_lemmas(atom: IntCall, ranges: Ranges) -> Iterator[Statement]:
+    operands = [child for child in atom.children if isinstance(child, Expr)]
+    natural = [operand for operand in operands if ranges.of(operand).low >= 0]
+    if atom.function == "&":
+        yield from (subtract(operand, atom.expr) for operand in natural)
+    elif atom.function in ("|", "^") and len(natural) == 2:
+        yield subtract(add(*natural), atom.expr)
+        if atom.function == "|":
+            yield from (subtract(atom.expr, operand) for operand in natural)
+    elif atom.function == "natural_power" and len(natural) == 2 and ranges.of(natural[0]).low >= 2:
+        yield shift(subtract(atom.expr, natural[1]), -1)  # 2**n > n

@@ -1,78 +1,128 @@
 """The facade: `decide`, `bounds` and `simplify` under one fixed set of facts."""
 
-from typing import Any, TypeVar
+from __future__ import annotations
 
-from symshape.algebra import arithmetic, logic
-from symshape.algebra.division import floordiv
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    IntCall,
-    Node,
-    Predicate,
-    RealCall,
-    Relation,
-    Symbol,
-    Truth,
-    fold,
-)
-from symshape.algebra.substitution import rebuild
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from symshape.algebra import logic
+from symshape.algebra.arithmetic import scale, shift
+from symshape.algebra.calls import Number
+from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover import search
-from symshape.prover.facts import Facts
-from symshape.prover.interval import Interval
+from symshape.prover.budget import Budget
+from symshape.prover.chase import Chase
+from symshape.prover.facts import Facts, symbols_of
+from symshape.prover.interval import End, Interval
+from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.ranges import Ranges
+from symshape.prover.residues import is_nonlinear, residue_cases
 
 N = TypeVar("N", bound=Node)
+# The value of a node at a point that meets the facts; None where it is not known.
+Example = Callable[[Node], Number | None]
 
-# Integers of smaller magnitude divide as floats without crossing an integer.
-_EXACT_FLOATS = Interval(1 - 2**53, 2**53 - 1)
-_MAX_COMPARED_OPERANDS = 8
+_STEPS_PER_QUESTION = 30_000
+# The chase goes first once the facts or the nesting pass these sizes.
+_FEW_SYMBOLS = 24
+_SHALLOW = 8
+# `bounds` looks for an end no further from 0 than this.
+_FARTHEST_BOUND = 2**80
 
 
 class Prover:
-    def __init__(self, facts: Facts, proved: dict[Predicate, bool]) -> None:
-        self.facts = facts
-        self.ranges = Ranges(facts.ranges)
+    def __init__(
+        self,
+        facts: Facts,
+        ranges: Ranges,
+        proved: dict[Predicate, bool],
+        example: Example | None = None,
+    ) -> None:
+        self.facts, self.ranges, self.example = facts, ranges, example
         self.proved = proved  # carried over to the next prover: proofs survive new facts
-        self._unknown: set[Predicate] = set()
-        self._normal: dict[Node, Any] = {}
-        self._present = Presenter(facts.quotients)
+        self.normalize = Normalizer(facts, ranges, self._inspect)
+        self._unproved: set[Predicate] = set()
+        self._bounds: dict[Expr, Interval] = {}
+
+    @staticmethod
+    def without_facts(algebra: Algebra, example: Example | None = None) -> Prover:
+        return Prover(Facts(), Ranges(algebra, {}), {}, example)
 
     def decide(self, predicate: Predicate) -> bool | None:
-        if isinstance(predicate, Truth):
-            return predicate.value
-        answer = self.proved.get(predicate)
-        if answer is not None or predicate in self._unknown:
-            return answer
-        answer = self._by_inspection(predicate)
-        if answer is None:
-            answer = self._by_search(self.normalize(predicate))
-        if answer is None:
-            self._unknown.add(predicate)
-        else:
-            self.proved[predicate] = answer
+        answer = self._inspect(predicate)
+        if answer is None and self.proves(predicate):
+            return True
+        if answer is None and self.proves(logic.negate(predicate)):
+            return False
         return answer
 
+    def proves(self, claim: Predicate) -> bool:
+        answer = self._inspect(claim)
+        if answer is not None or claim in self._unproved:
+            return bool(answer)
+        if self.example is not None and self.example(claim) is False:
+            return False
+        normal = self.normalize(claim)
+        if claim.depth and search.is_searchable(normal) and is_nonlinear(normal):
+            normal = self._normalize_fully(claim)
+        if self._proves_normal(normal):
+            self.proved[claim] = True
+            self.proved[logic.negate(claim)] = False
+            return True
+        self._unproved.add(claim)
+        return False
+
     def bounds(self, expr: Expr) -> Interval:
-        normal = self.normalize(expr)
-        interval = self.ranges.of(expr).meet(self.ranges.of(normal))
-        if interval.point is not None:
-            return interval
-        return interval.meet(search.project(normal, self.facts, self.ranges))
+        interval = self._bounds.get(expr)
+        if interval is None:
+            normal = self._normalize_fully(expr)
+            interval = self.ranges.of(expr).meet(self.ranges.of(normal))
+            if interval.point is None and not self._has_exact_range(normal):
+                low = self._least(normal, interval)
+                high = -self._least(scale(normal, -1), Interval(low, interval.high).affine(-1))
+                interval = Interval(low, high)
+            self._bounds[expr] = interval
+        return interval
+
+    def only_value(self, expr: Expr) -> int | None:
+        """The value of `expr`, if the facts leave just one."""
+        value = self.example and self.example(expr)
+        if isinstance(value, int):
+            return value if self.proves(logic.zero(shift(expr, -value))) else None
+        return self.bounds(expr).point
 
     def simplify(self, node: N) -> N:
         """An equal node that is simpler under the facts, and uses only the user's symbols."""
-        return self._present(self.normalize(node))
+        return self._present(self._normalize_fully(node))
 
-    def normalize(self, node: N) -> N:
-        """An equal node with equalities substituted, and with settled parts folded away."""
-        normal: N = self._normal.get(node) or fold(node, self._normalize, self._normal)
-        return normal
+    def inherit(self, earlier: Prover) -> None:
+        """Take over results from a prover that knew only some of our facts."""
+        self.normalize.inherit(earlier.normalize)
+        if "_normalize_fully" in vars(earlier):
+            self._normalize_fully.inherit(earlier._normalize_fully)
 
-    def _by_inspection(self, predicate: Predicate) -> bool | None:
-        if isinstance(predicate, Relation):
+    @cached_property
+    def _present(self) -> Presenter:
+        return Presenter(self.facts.quotients)
+
+    @cached_property
+    def _normalize_fully(self) -> Normalizer:
+        def proves(claim: Predicate) -> bool:
+            if self.example is not None and self.example(self._present(claim)) is False:
+                return False
+            return self._proves_normal(claim)
+
+        return Normalizer(self.facts, self.ranges, self._inspect, proves)
+
+    def _inspect(self, predicate: Predicate) -> bool | None:
+        if type(predicate) is Truth:
+            return predicate.value
+        answer = self.proved.get(predicate)
+        if answer is not None:
+            return answer
+        if type(predicate) is Relation:
             low, high = self.ranges.of(predicate.expr)
             if predicate.operator == ">=":
                 return True if low >= 0 else False if high < 0 else None
@@ -80,73 +130,53 @@ class Prover:
                 return (low == high == 0) == (predicate.operator == "==")
         if predicate in self.facts.clauses:
             return True
-        return False if logic.negate(predicate) in self.facts.clauses else None
+        return False if self.facts.clauses and logic.negate(predicate) in self.facts.clauses else None
 
-    def _by_search(self, normal: Predicate) -> bool | None:
-        if isinstance(normal, Truth):
-            return normal.value
-        if search.refute(logic.negate(normal), self.facts, self.ranges):
+    def _proves_normal(self, claim: Predicate) -> bool:
+        answer = self._inspect(claim)
+        if answer is not None or claim in self._unproved:
+            return bool(answer)
+        searchable = search.is_searchable(claim)
+        large = not searchable or claim.depth > _SHALLOW or len(self.facts.index) > _FEW_SYMBOLS
+        if (large and Chase(self.facts, self.ranges, self.proved).proves(claim)) or (
+            searchable and self._refutes(logic.negate(claim))
+        ):
+            self.proved[claim] = True
             return True
-        return False if search.refute(normal, self.facts, self.ranges) else None
+        self._unproved.add(claim)
+        return False
 
-    def _normalize(self, node: Node) -> Node:
-        if isinstance(node, Symbol):
-            replacement = self.facts.replacements.get(node)
-            result: Node = node.expr if replacement is None else self.normalize(replacement)
-        else:
-            result = rebuild(node, self._normal, node.algebra)
-        if isinstance(result, Expr) and result.value is None:
-            if isinstance(node, (Extremum, Choice, IntCall)):
-                result = self._resolve(result)
-            point = self.ranges.of(result).point
-            return result if point is None else node.algebra.integer(point)
-        if isinstance(result, Predicate) and not isinstance(result, Truth):
-            answer = self._by_inspection(result)
-            return result if answer is None else node.algebra.truth(answer)
-        return result
+    def _refutes(self, predicate: Predicate) -> bool:
+        cases = residue_cases(predicate) if predicate.depth else None
+        if cases is not None:
+            budget = Budget(_STEPS_PER_QUESTION)
+            if all(search.refute(case, self.facts, self.ranges, budget) for case in cases):
+                return True
+        return search.refute(predicate, self.facts, self.ranges, Budget(_STEPS_PER_QUESTION))
 
-    def _resolve(self, expr: Expr) -> Expr:
-        """Take the branch of an atom that the facts select."""
-        atom = expr.atom
-        if isinstance(atom, Extremum) and len(atom.children) <= _MAX_COMPARED_OPERANDS:
-            contenders = list(atom.children)
-            for operand in atom.children:
-                leads = [arithmetic.add(rival, operand, -1) for rival in contenders]
-                if any(
-                    lead.value is None and self._holds(arithmetic.scale(lead, atom.sign))
-                    for lead in leads
-                ):
-                    contenders.remove(operand)
-            return arithmetic.extremum(atom.sign, contenders)
-        if isinstance(atom, Choice):
-            condition, then, otherwise = atom.children
-            answer = self._by_search(condition)
-            return expr if answer is None else then if answer else otherwise
-        if isinstance(atom, IntCall):
-            return self._rounded_division(atom) or expr
-        return expr
+    def _has_exact_range(self, expr: Expr) -> bool:
+        """A weighted sum of unrelated symbols reaches both ends of its interval."""
+        related = any(symbol in self.facts.index for symbol in symbols_of(expr))
+        return expr.degree < 2 and not expr.depth and not related
 
-    def _holds(self, nonnegative: Expr) -> bool:
-        claim = logic.nonnegative(nonnegative)
-        answer = self._by_inspection(claim)
-        if answer is None:
-            return search.refute(logic.negate(claim), self.facts, self.ranges)
-        return answer
+    def _least(self, expr: Expr, known: Interval) -> End:
+        """The greatest provable lower bound, by doubling steps and then bisection."""
 
-    def _rounded_division(self, atom: IntCall) -> Expr | None:
-        """`floor(a / b)` and its relatives as integer division, where floats are exact enough."""
-        ratio = atom.children[0]
-        if not (isinstance(ratio, RealCall) and ratio.function == "/"):
-            return None
-        a, b = ratio.children
-        if not (isinstance(a, Expr) and isinstance(b, Expr)):
-            return None
-        above, below = self.ranges.of(a), self.ranges.of(b)
-        if above.join(below).join(_EXACT_FLOATS) != _EXACT_FLOATS:
-            return None
-        function = atom.function
-        if function == "floor" or (function == "trunc" and above.low >= 0 and below.low >= 0):
-            return floordiv(a, b)
-        if function == "ceil":
-            return arithmetic.scale(floordiv(arithmetic.scale(a, -1), b), -1)
-        return None
+        def at_least(bound: int) -> bool:
+            return self._proves_normal(logic.nonnegative(shift(expr, -bound)))
+
+        low, step = known.low, 1
+        if not isinstance(low, int):
+            if not at_least(-_FARTHEST_BOUND):
+                return low
+            low = min(known.nearest(0), _FARTHEST_BOUND)
+            while low > -_FARTHEST_BOUND and not at_least(low):
+                low, step = max(low - step, -_FARTHEST_BOUND), 4 * step
+            step = 1
+        while step < _FARTHEST_BOUND and low + step <= known.high and at_least(low + step):
+            low, step = low + step, 4 * step
+        unproved = min(low + step, known.high + 1 if isinstance(known.high, int) else low + step)
+        while unproved - low > 1:
+            middle = (low + unproved) // 2
+            low, unproved = (middle, unproved) if at_least(middle) else (low, middle)
+        return low

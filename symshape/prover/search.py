@@ -1,154 +1,260 @@
-"""Linear reasoning: gathers the facts connected to a question, eliminates, and splits cases."""
+"""Looks for integers that satisfy a predicate and the facts. Finding none is a proof.
+
+The search is driven by models. It solves the linear part, and then attends only to what that
+solution breaks: a dormant fact is woken, a disjunction is split, or a product gets lemmas.
+"""
 
 from __future__ import annotations
 
-from symshape.algebra.arithmetic import scale
-from symshape.algebra.logic import relation
+from collections.abc import Iterable, Iterator
+from copy import copy
+from itertools import islice
+from math import inf
+
+from symshape.algebra.logic import negate, relation
 from symshape.algebra.nodes import (
-    Algebra,
     Expr,
     Junction,
     Monomial,
+    Node,
     Predicate,
+    RealTest,
     Relation,
     Truth,
 )
-from symshape.prover.elimination import Budget, Rows, add_row, eliminate, refuted
-from symshape.prover.facts import Facts
-from symshape.prover.interval import EVERYTHING, NATURALS, NOTHING, Interval
-from symshape.prover.lemmas import atom_lemmas, margins, product_lemmas
+from symshape.prover.budget import Budget, OutOfBudget
+from symshape.prover.elimination import solve
+from symshape.prover.facts import Fact, Facts, symbols_of
+from symshape.prover.interval import EVERYTHING, End
+from symshape.prover.lemmas import Statement, atom_lemmas
+from symshape.prover.points import Points
+from symshape.prover.products import broken_lemmas, true_product, without
+from symshape.prover.propagation import column_range, propagate
 from symshape.prover.ranges import Ranges
+from symshape.prover.rows import Infeasible, Model, Row, System, restrict, value_at
 
-_STEPS_PER_QUESTION = 6_000
+MAX_SYMBOLS = 40
+MAX_DEPTH = 24
 _MAX_CONNECTED_FACTS = 64
-_MAX_SPLIT_DEPTH = 24
-# An unknown for the value being bounded. Serial numbers are never negative.
-_TARGET: Monomial = (-1,)
+_MAX_AWAKE_FACTS = 16
+_MAX_NESTED_SPLITS = 40
+_LEMMA_ROUNDS = 4
+_SMALL_RANGE = 16
+
+Constraint = tuple[Row, End, End]
 
 
-def refute(predicate: Predicate, facts: Facts, ranges: Ranges) -> bool:
+def is_searchable(node: Node) -> bool:
+    return node.depth <= MAX_DEPTH and node.symbols.bit_count() <= MAX_SYMBOLS
+
+
+def refute(predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget) -> bool:
     """True only if `predicate` cannot hold together with the facts."""
-    system = _System(predicate.algebra, ranges, Budget(_STEPS_PER_QUESTION))
-    system.add(predicate)
-    system.add_connected(facts, predicate.symbols)
-    return system.unsatisfiable(_MAX_SPLIT_DEPTH)
+    connected = _connected(facts, predicate)
+    case = _Case(predicate, facts, ranges, budget, Points(predicate, connected, facts, ranges))
+    try:
+        case.add(predicate)
+        if len(connected) > _MAX_AWAKE_FACTS:
+            case.dormant = connected
+        else:
+            case.add_facts(connected)
+        case.explore(0)
+    except Infeasible:
+        return True
+    except OutOfBudget:
+        pass
+    return False
 
 
-def project(expr: Expr, facts: Facts, ranges: Ranges) -> Interval:
-    """An interval that holds every value that the facts allow for `expr`."""
-    system = _System(expr.algebra, ranges, Budget(_STEPS_PER_QUESTION))
-    for sign in (1, -1):
-        add_row(system.rows, dict(scale(expr, sign).terms) | {_TARGET: -sign})
-    system.add_lemmas_for(expr)
-    system.add_connected(facts, expr.symbols)
-    return system.target_range(_MAX_SPLIT_DEPTH)
+def _connected(facts: Facts, question: Predicate) -> list[Fact]:
+    """The facts that share symbols with the question, directly or not, nearest first."""
+    found: dict[Fact, None] = {}
+    reached = question.symbols
+    frontier = list(symbols_of(question)) if facts.index else []
+    for symbol in frontier:
+        for fact in islice(facts.about(symbol), _MAX_CONNECTED_FACTS):
+            if fact not in found and is_searchable(fact):
+                found[fact] = None
+                if len(found) == _MAX_CONNECTED_FACTS:
+                    return list(found)
+                frontier.extend(question.algebra.symbols_in(fact.symbols & ~reached))
+                reached |= fact.symbols
+    return list(found)
 
 
-class _System:
-    """A conjunction of inequalities (`rows`) and of case distinctions (`splits`)."""
+class _Case:
+    """One branch of the search: a linear system, and the clauses that must hold beside it."""
 
-    def __init__(self, algebra: Algebra, ranges: Ranges, budget: Budget) -> None:
-        self._algebra, self._ranges, self._budget = algebra, ranges, budget
-        self.rows: Rows = {}
-        self._splits: list[tuple[Predicate, ...]] = []
-        self._described: set[Monomial] = {()}
+    def __init__(
+        self, question: Predicate, facts: Facts, ranges: Ranges, budget: Budget, points: Points
+    ) -> None:
+        self._algebra, self._facts, self._ranges = question.algebra, facts, ranges
+        self._budget, self._points = budget, points
+        self._system: System = {}
+        self._columns: set[Monomial] = {()}
+        self._products: list[Monomial] = []
+        self._clauses: list[Predicate] = []
+        self._float_tests: set[Predicate] = set()
+        self.dormant: list[Fact] = []
 
-    def add(self, *statements: Expr | Predicate) -> None:
-        """Add predicates, or polynomials that are non-negative, and the lemmas for their terms."""
-        pending = list(statements)
-        for statement in pending:
-            if not self._budget.spend(1):
-                return
-            if isinstance(statement, Expr):
-                add_row(self.rows, dict(statement.terms))
-                pending.extend(self._new_lemmas(statement))
+    def add(self, statement: Statement) -> None:
+        pending = [statement]
+        for part in pending:
+            self._budget.spend(2)
+            if isinstance(part, Expr):
+                restrict(self._system, dict(part.terms))
+                self._describe([column for column, _ in part.terms], pending)
+            elif isinstance(part, Relation) and part.operator != "!=":
+                restrict(self._system, dict(part.expr.terms), 0, 0 if part.operator == "==" else inf)
+                self._describe([column for column, _ in part.expr.terms], pending)
+            elif isinstance(part, Junction) and part.conjunctive:
+                pending.extend(part.children)
+            elif isinstance(part, (Junction, Relation)):
+                self._clauses.append(part)
+                self._describe(self._columns_in(part), pending)
+            elif part is self._algebra.false or negate(part) in self._float_tests:
+                raise Infeasible
+            elif isinstance(part, RealTest):
+                self._float_tests.add(part)
+
+    def add_facts(self, facts: Iterable[Fact]) -> None:
+        for fact in facts:
+            if isinstance(fact, Expr):
+                self._add_constraint((dict(fact.terms), *self._facts.ranges[fact]))
             else:
-                pending.extend(self._unpack(statement))
+                self.add(fact)
 
-    def add_lemmas_for(self, expr: Expr) -> None:
-        self.add(*self._new_lemmas(expr))
-
-    def add_connected(self, facts: Facts, symbols: int) -> None:
-        """Add the facts that share symbols with the question, directly or not, nearest first."""
-        stated: list[Expr | Predicate] = [*facts.ranges, *facts.clauses]
-        unused = [
-            fact
-            for fact in stated
-            if not fact.symbols & facts.replaced  # those have been learned again in solved form
-        ]
-        room = _MAX_CONNECTED_FACTS
-        while near := [fact for fact in reversed(unused) if fact.symbols & symbols][:room]:
-            room -= len(near)
-            unused = [fact for fact in unused if not fact.symbols & symbols]
-            for fact in near:
-                symbols |= fact.symbols
-                if isinstance(fact, Expr):
-                    self.add(*margins(fact, facts.ranges[fact]))
-                else:
-                    self.add(fact)
-
-    def _unpack(self, predicate: Predicate) -> tuple[Expr | Predicate, ...]:
-        if isinstance(predicate, Truth):
-            return (self._algebra.integer(0 if predicate.value else -1),)
-        if isinstance(predicate, Junction):
-            if predicate.conjunctive:
-                return predicate.children
-            self._splits.append(predicate.children)
-        elif isinstance(predicate, Relation):
-            expr = predicate.expr
-            if predicate.operator != "!=":
-                return (expr,) if predicate.operator == ">=" else (expr, scale(expr, -1))
-            self._splits.append((relation("<", expr), relation(">", expr)))
-        return ()
-
-    def _new_lemmas(self, expr: Expr) -> list[Expr | Predicate]:
-        algebra, ranges = self._algebra, self._ranges
-        lemmas: list[Expr | Predicate] = []
-        monomials = [monomial for monomial, _ in expr.terms]
-        for monomial in monomials + [(atom.serial,) for atom in expr.children]:
-            if monomial in self._described:
+    def explore(self, depth: int) -> None:
+        """Returns if this case may have a solution, and raises `Infeasible` if it has none."""
+        rounds = 0
+        while (model := solve(self._system, self._budget)) is not None:
+            if self._wake_broken_facts(model):
                 continue
-            self._described.add(monomial)
-            term = algebra.polynomial({monomial: 1})
-            lemmas.extend(margins(term, ranges.of(term)))
-            if len(monomial) == 1:
-                lemmas.extend(atom_lemmas(algebra.atoms[monomial[0]], ranges))
-            else:
-                lemmas.extend(product_lemmas(algebra, monomial, ranges))
-        return lemmas
+            clause = next((c for c in self._clauses if not self._holds(c, model)), None)
+            if clause is not None:
+                self._clauses.remove(clause)
+                return self._split(_options(clause), depth)
+            wrong = [p for p in self._products if model.get(p, 0) != true_product(p, model)]
+            if not wrong or self._points.solution_near(model, self._budget):
+                return None
+            rounds += 1
+            if rounds > _LEMMA_ROUNDS or not self._refine(wrong, model, rounds):
+                return self._split(self._around(wrong, model), depth)
+        raise Infeasible
 
-    def _can_split(self, depth: int) -> bool:
-        return bool(self._splits) and depth > 0 and self._budget.steps > 0
+    def _add_constraint(self, constraint: Constraint) -> None:
+        row, low, high = constraint
+        lemmas: list[Statement] = []
+        self._describe(list(row), lemmas)
+        restrict(self._system, dict(row), low, high)
+        for lemma in lemmas:
+            self.add(lemma)
 
-    def _case(self, option: Predicate) -> _System:
-        case = _System(self._algebra, self._ranges, self._budget)
-        case.rows, case._splits = dict(self.rows), self._splits[1:]
-        case._described = set(self._described)
-        case.add(option)
-        return case
+    def _describe(self, columns: list[Monomial], lemmas: list[Statement]) -> None:
+        """Give each new column its range, and collect the lemmas that say what it means."""
+        for column in columns:
+            if column in self._columns:
+                continue
+            self._columns.add(column)
+            if (interval := self._ranges.of_column(column)) != EVERYTHING:
+                restrict(self._system, {column: 1}, *interval)
+            if len(column) > 1:
+                self._products.append(column)
+                columns.extend([(serial,) for serial in column])
+            elif (atom := self._algebra.atoms[column[0]]).depth:
+                lemmas.extend(atom_lemmas(atom, self._ranges))
 
-    def unsatisfiable(self, depth: int) -> bool:
-        if refuted(eliminate(self.rows, self._budget)):
-            return True
-        return self._can_split(depth) and all(
-            self._case(option).unsatisfiable(depth - 1) for option in self._splits[0]
+    def _columns_in(self, clause: Predicate) -> list[Monomial]:
+        columns, parts = [], [clause]
+        for part in parts:
+            self._budget.spend(1)
+            if isinstance(part, Relation):
+                columns += [column for column, _ in part.expr.terms]
+            elif isinstance(part, Junction):
+                parts.extend(part.children)
+        return columns
+
+    def _holds(self, predicate: Predicate, model: Model, depth: int = 0) -> bool:
+        self._budget.spend(1)
+        if isinstance(predicate, Relation):
+            value = value_at(predicate.expr.terms, model)
+            if predicate.operator == ">=":
+                return value >= 0
+            return (value == 0) == (predicate.operator == "==")
+        if isinstance(predicate, Junction) and depth < _MAX_NESTED_SPLITS:
+            results = (self._holds(part, model, depth + 1) for part in predicate.children)
+            return all(results) if predicate.conjunctive else any(results)
+        return predicate.value if isinstance(predicate, Truth) else predicate in self._float_tests
+
+    def _wake_broken_facts(self, model: Model) -> bool:
+        if not self.dormant:
+            return False
+        self._budget.spend(len(self.dormant))
+        broken = self._points.broken(self.dormant, model)[:4]
+        self.dormant = [fact for fact in self.dormant if fact not in broken]
+        self.add_facts(broken)
+        return bool(broken)
+
+    def _refine(self, wrong: list[Monomial], model: Model, rounds: int) -> bool:
+        """Add something true about the products that rules out `model`, if anything does."""
+        if rounds == 1:
+            propagate(self._system, self._products, self._budget)
+        lemmas = broken_lemmas(self._system, self._columns, wrong, model, self._budget)
+        for row, high in lemmas:
+            self._add_constraint((row, 0, high))
+        return bool(lemmas) or any(
+            not low <= value_at(form, model) <= high for form, (low, high) in self._system.items()
         )
 
-    def target_range(self, depth: int) -> Interval:
-        rows = eliminate(self.rows, self._budget, keep=_TARGET)
-        if refuted(rows):
-            return NOTHING
-        result = EVERYTHING
-        for sign in (1, -1):
-            if (constant := rows.get(((_TARGET, sign),))) is not None:
-                result = result.meet(NATURALS.preimage(sign, constant))
-        if not self._can_split(depth) or result.point is not None:
-            return result
-        union = NOTHING
-        for option in self._splits[0]:
-            case = self._case(option).target_range(depth - 1)
-            if not case.empty:
-                union = union.join(case)
-            if union.meet(result) == result:
-                break
-        return result.meet(union)
+    def _around(self, wrong: list[Monomial], model: Model) -> Iterator[Constraint]:
+        """Cases in which a factor of a wrong product has its value in the model, less, or more."""
+        row = self._factor_to_split(wrong, model)
+        value = sum([c * true_product(column, model) for column, c in row.items()])
+        yield from ((row, value, value), (row, -inf, value - 1), (row, value + 1, inf))
+
+    def _factor_to_split(self, wrong: list[Monomial], model: Model) -> Row:
+        def width(serial: int) -> End:
+            low, high = column_range(self._system, (serial,))
+            return high - low if isinstance(low, int) and isinstance(high, int) else inf
+
+        serials = sorted({s for product in wrong for s in product}, reverse=True)
+        free = [serial for serial in serials if width(serial)] or serials
+        narrowest = min(free, key=width)
+        if width(narrowest) > _SMALL_RANGE:
+            # k*x and k*y can be compared once x and y are.
+            for product in wrong:
+                for other in self._products:
+                    for serial in product:
+                        x, y = without(product, (serial,)), without(other, (serial,))
+                        if x and y and x != y and not self._compared(x, y):
+                            return {x: 1, y: -1}
+        return {(narrowest,): 1}
+
+    def _compared(self, x: Monomial, y: Monomial) -> bool:
+        return ((min(x, y), 1), (max(x, y), -1)) in self._system
+
+    def _split(self, options: Iterable[Predicate | Constraint], depth: int) -> None:
+        if depth == _MAX_NESTED_SPLITS:
+            raise OutOfBudget
+        for option in options:
+            case = copy(self)
+            case._system, case._columns = dict(self._system), set(self._columns)
+            case._products, case._clauses = list(self._products), list(self._clauses)
+            case._float_tests = set(self._float_tests)
+            try:
+                if isinstance(option, Predicate):
+                    case.add(option)
+                else:
+                    case._add_constraint(option)
+                return case.explore(depth + 1)
+            except Infeasible:
+                if isinstance(option, Relation) and option.operator == ">=":
+                    self.add(negate(option))
+        raise Infeasible
+
+
+def _options(clause: Predicate) -> tuple[Predicate, ...]:
+    if isinstance(clause, Relation):
+        return relation("<", clause.expr), relation(">", clause.expr)
+    assert isinstance(clause, Junction)
+    return clause.children
