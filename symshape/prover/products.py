@@ -29,6 +29,7 @@ class Lemma(NamedTuple):
 
     row: Row
     high: End
+    new_columns: int
 
 
 def true_product(monomial: Monomial, model: Model) -> int:
@@ -66,27 +67,35 @@ def without(monomial: Monomial, part: Monomial) -> Monomial | None:
 
 
 def broken_lemmas(
-    system: System, columns: set[Monomial], wrong: list[Monomial], model: Model, budget: Budget
+    system: System,
+    columns: set[Monomial],
+    wrong: list[Monomial],
+    model: Model,
+    degree: int,
+    budget: Budget,
 ) -> list[Lemma]:
-    """The simplest true statements about the `wrong` columns that `model` does not satisfy."""
-    ranked = []
-    for lemma in _candidates(system, wrong, model, budget):
+    """The simplest true statements about the `wrong` columns that `model` does not satisfy.
+
+    They bring few new columns, and none of more than the given degree.
+    """
+    ranked = {}
+    for row, high in _candidates(system, wrong, model, degree, budget):
         value = new = 0
-        for column, coefficient in lemma.row.items():
+        for column, coefficient in row.items():
             if column in columns:
                 value += coefficient * model.get(column, 0)
             else:
                 value += coefficient * true_product(column, model)
-                new += 1
-        if new <= _MAX_NEW_COLUMNS and not 0 <= value <= lemma.high:
-            ranked.append((new, lemma.high, len(lemma.row), len(ranked), lemma))
-    ranked.sort()
-    return [entry[-1] for entry in ranked[:_LEMMAS_AT_ONCE] if entry[0] <= max(ranked[0][0], 0)]
+                new += 1 if len(column) <= degree else _MAX_NEW_COLUMNS + 1
+        if new <= _MAX_NEW_COLUMNS and not 0 <= value <= high:
+            ranked[new, high, len(row), tuple(sorted(row.items()))] = Lemma(row, high, new)
+    best = [ranked[key] for key in sorted(ranked)[:_LEMMAS_AT_ONCE]]
+    return [lemma for lemma in best if lemma.new_columns == best[0].new_columns]
 
 
 def _candidates(
-    system: System, wrong: list[Monomial], model: Model, budget: Budget
-) -> Iterator[Lemma]:
+    system: System, wrong: list[Monomial], model: Model, degree: int, budget: Budget
+) -> Iterator[tuple[Row, End]]:
     rows: defaultdict[Monomial, list[Row]] = defaultdict(list)
     zeros: defaultdict[Monomial, list[Row]] = defaultdict(list)
     for form, (low, high) in system.items():
@@ -97,7 +106,7 @@ def _candidates(
                     zeros[column].append(found[0])
                 else:
                     rows[column].extend(found)
-        yield from _squares(form, model)
+        yield from ((row, inf) for row in _squares(form, model))
 
     def rows_with(column: Monomial) -> list[Row]:
         if column not in rows and len(column) > 1:
@@ -109,25 +118,28 @@ def _candidates(
     for column in wrong:
         for left, right in factorizations(column):
             for own, other in ((left, right), (right, left)):
-                yield from (Lemma(times(row, {other: 1}), 0) for row in zeros[own])
+                yield from ((times(row, {other: 1}), 0) for row in zeros[own])
             if left == right:
-                yield _tangent({left: 1}, model)
+                yield _tangent({left: 1}, model), inf
             for first in rows_with(left):
+                room = degree - max(map(len, first))
                 for second in rows_with(right):
+                    if max(map(len, second)) > room:
+                        continue
                     if (pair := frozenset((id(first), id(second)))) not in seen:
                         seen.add(pair)
                         budget.spend(1 + len(first) * len(second) // 3)
-                        yield Lemma(times(first, second), inf)
+                        yield times(first, second), inf
 
 
-def _tangent(row: Row, model: Model) -> Lemma:
+def _tangent(row: Row, model: Model) -> Row:
     """`(x - k)*(x - k - 1) >= 0` for all integers. It is tight where `x` has its value `k`."""
     value = sum([c * true_product(column, model) for column, c in row.items()])
     below, above = (combined(row, 1, {(): -k}, 1) for k in (value, value + 1))
-    return Lemma(times(below, above), inf)
+    return times(below, above)
 
 
-def _squares(form: Form, model: Model) -> Iterator[Lemma]:
+def _squares(form: Form, model: Model) -> Iterator[Row]:
     """Completes the square for a form with the terms `a*x**2 + b*x*y`."""
     for square, a in form:
         root = square[::2]
@@ -140,4 +152,4 @@ def _squares(form: Form, model: Model) -> Iterator[Lemma]:
                 row[other] = b
         if len(row) > 1:
             yield _tangent(row, model)
-            yield Lemma(times(row, row), inf)
+            yield times(row, row)

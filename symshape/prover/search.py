@@ -6,7 +6,7 @@ solution breaks: a dormant fact is woken, a disjunction is split, or a product g
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import copy
 from itertools import islice
 from math import inf
@@ -28,10 +28,11 @@ from symshape.prover.facts import Fact, Facts, symbols_of
 from symshape.prover.interval import EVERYTHING, End
 from symshape.prover.lemmas import Statement, atom_lemmas
 from symshape.prover.points import Points
-from symshape.prover.products import broken_lemmas, true_product, without
-from symshape.prover.propagation import column_range, propagate
+from symshape.prover.products import broken_lemmas, true_product
+from symshape.prover.propagation import propagate
 from symshape.prover.ranges import Ranges
 from symshape.prover.rows import Infeasible, Model, Row, System, restrict, value_at
+from symshape.prover.splits import pivot
 
 MAX_SYMBOLS = 40
 MAX_DEPTH = 24
@@ -39,7 +40,6 @@ _MAX_CONNECTED_FACTS = 64
 _MAX_AWAKE_FACTS = 16
 _MAX_NESTED_SPLITS = 40
 _LEMMA_ROUNDS = 4
-_SMALL_RANGE = 16
 
 Constraint = tuple[Row, End, End]
 
@@ -138,8 +138,14 @@ class _Case:
             if not wrong or self._points.solution_near(model, self._budget):
                 return None
             rounds += 1
-            if rounds > _LEMMA_ROUNDS or not self._refine(wrong, model, rounds):
-                return self._split(self._around(wrong, model), depth)
+            if rounds <= _LEMMA_ROUNDS and self._refine(wrong, model, rounds):
+                continue
+            if self._clauses:
+                # An option that has been chosen is a row, and can be multiplied.
+                options = _options(self._clauses.pop(0))
+                return self._split(sorted(options, key=lambda o: not self._holds(o, model)), depth)
+            row = pivot(self._system, self._products, wrong, model)
+            return self._split([(row, 0, 0), (row, -inf, -1), (row, 1, inf)], depth)
         raise Infeasible
 
     def _add_constraint(self, constraint: Constraint) -> None:
@@ -199,39 +205,15 @@ class _Case:
         """Add something true about the products that rules out `model`, if anything does."""
         if rounds == 1:
             propagate(self._system, self._products, self._budget)
-        lemmas = broken_lemmas(self._system, self._columns, wrong, model, self._budget)
-        for row, high in lemmas:
+        degree = max(map(len, self._products))
+        lemmas = broken_lemmas(self._system, self._columns, wrong, model, degree, self._budget)
+        if lemmas and lemmas[0].new_columns and self._clauses:
+            lemmas = []
+        for row, high, _ in lemmas:
             self._add_constraint((row, 0, high))
         return bool(lemmas) or any(
             not low <= value_at(form, model) <= high for form, (low, high) in self._system.items()
         )
-
-    def _around(self, wrong: list[Monomial], model: Model) -> Iterator[Constraint]:
-        """Cases in which a factor of a wrong product has its value in the model, less, or more."""
-        row = self._factor_to_split(wrong, model)
-        value = sum([c * true_product(column, model) for column, c in row.items()])
-        yield from ((row, value, value), (row, -inf, value - 1), (row, value + 1, inf))
-
-    def _factor_to_split(self, wrong: list[Monomial], model: Model) -> Row:
-        def width(serial: int) -> End:
-            low, high = column_range(self._system, (serial,))
-            return high - low if isinstance(low, int) and isinstance(high, int) else inf
-
-        serials = sorted({s for product in wrong for s in product}, reverse=True)
-        free = [serial for serial in serials if width(serial)] or serials
-        narrowest = min(free, key=width)
-        if width(narrowest) > _SMALL_RANGE:
-            # k*x and k*y can be compared once x and y are.
-            for product in wrong:
-                for other in self._products:
-                    for serial in product:
-                        x, y = without(product, (serial,)), without(other, (serial,))
-                        if x and y and x != y and not self._compared(x, y):
-                            return {x: 1, y: -1}
-        return {(narrowest,): 1}
-
-    def _compared(self, x: Monomial, y: Monomial) -> bool:
-        return ((min(x, y), 1), (max(x, y), -1)) in self._system
 
     def _split(self, options: Iterable[Predicate | Constraint], depth: int) -> None:
         if depth == _MAX_NESTED_SPLITS:
