@@ -1,9 +1,20 @@
 """Ring operations on polynomials, and the ways to take one apart."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from math import gcd
 
-from symshape.algebra.nodes import Algebra, Atom, Expr, Extremum, Group, Monomial, Term, by_serial
+from symshape.algebra.nodes import (
+    Algebra,
+    Atom,
+    Expr,
+    Extremum,
+    Group,
+    Monomial,
+    Term,
+    by_serial,
+    term_order,
+)
 from symshape.errors import LimitError
 
 MAX_DEGREE = 4096
@@ -40,6 +51,12 @@ def subtract(a: Expr, b: Expr) -> Expr:
 
 def variable_terms(a: Expr) -> tuple[Term, ...]:
     return a.terms[:-1] if a.constant_term else a.terms
+
+
+def coefficient_of(a: Expr, monomial: Monomial) -> int:
+    position = bisect_left(a.terms, term_order((monomial, 0)), key=term_order)
+    found = position < len(a.terms) and a.terms[position][0] == monomial
+    return a.terms[position][1] if found else 0
 
 
 def shift(a: Expr, amount: int) -> Expr:

@@ -3,7 +3,17 @@
 from collections import Counter
 from math import gcd
 
-from symshape.algebra.arithmetic import (add, content, factored, is_factored, multiply, scale, shift, subtract, variable_terms)
+from symshape.algebra.arithmetic import (
+    add,
+    content,
+    factored,
+    is_factored,
+    multiply,
+    scale,
+    shift,
+    subtract,
+    variable_terms,
+)
 from symshape.algebra.nodes import Expr, Monomial, Quotient, term_order
 
 _MAX_DIVISION_STEPS = 512

@@ -6,9 +6,11 @@ linear in its length: `a <= c` becomes `a <= b` by the fact `b <= c`, and `max(x
 """
 
 from collections.abc import Generator, Iterator
+from heapq import nsmallest
 from itertools import islice
+from math import inf
 
-from symshape.algebra.arithmetic import add, linear_combination, shift
+from symshape.algebra.arithmetic import add, coefficient_of, scale, shift, variable_terms
 from symshape.algebra.logic import nonnegative, relation
 from symshape.algebra.nodes import (
     Atom,
@@ -23,13 +25,16 @@ from symshape.algebra.nodes import (
 )
 from symshape.prover.budget import Budget, OutOfBudget
 from symshape.prover.facts import Facts
+from symshape.prover.interval import Interval
 from symshape.prover.lemmas import atom_lemmas, margins
 from symshape.prover.ranges import Ranges
 
 _BASE_STEPS = 200
-_STEPS_PER_FACT = 16
-_COLUMNS_TRIED = 2
+_STEPS_PER_FACT = 8
+_COLUMNS_TRIED = 8
 _FACTS_TRIED = 6
+# A goal with more terms than this tries fewer facts, since each costs more.
+_WIDE = 40
 
 # Goals that together imply another.
 Way = tuple[Predicate, ...]
@@ -38,9 +43,15 @@ Way = tuple[Predicate, ...]
 class Chase:
     def __init__(self, facts: Facts, ranges: Ranges, proved: dict[Predicate, bool]) -> None:
         self._facts, self._ranges, self._proved = facts, ranges, proved
+        self._recurring = 0
 
     def proves(self, claim: Predicate) -> bool:
-        budget = Budget(self._allowance(claim))
+        size = claim.depth + claim.symbols.bit_count() + len(self._facts.ranges)
+        budget = Budget(_BASE_STEPS + _STEPS_PER_FACT * size)
+        # What the last question asked about too is cancelled last. Questions such as `a <= b`,
+        # `a <= c` and `a <= d` then pass through the same goals.
+        self._recurring = claim.symbols & claim.algebra.memo.get(Chase, 0)
+        claim.algebra.memo[Chase] = claim.symbols
         visited = {claim}
         stack = [self._attempt(claim, budget)]
         answer: bool | None = None
@@ -60,24 +71,9 @@ class Chase:
                     stack.append(self._attempt(goal, budget))
         return bool(answer)
 
-    def _allowance(self, claim: Predicate) -> int:
-        size = claim.depth + claim.symbols.bit_count()
-        if not (isinstance(claim, Relation) and self._has_a_loose_end(claim.expr)):
-            size += len(self._facts.ranges)
-        return _BASE_STEPS + _STEPS_PER_FACT * size
-
-    def _has_a_loose_end(self, goal: Expr) -> bool:
-        """Whether a symbol that no fact relates to others can pull `goal` down."""
-        for monomial, coefficient in goal.terms:
-            atom = goal.algebra.atoms[monomial[0]] if len(monomial) == 1 else None
-            if atom and not atom.depth and atom not in self._facts.index:
-                if self._ranges.of_atom(atom.serial).affine(coefficient).low < 0:
-                    return True
-        return False
-
     def _attempt(self, goal: Predicate, budget: Budget) -> Generator[Predicate, bool | None, bool]:
-        if self._evident(goal):
-            return True
+        if self._evident(goal) or self._proved.get(goal) is False:
+            return self._evident(goal)
         ways = []
         for way in self._ways(goal):
             if all(map(self._evident, way)):
@@ -111,10 +107,9 @@ class Chase:
         elif isinstance(goal, Relation) and goal.operator == "!=":
             yield from ((relation(operator, goal.expr),) for operator in "><")
         elif isinstance(goal, Relation) and self._ranges.of(goal.expr).high >= 0:
-            coefficients = dict(goal.expr.terms)
-            yield from self._by_facts(goal.expr, coefficients)
+            yield from self._by_facts(goal.expr)
             for atom in reversed(goal.expr.children if goal.depth else ()):
-                if atom.depth and (coefficient := coefficients.get((atom.serial,))):
+                if atom.depth and (coefficient := coefficient_of(goal.expr, (atom.serial,))):
                     yield from self._by_definition(goal.expr, atom, coefficient)
                     break
 
@@ -131,38 +126,61 @@ class Chase:
             return
         for lemma in atom_lemmas(atom, self._ranges):
             if isinstance(lemma, Expr):
-                yield from _cancelled(goal, (atom.serial,), coefficient, lemma)
+                yield from _cancelled(goal, (atom.serial,), lemma)
 
-    def _by_facts(self, goal: Expr, coefficients: dict[Monomial, int]) -> Iterator[Way]:
-        """Cancels the columns that the fewest facts mention, since they leave the least choice."""
-        index, atoms = self._facts.index, goal.algebra.atoms
+    def _by_facts(self, goal: Expr) -> Iterator[Way]:
+        """Bounds one column, by a fact or by its range. A rare column leaves the least choice."""
+        index, algebra = self._facts.index, goal.algebra
         ranked = []
-        for column, coefficient in goal.terms if index else ():
-            atom = atoms[column[-1]] if column else None
-            if atom is not None and atom.depth:
-                newest = atom.symbols.bit_length() - 1
-                atom = goal.algebra.symbols[newest] if newest >= 0 else None
-            if (mentions := index.get(atom)) is not None:  # type: ignore[arg-type]
-                ranked.append((mentions.length, coefficient > 0, column, atom))
-        tried = 0
-        for _, _, column, symbol in sorted(ranked)[: 4 * _COLUMNS_TRIED]:
+        for column, _ in variable_terms(goal) if index else ():
+            symbols = algebra.atoms[column[-1]].symbols
+            symbol = algebra.symbols[symbols.bit_length() - 1]
+            if mentions := index.get(symbol):
+                ranked.append((bool(symbols & self._recurring), mentions.length, column, symbol))
+        tried = _FACTS_TRIED if len(goal.terms) <= _WIDE else 2
+        for _, _, column, symbol in nsmallest(_COLUMNS_TRIED, ranked):
             ways = [
                 way
-                for fact in islice(self._facts.about(symbol), _FACTS_TRIED)  # type: ignore[arg-type]
+                for fact in islice(self._facts.about(symbol), tried)
                 if isinstance(fact, Expr)
-                for margin in margins(fact, self._facts.ranges[fact])
-                for way in _cancelled(goal, column, coefficients[column], margin)
+                for way in _bounded(goal, column, fact, self._facts.ranges[fact])
             ]
-            yield from ways
-            tried += bool(ways)
-            if tried == _COLUMNS_TRIED:
+            if ways:
+                yield from ways
+                if len(goal.terms) <= _WIDE:
+                    term = algebra.ordered(((column, 1),))
+                    yield from _bounded(goal, column, term, self._ranges.of_column(column))
                 return
 
 
-def _cancelled(goal: Expr, column: Monomial, coefficient: int, known: Expr) -> Iterator[Way]:
+def _bounded(goal: Expr, column: Monomial, form: Expr, interval: Interval) -> Iterator[Way]:
+    if direction := coefficient_of(goal, column) * coefficient_of(form, column):
+        end = Interval(interval.low, inf) if direction > 0 else Interval(-inf, interval.high)
+        for margin in margins(form, end):
+            yield from _cancelled(goal, column, margin)
+
+
+def _cancelled(goal: Expr, column: Monomial, known: Expr) -> Iterator[Way]:
     """A goal without `column` that gives `goal >= 0`, if `known >= 0` bounds it the right way."""
-    other = dict(known.terms).get(column, 0)
-    if other * coefficient > 0:
+    own, other = coefficient_of(goal, column), coefficient_of(known, column)
+    if own * other > 0:
         # For an integer g and a positive d, g >= 0 iff d*g + d - 1 >= 0.
-        parts = (goal, abs(other)), (known, -abs(coefficient))
-        yield (nonnegative(shift(linear_combination(goal.algebra, parts), abs(other) - 1)),)
+        rest = add(scale(goal, abs(other)), known, -abs(own))
+        yield (nonnegative(shift(rest, abs(other) - 1)),)
+
+
+def without_loose_symbols(claim: Relation, facts: Facts, ranges: Ranges) -> Predicate:
+    """An equally provable `>=` claim, with each unrelated symbol of a sum at its worst."""
+    expr = claim.expr
+    if claim.operator != ">=" or expr.depth or expr.degree > 1:
+        return claim
+    loose = [atom for atom in expr.children if atom not in facts.index]
+    if not loose:
+        return claim
+    if len(loose) == len(expr.children):
+        return claim.algebra.truth(ranges.of(expr).low >= 0)
+    part = claim.algebra.polynomial({(a.serial,): coefficient_of(expr, (a.serial,)) for a in loose})
+    worst = ranges.of(part).low
+    if not isinstance(worst, int):
+        return claim.algebra.false
+    return nonnegative(shift(add(expr, part, -1), worst))

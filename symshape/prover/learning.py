@@ -144,7 +144,9 @@ class _Learner:
                 self._agenda.extend(_membership(form, self._facts.ranges[form]))
         facts = self._reopened(symbol.symbols)
         replacements = {**facts.replacements, symbol: value}
-        self._adopt(facts._replace(replacements=replacements, replaced=facts.replaced | symbol.symbols))
+        self._adopt(
+            facts._replace(replacements=replacements, replaced=facts.replaced | symbol.symbols)
+        )
 
 
 def _isolate(equation: Expr, skip: Symbol | None = None) -> tuple[Symbol, Expr] | None:

@@ -7,7 +7,7 @@ from math import gcd
 from typing import Any, TypeVar
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import add, extremum, multiply, shift, subtract
+from symshape.algebra.arithmetic import add, coefficient_of, extremum, multiply, shift, subtract
 from symshape.algebra.division import floordiv, long_division
 from symshape.algebra.nodes import (
     Choice,
@@ -97,7 +97,7 @@ class Normalizer:
     def _resolved(self, expr: Expr) -> Expr:
         """`expr` with its newest atom replaced by something simpler, if the facts allow that."""
         atom = expr.children[-1]
-        coefficient = dict(expr.terms).get((atom.serial,))
+        coefficient = coefficient_of(expr, (atom.serial,))
         simpler = None
         if isinstance(atom, Extremum) and len(atom.children) <= _MAX_COMPARED_OPERANDS:
             simpler = self._contenders(atom)
@@ -111,7 +111,7 @@ class Normalizer:
             simpler = integer_rounding(atom, self._ranges)
         elif isinstance(atom, Quotient):
             simpler = self._quotient(atom)
-        if simpler is None or simpler is atom.expr or coefficient is None:
+        if simpler is None or simpler is atom.expr or not coefficient:
             return expr
         return add(add(expr, atom.expr, -coefficient), simpler, coefficient)
 

@@ -12,7 +12,7 @@ from symshape.algebra.calls import Number
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover import search
 from symshape.prover.budget import Budget
-from symshape.prover.chase import Chase
+from symshape.prover.chase import Chase, without_loose_symbols
 from symshape.prover.facts import Facts, symbols_of
 from symshape.prover.interval import End, Interval
 from symshape.prover.normalization import Normalizer
@@ -130,9 +130,13 @@ class Prover:
                 return (low == high == 0) == (predicate.operator == "==")
         if predicate in self.facts.clauses:
             return True
-        return False if self.facts.clauses and logic.negate(predicate) in self.facts.clauses else None
+        return (
+            False if self.facts.clauses and logic.negate(predicate) in self.facts.clauses else None
+        )
 
     def _proves_normal(self, claim: Predicate) -> bool:
+        if type(claim) is Relation:
+            claim = without_loose_symbols(claim, self.facts, self.ranges)
         answer = self._inspect(claim)
         if answer is not None or claim in self._unproved:
             return bool(answer)

@@ -75,7 +75,9 @@ class Ranges:
         if expr.value is not None:
             return Interval(expr.value, expr.value)
         if len(expr.children) == 1 and expr.degree == 1:
-            return self.of_atom(expr.children[0].serial).affine(expr.terms[0][1], expr.constant_term)
+            return self.of_atom(expr.children[0].serial).affine(
+                expr.terms[0][1], expr.constant_term
+            )
         form, factor, offset = primitive_form(expr)
         if form is not expr:
             return self.of(form).affine(factor, offset)

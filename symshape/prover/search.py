@@ -105,7 +105,9 @@ class _Case:
                 restrict(self._system, dict(part.terms))
                 self._describe([column for column, _ in part.terms], pending)
             elif isinstance(part, Relation) and part.operator != "!=":
-                restrict(self._system, dict(part.expr.terms), 0, 0 if part.operator == "==" else inf)
+                restrict(
+                    self._system, dict(part.expr.terms), 0, 0 if part.operator == "==" else inf
+                )
                 self._describe([column for column, _ in part.expr.terms], pending)
             elif isinstance(part, Junction) and part.conjunctive:
                 pending.extend(part.children)
