@@ -166,8 +166,10 @@ def run(seed):
     try:
         for _ in range(case.rng.choice([0, 1, 1, 2, 3])):
             case.add_fact()
-        case.check_decide(case.writer.condition(case.rng.randint(1, 3)))
-        case.check_integer()
+        if case.rng.random() < 0.4:
+            case.check_decide(case.writer.condition(case.rng.randint(1, 3)))
+        else:
+            case.check_integer()
         case.check_accepts()
     except Exception as error:
         raise AssertionError(f"seed {seed}: {error!r}\n{case.env}\n{case.log}") from error

@@ -1,6 +1,7 @@
 """Wide and deep programs. Each takes a size, and gives the answers to claims that are all true."""
 
 import math
+from itertools import pairwise
 
 import symshape as ss
 
@@ -35,7 +36,7 @@ def offsets_under_a_sum(count):
 def chain_of_inequalities(count):
     env = ss.ShapeEnv()
     sizes = _symbols(env, count)
-    for smaller, larger in zip(sizes, sizes[1:], strict=False):
+    for smaller, larger in pairwise(sizes):
         env.assume(smaller <= larger)
     return [env.decide(sizes[0] <= size) for size in reversed(sizes)]
 
@@ -43,7 +44,7 @@ def chain_of_inequalities(count):
 def chain_of_equalities(count):
     env = ss.ShapeEnv()
     sizes = _symbols(env, count)
-    for first, second in zip(sizes, sizes[1:], strict=False):
+    for first, second in pairwise(sizes):
         env.assume(first == second)
     return [env.decide(size == sizes[-1]) for size in sizes]
 
@@ -65,10 +66,7 @@ def nested_extrema(count):
     cap = env.symbol("cap")
     value, answers = ss.sym_min(env.symbol("x"), cap), []
     for step, limit in enumerate(_symbols(env, count)):
-        if step % 2:
-            value = ss.sym_min(value, limit)
-        else:
-            value = ss.sym_max(value, cap - limit)
+        value = ss.sym_min(value, limit) if step % 2 else ss.sym_max(value, cap - limit)
         answers.append(env.decide(value <= cap))
     return [*answers, env.decide(value >= 0)]
 

@@ -130,7 +130,7 @@ class Chase:
 
     def _by_facts(self, goal: Expr) -> Iterator[Way]:
         """Bounds one column, by a fact or by its range. A rare column leaves the least choice."""
-        index, algebra = self._facts.index, goal.algebra
+        index, algebra = self._facts.mentions, goal.algebra
         ranked = []
         for column, _ in variable_terms(goal) if index else ():
             symbols = algebra.atoms[column[-1]].symbols
@@ -174,7 +174,7 @@ def without_loose_symbols(claim: Relation, facts: Facts, ranges: Ranges) -> Pred
     expr = claim.expr
     if claim.operator != ">=" or expr.depth or expr.degree > 1:
         return claim
-    loose = [atom for atom in expr.children if atom not in facts.index]
+    loose = [atom for atom in expr.children if atom not in facts.mentions]
     if not loose:
         return claim
     if len(loose) == len(expr.children):

@@ -30,7 +30,7 @@ class Facts(NamedTuple):
     # Everything else: disequalities, disjunctions and tests on floats. An ordered set.
     clauses: Mapping[Predicate, None] = {}
     # Every fact but the ranges of lone symbols, under each of its symbols.
-    index: Mapping[Symbol, Mentions] = {}
+    mentions: Mapping[Symbol, Mentions] = {}
     # Solved equalities. A value may mention symbols that were replaced after it.
     replacements: Mapping[Symbol, Expr] = {}
     # The bit set of replaced symbols. Facts about them have been learned again in solved form.
@@ -41,22 +41,22 @@ class Facts(NamedTuple):
 
     def with_range(self, form: Expr, interval: Interval) -> Facts:
         listed = form in self.ranges or isinstance(form.atom, Symbol)
-        index = self.index if listed else self._indexed(form)
-        return self._replace(ranges={**self.ranges, form: interval}, index=index)
+        index = self.mentions if listed else self._indexed(form)
+        return self._replace(ranges={**self.ranges, form: interval}, mentions=index)
 
     def with_clause(self, clause: Predicate) -> Facts:
-        return self._replace(clauses={**self.clauses, clause: None}, index=self._indexed(clause))
+        return self._replace(clauses={**self.clauses, clause: None}, mentions=self._indexed(clause))
 
     def about(self, symbol: Symbol) -> Iterator[Fact]:
         """The facts in force that mention `symbol`, newest first."""
-        link = self.index.get(symbol)
+        link = self.mentions.get(symbol)
         while link is not None:
             fact, link, _ = link
             if not fact.symbols & self.replaced and (type(fact) is Expr or fact in self.clauses):
                 yield fact
 
     def _indexed(self, fact: Fact) -> Mapping[Symbol, Mentions]:
-        index = dict(self.index)
+        index = dict(self.mentions)
         for symbol in symbols_of(fact):
             earlier = index.get(symbol)
             index[symbol] = Mentions(fact, earlier, earlier.length + 1 if earlier else 1)

@@ -78,7 +78,7 @@ def _call_lemmas(atom: IntCall, ranges: Ranges) -> Iterator[Statement]:
     if atom.function == "&":
         yield from (subtract(operand, atom.expr) for operand in natural)
     elif atom.function in ("|", "^") and len(natural) == 2:
-        yield subtract(add(*natural), atom.expr)
+        yield subtract(add(natural[0], natural[1]), atom.expr)
         if atom.function == "|":
             yield from (subtract(atom.expr, operand) for operand in natural)
     elif atom.function == "natural_power" and len(natural) == 2 and ranges.of(natural[0]).low >= 2:

@@ -19,7 +19,6 @@ from symshape.algebra.nodes import (
     Quotient,
     RealTest,
     Symbol,
-    Truth,
     fold,
 )
 from symshape.algebra.substitution import rebuild
@@ -81,9 +80,8 @@ class Normalizer:
                 result = self._resolved(result)
             if (point := self._ranges.of(result).point) is not None:
                 result = node.algebra.integer(point)
-        elif isinstance(result, Predicate) and not isinstance(result, Truth):
-            if (answer := self._inspect(result)) is not None:
-                result = node.algebra.truth(answer)
+        elif isinstance(result, Predicate) and (answer := self._inspect(result)) is not None:
+            result = node.algebra.truth(answer)
         if node.depth > _MAX_PROVED_DEPTH:
             self._deep_results[node] = result
         return result
@@ -150,7 +148,7 @@ class Normalizer:
         """Whether more than ranges could pin its value."""
         if atom.children[1].value is None:
             return True
-        index = self._facts.index
+        index = self._facts.mentions
         return len(atom.children[0].children) > 1 and any(
             symbol in index for symbol in atom.algebra.symbols_in(atom.symbols)
         )

@@ -47,7 +47,7 @@ class Points:
         symbols = self._symbols()
         yield self._point(symbols, model)
         for turn in range(1, neighbours + 1):
-            moved = {
+            moved: Model = {
                 (symbol.serial,): model.get((symbol.serial,), 0)
                 + _STEPS[(turn * (position + 2) + position) % len(_STEPS)]
                 for position, symbol in enumerate(symbols)

@@ -50,7 +50,7 @@ def _propagate_product(system: System, product: Monomial) -> None:
     for serial, degree in Counter(product).items():
         others = product_range(tuple([s for s in product if s != serial]), factor_range)
         if whole.meet(others).meet(ZERO).empty:
-            # The other factors are not 0, so this one is an exact quotient: floor and ceiling agree.
+            # The other factors are not 0, so this is an exact quotient: floor and ceiling agree.
             power = whole.floordiv(others).meet(whole.affine(-1).floordiv(others).affine(-1))
             _narrow(system, (serial,), _roots(power, degree, factor_range(serial)))
 

@@ -141,7 +141,7 @@ class Prover:
         if answer is not None or claim in self._unproved:
             return bool(answer)
         searchable = search.is_searchable(claim)
-        large = not searchable or claim.depth > _SHALLOW or len(self.facts.index) > _FEW_SYMBOLS
+        large = not searchable or claim.depth > _SHALLOW or len(self.facts.mentions) > _FEW_SYMBOLS
         if (large and Chase(self.facts, self.ranges, self.proved).proves(claim)) or (
             searchable and self._refutes(logic.negate(claim))
         ):
@@ -160,7 +160,7 @@ class Prover:
 
     def _has_exact_range(self, expr: Expr) -> bool:
         """A weighted sum of unrelated symbols reaches both ends of its interval."""
-        related = any(symbol in self.facts.index for symbol in symbols_of(expr))
+        related = any(symbol in self.facts.mentions for symbol in symbols_of(expr))
         return expr.degree < 2 and not expr.depth and not related
 
     def _least(self, expr: Expr, known: Interval) -> End:

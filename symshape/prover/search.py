@@ -70,7 +70,7 @@ def _connected(facts: Facts, question: Predicate) -> list[Fact]:
     """The facts that share symbols with the question, directly or not, nearest first."""
     found: dict[Fact, None] = {}
     reached = question.symbols
-    frontier = list(symbols_of(question)) if facts.index else []
+    frontier = list(symbols_of(question)) if facts.mentions else []
     for symbol in frontier:
         for fact in islice(facts.about(symbol), _MAX_CONNECTED_FACTS):
             if fact not in found and is_searchable(fact):

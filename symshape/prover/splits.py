@@ -30,7 +30,7 @@ def pivot(system: System, products: list[Monomial], wrong: list[Monomial], model
 
 
 def _cofactors(system: System, products: list[Monomial], wrong: list[Monomial]) -> Iterator[Row]:
-    """What a factor `k` is multiplied by: `x + y` in `k*x + k*y`, or `x - y` for `k*x` and `k*y`."""
+    """What multiplies a factor `k`: `x + y` in `k*x + k*y`, or `x - y` for `k*x` and `k*y`."""
     serials = sorted({serial for product in wrong for serial in product})
     for form in system:
         for serial in serials:
