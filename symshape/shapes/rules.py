@@ -5,6 +5,7 @@ from math import prod
 
 from symshape.env.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.errors import ShapeError
+from symshape.shapes.arguments import as_sequence, as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import (
     Shape,
     Size,
@@ -20,8 +21,10 @@ from symshape.shapes.sizes import (
 )
 
 
+@atomic
 def broadcast(*shapes: Shape) -> tuple[Size, ...]:
     """The shape that all of `shapes` broadcast to."""
+    shapes = tuple([as_shape(shape) for shape in shapes])
     result: list[Size] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim in range(-len(shape), 0):
@@ -40,8 +43,10 @@ def _broadcast_sizes(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:
     raise ShapeError(f"cannot broadcast {shapes}: the sizes {a} and {b} differ")
 
 
+@atomic
 def expand(shape: Shape, target: Shape) -> tuple[Size, ...]:
     """`shape` broadcast to `target`, in which -1 keeps a size."""
+    shape, target = as_shape(shape), as_sizes(target, "the target")
     problem = "cannot expand the shape {} to {}"
     added = len(target) - len(shape)
     require(added >= 0, problem, shape, target)
@@ -57,8 +62,10 @@ def expand(shape: Shape, target: Shape) -> tuple[Size, ...]:
     return simplified_shape(result)
 
 
+@atomic
 def reshape(shape: Shape, target: Shape) -> tuple[Size, ...]:
     """`target`, with its -1 worked out, if it has as many elements as `shape`."""
+    shape, target = as_shape(shape), as_sizes(target, "the target")
     problem = "cannot reshape {} to {}"
     inferred = [dim for dim, size in enumerate(target) if follow(size == -1)]
     require(len(inferred) <= 1, problem + ": only one size may be -1", shape, target)
@@ -87,11 +94,13 @@ def _without_shared_factors(shape: Shape, target: Shape) -> tuple[Size, Size]:
     return prod(left), prod(right)
 
 
+@atomic
 def slice_extent(
     size: Size, start: Size | None = None, stop: Size | None = None, step: Size | None = None
 ) -> tuple[Size, Size]:
     """The first index and the length of `[start:stop:step]`, with Python's clamping."""
-    step = 1 if step is None else step
+    (size,) = as_shape((size,))
+    step = 1 if step is None else as_size(step, "the step of a slice")
     backwards = follow(step < 0)
     require(step < 0 if backwards else step > 0, "a slice cannot have the step {}", step)
     low, high = (-1, size - 1) if backwards else (0, size)
@@ -99,6 +108,7 @@ def slice_extent(
     def position(index: Size | None, default: Size) -> Size:
         if index is None:
             return default
+        index = as_size(index, "an end of a slice")
         from_end, from_start = sym_max(index + size, low), sym_min(index, high)
         negative = follow(index < 0)
         return simplified(
@@ -111,8 +121,11 @@ def slice_extent(
     return first, simplified((sym_max(span, 0) + stride - 1) // stride)
 
 
+@atomic
 def concatenate(shapes: Sequence[Shape], dim: int = 0) -> tuple[Size, ...]:
     """The shape of arrays joined along `dim`."""
+    shapes = [as_shape(shape) for shape in as_sequence(shapes, "the shapes to concatenate")]
+    dim = as_size(dim, "the dimension")
     problem = "cannot concatenate {} along dimension {}"
     require(bool(shapes and shapes[0]), problem, shapes, dim)
     first, position = shapes[0], wrap_dim(dim, len(shapes[0]))
@@ -124,8 +137,10 @@ def concatenate(shapes: Sequence[Shape], dim: int = 0) -> tuple[Size, ...]:
     return simplified_shape(with_size(first, position, sym_sum(s[position] for s in shapes)))
 
 
+@atomic
 def matmul(a: Shape, b: Shape) -> tuple[Size, ...]:
     """The shape of `a @ b`: vectors, matrices, or batches of matrices that broadcast."""
+    a, b = as_shape(a), as_shape(b)
     problem = "cannot multiply the shapes {} and {}"
     require(bool(a and b), problem, a, b)
     require(a[-1] == b[-2 if len(b) > 1 else 0], problem, a, b)

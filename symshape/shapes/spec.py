@@ -10,6 +10,7 @@ from symshape.algebra.parsing import parse, syntax_tree
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import SymInt
 from symshape.errors import InputError, ShapeError, SymshapeError
+from symshape.shapes.arguments import as_shape
 from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size
 
@@ -39,6 +40,13 @@ def spec_entries(spec: str | None, shape: Sequence[int], label: str) -> list[str
     return [str(size) if text == "_" else text for text, size in zip(entries, shape, strict=True)]
 
 
+def _concrete(shape: object, label: str) -> tuple[int, ...]:
+    sizes = as_shape(shape)
+    if any(type(size) is not int for size in sizes):
+        raise InputError(f"the shape of {label} must hold plain ints, got {sizes}")
+    return sizes
+
+
 class _Unchecked:
     """Reads text for its form alone, before there are hints to check it against."""
 
@@ -64,6 +72,11 @@ class ShapePattern:
         examples: Mapping[str, Sequence[int]],
         assume: Sequence[str] = (),
     ) -> None:
+        if not (isinstance(specs, Mapping) and isinstance(examples, Mapping)):
+            raise InputError('specs and examples must be keyed by label, as in {"x": "b, 3"}')
+        if isinstance(assume, str):
+            raise InputError(f"assume must be a list of conditions: write [{assume!r}]")
+        examples = {label: _concrete(shape, label) for label, shape in examples.items()}
         if set(specs) != set(examples):
             raise InputError(f"there are specs for {list(specs)}, but shapes for {list(examples)}")
         self._ranks = {label: len(examples[label]) for label in specs}
@@ -88,12 +101,15 @@ class ShapePattern:
         return self._binder(self._flatten(shapes))
 
     def _flatten(self, shapes: Mapping[str, Sequence[int]]) -> list[int]:
+        sizes: list[int] = []
         for label, rank in self._ranks.items():
-            if label not in shapes:
+            if not isinstance(shapes, Mapping) or label not in shapes:
                 raise InputError(f"no shape is given for {label}")
-            if len(shapes[label]) != rank:
-                raise ShapeError(f"{label} has {len(shapes[label])} dimension(s), not {rank}")
-        return [size for label in self._ranks for size in shapes[label]]
+            shape = _concrete(shapes[label], label)
+            if len(shape) != rank:
+                raise ShapeError(f"{label} has {len(shape)} dimension(s), not {rank}")
+            sizes += shape
+        return sizes
 
     def _read(self, read: Callable[[str], Node]) -> list[Expr]:
         sizes = []

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 
 from symshape.env.functions import sym_min
+from symshape.shapes.arguments import as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import Shape, Size, require, simplified_shape
 
 PerAxis = Size | Sequence[Size]
 
 
 def per_axis(value: PerAxis, count: int) -> tuple[Size, ...]:
-    values = tuple(value) if isinstance(value, Sequence) else (value,)
-    require(len(values) in (1, count), "expected 1 or {} values, got {}", count, values)
+    values = as_sizes(value if isinstance(value, (tuple, list)) else (value,), "a window's setting")
+    problem = "expected one value, or one for each of the {} axes, got {}"
+    require(len(values) in (1, count), problem, count, values)
     return values * count if len(values) == 1 else values
 
 
@@ -41,6 +43,7 @@ def _require_window(kernel: Size, stride: Size, padding: Size, dilation: Size) -
     require(padding >= 0, "the padding cannot be negative, got {}", padding)
 
 
+@atomic
 def convolution(
     shape: Shape,
     weight: Shape,
@@ -56,6 +59,7 @@ def convolution(
 
     A transposed convolution has a weight of `(channels, out // groups, *kernel)`.
     """
+    shape, weight, groups = as_shape(shape), as_shape(weight), as_size(groups, "groups")
     problem = "cannot convolve the shape {} with a weight of shape {} in {} group(s)"
     details, count = (shape, weight, groups), len(weight) - 2
     require(count >= 1 and len(shape) - count in (1, 2), problem, *details)
@@ -84,6 +88,7 @@ def _spread(
     return result
 
 
+@atomic
 def pooling(
     shape: Shape,
     kernel: Sequence[Size],
@@ -93,6 +98,7 @@ def pooling(
     ceil_mode: bool = False,
 ) -> tuple[Size, ...]:
     """Pools the last `len(kernel)` dimensions. The stride defaults to the kernel size."""
+    shape, kernel = as_shape(shape), as_sizes(kernel, "the kernel")
     count = len(kernel)
     require(1 <= count <= len(shape), "cannot pool the shape {} with the kernel {}", shape, kernel)
     settings = (kernel, kernel if stride is None else stride, padding, dilation)
