@@ -47,6 +47,11 @@ MAX_OPERANDS = 2_000_000
 
 Row = list[Any]
 
+_OPERATIONS = (
+    *("symbol", "bool", "float", "sum", "//", "max", "min", "if", "group"),
+    *(">= 0", "== 0", "!= 0", "and", "or", "call", "not call"),
+)
+
 # The operand types that each function takes: i is an integer, f a float and b a condition.
 _MIXED = ("ff", "fi", "if")
 _SIGNATURES: dict[str, tuple[str, ...]] = {
@@ -142,6 +147,8 @@ def decode(rows: Sequence[object], algebra: Algebra, lookup: Callable[[str], Nod
     _check_length(rows)
     depths: list[int] = []
     for position, row in enumerate(rows):  # the cheap checks first, for a quick refusal
+        if not (isinstance(row, list) and row and row[0] in _OPERATIONS):
+            raise _damaged(position, row, f"it must start with one of {', '.join(_OPERATIONS)}")
         references = _references(row)
         if not all(type(index) is int and 0 <= index < position for index in references):
             raise _damaged(position, row, "it may refer only to earlier rows")

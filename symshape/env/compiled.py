@@ -28,7 +28,7 @@ def compile_guards(ledger: Ledger) -> GuardFunction:
     lines = [
         "try:",
         *_indented(body),
-        "except (ArithmeticError, LookupError, TypeError, ValueError): pass",
+        "except Exception: pass",
         "return interpret(values)",
     ]
     source = "\n".join(["def accepts(values):", *_indented(lines)])

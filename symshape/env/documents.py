@@ -81,7 +81,7 @@ def parse_document(text: str | bytes, kind: str, version: int) -> Record:
     except RecursionError:
         raise LimitError("the JSON is nested too deeply") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"{_syntax_problem(error.doc)}: {error}") from None
+        raise InputError(_syntax_problem(error)) from None
     except ValueError as error:
         raise InputError(f"not valid JSON: {error}") from None
     if not isinstance(data, dict) or data.get("format") != kind:
@@ -96,10 +96,11 @@ def parse_document(text: str | bytes, kind: str, version: int) -> Record:
     return document
 
 
-def _syntax_problem(text: str) -> str:
-    if not text.strip():
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
         return "the JSON is empty"
-    return "the JSON is cut short" if text.count("{") > text.count("}") else "not valid JSON"
+    unclosed = error.doc.count("{") > error.doc.count("}")
+    return f"{'the JSON is cut short' if unclosed else 'not valid JSON'}: {error}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ depend on the prover's workings, and one whose entries conflict with its hints i
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -102,9 +103,10 @@ def _restore(kind: type[E], document: Record) -> E:
     _check_counts(len(document.get("symbols", list)), len(document.get("entries", list)))
     for record in document.records("symbols"):
         _restore_symbol(env, record)
-    nodes = decode(document.get("nodes", list), ledger.algebra, ledger.lookup)
+    rows = document.get("nodes", list)
+    nodes = decode(rows, ledger.algebra, lambda name: ledger.lookup(_identifier(name)))
     for record in document.records("ragged"):
-        name = record.get("name", str)
+        name = _identifier(record.get("name", str))
         ledger.reserve(name)
         ledger.origins[name] = _location(record)
         companions = [SymInt(ledger, _node(record, role, nodes, Expr)) for role in _COMPANIONS]
@@ -116,7 +118,7 @@ def _restore(kind: type[E], document: Record) -> E:
 
 
 def _restore_symbol(env: ShapeEnv, record: Record) -> None:
-    ledger, name = env._ledger, record.get("name", str)
+    ledger, name = env._ledger, _identifier(record.get("name", str))
     hint, low, high, guess = map(record.optional_integer, ("hint", "min", "max", "guess"))
     ledger.declare(name, hint, low, high)
     ledger.origins[name] = _location(record)
@@ -145,6 +147,10 @@ def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:
         expected = "an integer" if kind is Expr else "a condition"
         raise InputError(f'"{key}" of {record.where} must be the row of {expected}, got {position}')
     return nodes[position]
+
+
+def _identifier(name: str) -> str:
+    return unicodedata.normalize("NFKC", name)  # as Python reads a name; some editors split accents
 
 
 def _place(location: Location) -> dict[str, Any]:

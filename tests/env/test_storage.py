@@ -97,8 +97,9 @@ def test_depth_and_sharing_cost_one_row_each():
         TEXT.encode("utf-16"),
         json.dumps(json.loads(TEXT), sort_keys=True, indent="\t", ensure_ascii=False).encode(),
         edited(comment="tuned for the small model").encode(),
+        TEXT.replace("\\u00e4", "a\u0308").encode(),
     ],
-    ids=["crlf", "bom", "utf-16", "reformatted", "extra field"],
+    ids=["crlf", "bom", "utf-16", "reformatted", "extra field", "split accents"],
 )
 def test_files_that_an_editor_saved_again(content, tmp_path):
     (tmp_path / "env.json").write_bytes(content)
@@ -128,6 +129,7 @@ DAMAGED = {
     "outside its bounds": TEXT.replace('"hint": 8', '"hint": 99'),
     r"entries\[1\] conflicts": TEXT.replace('"hint": 64', '"hint": 63'),
     "must be the row of a condition": TEXT.replace('"condition": ', '"condition": 99', 1),
+    "must start with one of": with_rows(["SUM", [1, 0]]),
     "only to earlier rows": with_rows(["max", 0, 1]),
     "no operation has this name": with_rows(["call", "exec", 0]),
 }
