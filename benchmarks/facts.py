@@ -22,6 +22,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import symshape
 from benchmarks.peers.language import Answer, Case
 
 ROOT = Path(__file__).parent.parent
@@ -103,11 +104,12 @@ def score(ask: Callable[[Case], Answer], path: Path, listing: bool) -> str:
 def measure(name: str, paths: list[Path], listing: bool) -> None:
     system = SYSTEMS[name]
     try:
-        version = metadata.version(system.distribution)
         ask = getattr(import_module(f"benchmarks.peers.{system.module}"), system.function)
     except ImportError as error:
         print(f'skipped {name}: {error}. Try pip install ".[bench]"', file=sys.stderr)
         return
+    ours = system.distribution == "symshape"  # which may run from a checkout
+    version = symshape.__version__ if ours else metadata.version(system.distribution)
     logging.disable()
     signal.signal(signal.SIGPROF, _stop)
     ask(WARM_UP)
