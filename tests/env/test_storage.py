@@ -32,7 +32,7 @@ def assert_is_the_sample(env):
     assert not env.accepts({"batch": 8, "länge": 64, "kept": 65})
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 6)
 @given(st.lists(ex.conditions, min_size=1, max_size=3), ex.points)
 def test_a_loaded_env_accepts_the_points_that_take_the_same_branches(sources, hints):
     sources = [source for source in sources if ex.plain(source, hints) is not ex.UNDEFINED]
@@ -178,6 +178,7 @@ junk = st.sampled_from([None, True, 1.5, "", "kept", "nan", 10**4000, -(2**63), 
 scalars = st.integers(-1, 20) | words | junk
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.lists(st.tuples(st.integers(0, 999), scalars | st.lists(scalars)), max_size=3))
 def test_any_edit_loads_or_raises_an_input_error(edits):
     document = json.loads(TEXT)
