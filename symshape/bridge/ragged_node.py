@@ -6,7 +6,7 @@ import builtins
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 
@@ -112,6 +112,8 @@ class RaggedSize(torch.SymInt):
     """
 
     node: RaggedNode
+    # For the functions that can take a ragged size, such as `zeros` and `expand`.
+    rules: ClassVar[dict[Any, Callable[..., Any]]] = {}
 
     @property
     def dim(self) -> RaggedDim:
@@ -159,6 +161,8 @@ class RaggedSize(torch.SymInt):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not all(issubclass(kind, torch.SymInt) for kind in types):
             return NotImplemented
+        if func in cls.rules:
+            return cls.rules[func](func, *args, **(kwargs or {}))
         pending = [*args, *(kwargs or {}).values()]
         while not isinstance(getattr(item := pending.pop(), "node", None), RaggedNode):
             if isinstance(item, (list, tuple)):

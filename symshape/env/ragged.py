@@ -102,6 +102,10 @@ class RaggedDim:
         return self._rows.name
 
     @property
+    def rows(self) -> Rows:
+        return self._rows
+
+    @property
     def coefficient(self) -> int:
         return self._coefficient
 

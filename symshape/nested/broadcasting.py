@@ -13,7 +13,7 @@ from symshape.bridge.internals.subclass import same_symbol
 from symshape.errors import RaggedError, ShapeError
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
-from symshape.nested.rows import Rows, require_same
+from symshape.nested.rows import Rows, require, require_same, rows_from_lengths
 from symshape.nested.tensor import NestedTensor, stored_as, unwrap
 
 
@@ -58,14 +58,20 @@ def _union(operands: Sequence[Any], rank: int) -> tuple[Packing, Any]:
     ragged: dict[int, Rows] = {}
     for packing in sorted(packings, key=lambda packing: -len(packing.rows)):
         for dim, rows in zip(packing.ragged_dims, packing.rows, strict=True):
-            ragged.setdefault(dim, rows)
+            if dim not in ragged or (ragged[dim].single and not rows.single):
+                ragged[dim] = rows
     if len(ragged) > 2:
         raise unsupported("a result with more than two ragged dimensions")
     union = Packing(tuple(ragged.values()), packings[0].batch_dim, tuple(ragged))
     for rows in union.rows:
         require_batch(rows.batch, union.batch)
-    complete = [x for x in jagged if len(x._packing.rows) == len(ragged)]
+    complete = [x for x in jagged if _covers(x._packing, union)]
     return union, complete[0]._values.shape[0] if complete else union.cells().total
+
+
+def _covers(own: Packing, union: Packing) -> bool:
+    """Whether a tensor with the packing `own` needs no broadcasting along a ragged dimension."""
+    return sorted(rows.single for rows in own.rows) == sorted(rows.single for rows in union.rows)
 
 
 def pack(operand: Any, packing: Packing, rank: int, total: Any = None) -> Any:
@@ -103,18 +109,37 @@ def _pack_dense(operand: Tensor, packing: Packing, rank: int, total: Any) -> Ten
     if operand.dim() > rank:
         raise _mismatch(operand, packing, rank, "it has too many dimensions")
     full = operand[(None,) * (rank - operand.dim())]
-    if not all(is_one(full.shape[dim]) for dim in packing.ragged_dims):
-        cause = (
-            "a dense operand must have size 1 along a ragged dimension. Use unsqueeze() for one "
-            "value per row, table[x.positions()] for one per position, or from_padded()"
-        )
-        raise _mismatch(operand, packing, rank, cause)
-    outer = packing.outer_dims
-    per_row = full.movedim(outer, tuple(range(len(outer)))).squeeze(tuple(range(1, len(outer))))
-    if is_one(per_row.shape[0]):
-        return per_row
-    require_batch(per_row.shape[0], packing.batch)
-    return per_row.index_select(0, packing.cells(total).row_ids())
+    count = len(packing.outer_dims)
+    block = full.movedim(packing.outer_dims, tuple(range(count)))
+    batch, *lengths = block.shape[:count]
+    if not is_one(batch):
+        require_batch(batch, packing.batch)
+    if all(map(is_one, lengths)):
+        per_row = block.squeeze(tuple(range(1, count)))
+        return per_row if is_one(batch) else per_row.index_select(0, packing.cells(total).row_ids())
+    cause = (
+        "along a ragged dimension, a dense operand needs size 1 or the length of every row. Use "
+        "unsqueeze() for one value per row, table[x.positions()] for one per position, or "
+        "from_padded()"
+    )
+    mismatch = _mismatch(operand, packing, rank, cause)
+    for length, rows in zip(lengths, packing.rows, strict=True):
+        if is_ragged(length):
+            raise mismatch
+        if not is_one(length):
+            require(rows.lengths() == length, RaggedError, str(mismatch))
+    places = zip(block.shape, packing.coordinates(total), strict=False)
+    return block[tuple(0 if is_one(size) else place for size, place in places)]
+
+
+def _is_first_of_each(own: Rows, other: Rows) -> bool:
+    """Whether `own` has the lengths of `other[:, :1]`, and so broadcasts as a size of 1 does."""
+    if not own.single or other.single:
+        return False
+    firsts = rows_from_lengths(other.lengths().clamp(max=1), own.total)
+    if own.host is None:
+        require_same(own, firsts)
+    return own.host is firsts.host
 
 
 def _pack_jagged(operand: NestedTensor, packing: Packing, rank: int, total: Any) -> Tensor:
@@ -129,17 +154,27 @@ def _pack_jagged(operand: NestedTensor, packing: Packing, rank: int, total: Any)
     ):
         cause = "the batch and ragged dimensions must line up, counted from the right"
         raise _mismatch(operand, packing, rank, cause)
-    for dim, rows in zip(own.ragged_dims, own.rows, strict=True):
-        require_same(packing.rows[packing.ragged_dims.index(dim)], rows)
     values = unwrap(operand)
     if added:
         values = values[(slice(None), *(None,) * added)]
+    if len(packing.rows) == 1 and _is_first_of_each(own.rows[0], packing.rows[0]):
+        return values.index_select(0, own.rows[0].offsets[packing.rows[0].row_ids()])
+    for dim, rows in zip(own.ragged_dims, own.rows, strict=True):
+        require_same(packing.rows[packing.ragged_dims.index(dim)], rows)
     if not missing:
         return stored_as(values, own, packing)
     require_batch(own.batch, packing.batch)
     row, *places = packing.coordinates(total)
     items = own.rows[0].offsets[row] + places[packing.ragged_dims.index(own.ragged_dims[0])]
     return values.squeeze(own.values_dim(missing[0])).index_select(0, items)
+
+
+def require_same_rows(*operands: Any) -> None:
+    """For a function that does not broadcast: `pack` alone would stretch `x[:, :1]`."""
+    first, *others = (x._packing for x in operands if isinstance(x, NestedTensor))
+    for other in others:
+        if len(first.rows) == len(other.rows) == 1:
+            require_same(first.rows[0], other.rows[0])
 
 
 def pack_like(operand: Any, like: NestedTensor) -> Any:

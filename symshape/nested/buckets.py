@@ -8,6 +8,7 @@ pass runs the kernel again.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -145,6 +146,11 @@ def _literal(value: Any) -> Any:
     return float(value) if isinstance(value, torch.SymFloat) else value
 
 
+def as_text(value: Any) -> str:
+    """For `ast.literal_eval`. A literal has no name for infinity, but 1e999 overflows to it."""
+    return re.sub(r"(?<![\w'])inf\b", "1e999", repr(_literal(value)))
+
+
 def by_length(
     function: Callable[..., Any],
     operands: Sequence[Operand],
@@ -173,10 +179,8 @@ def by_length(
             totals[group] = Packing(group).cells().total
     device = tensors[0].device.type
     autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    # A literal has no name for infinity, but this number overflows to it.
-    text = repr(tuple(call)).replace(" inf", " 1e999").replace("-inf", "-1e999")
     offsets, sizes = [rows.offsets for rows in all_rows], [totals[group] for group in results]
-    packed: list[Tensor] = _operator(text, tensors, offsets, sizes, autocast)
+    packed: list[Tensor] = _operator(as_text(call), tensors, offsets, sizes, autocast)
     return packed
 
 

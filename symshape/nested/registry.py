@@ -21,12 +21,19 @@ RULES: dict[Any, Callable[..., Any]] = {}
 # Rules for what torch calls by itself, below autograd.
 KERNELS: dict[Any, Callable[..., Any]] = {}
 
-_NAMESPACES = (torch, torch.Tensor, F, torch.special, torch.linalg)
+_NAMESPACES = {
+    "torch": torch,
+    "Tensor": torch.Tensor,
+    "F": F,
+    "special": torch.special,
+    "linalg": torch.linalg,
+    "fft": torch.fft,
+}
 
 
 def functions_named(name: str) -> Iterator[Any]:
     """Every public spelling of an operation: `torch.name`, `Tensor.name`, `F.name` and so on."""
-    for namespace in _NAMESPACES:
+    for namespace in _NAMESPACES.values():
         found = getattr(namespace, name, None)
         if callable(found):
             yield found
@@ -53,7 +60,21 @@ def name_of(func: Any) -> str:
     name: str = getattr(func, "__name__", str(func))
     if name == "__get__":
         name = func.__self__.__name__
-    return name.removeprefix("special_").removeprefix("linalg_")
+    return name.removeprefix("special_").removeprefix("linalg_").removeprefix("fft_")
+
+
+def path_of(func: Any) -> str:
+    """A name for a public function by which `function_at` finds it, in any process."""
+    name = name_of(func)
+    for prefix, namespace in _NAMESPACES.items():
+        if getattr(namespace, name, None) == func:
+            return f"{prefix}.{name}"
+    raise unsupported(func)
+
+
+def function_at(path: str) -> Any:
+    prefix, name = path.split(".")
+    return getattr(_NAMESPACES[prefix], name)
 
 
 def unsupported(what: Any, way_round: str = "") -> UnsupportedError:

@@ -7,7 +7,7 @@ nobody can change them. Symbolic offsets cannot be read, so their checks become 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -19,7 +19,7 @@ from torch import Tensor
 from symshape.bridge.internals import subclass
 from symshape.bridge.ragged_node import RaggedNode, RaggedSize
 from symshape.env.ragged import RaggedDim
-from symshape.errors import InputError, RaggedError, SymshapeError
+from symshape.errors import InputError, RaggedError, SymshapeError, UnsupportedError
 
 Result = TypeVar("Result")
 
@@ -99,6 +99,11 @@ class Rows:
             return subclass.fresh_symbolic_nested_int(self.offsets)
         return RaggedSize(RaggedNode(RaggedDim(self.host), self.host.identity))
 
+    @cached_property
+    def single(self) -> bool:
+        """Whether the longest row has one item, as in `x[:, :1]`. A graph has to be told."""
+        return self.host is not None and self.host.longest == 1
+
     @remembered
     def lengths(self) -> Tensor:
         return self.offsets[1:] - self.offsets[:-1]
@@ -146,6 +151,20 @@ def rows_from_offsets(offsets: Tensor, total: Any = None) -> Rows:
 
 def rows_from_lengths(lengths: Tensor, total: Any = None) -> Rows:
     return rows_from_offsets(torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), total)
+
+
+def rows_of_size(size: Any, device: torch.device, known: Iterable[Rows] = ()) -> Rows:
+    """The rows that a ragged size stands for. In a graph, they must be among the `known` ones."""
+    dim = getattr(size.node, "dim", None)
+    if isinstance(dim, RaggedDim) and isinstance(dim.rows, Lengths):
+        return rows_from_offsets(torch.from_numpy(dim.rows.offsets * dim.coefficient).to(device))
+    for rows in known:
+        if subclass.same_symbol(rows.size, size):
+            return rows
+    raise UnsupportedError(
+        f"inside a graph, the ragged size {size} works only with the tensor that it came from. "
+        "Use expand_as() or zeros_like()"
+    )
 
 
 def require(condition: Tensor, error: type[SymshapeError], message: str) -> None:

@@ -10,10 +10,10 @@ from torch import Tensor
 from symshape.bridge.internals import subclass
 from symshape.errors import ShapeError
 from symshape.nested.aliasing import expose
-from symshape.nested.broadcasting import is_ragged, pack, same_size
+from symshape.nested.broadcasting import is_ragged, pack
 from symshape.nested.conversion import as_row
 from symshape.nested.packing import Packing
-from symshape.nested.rows import Rows, require, rows_from_lengths
+from symshape.nested.rows import Rows, require, rows_from_lengths, rows_of_size
 from symshape.nested.segments import column
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
@@ -34,6 +34,13 @@ def within(index: Tensor, length: Any, what: str) -> Tensor:
     return torch.where(index < 0, index + length, index)
 
 
+def _at_most_one(part: slice) -> bool:
+    start = 0 if part.start is None else part.start
+    if is_ragged(start) or is_ragged(part.stop):
+        return False
+    return bool(start == -1 if part.stop is None else part.stop == start + 1)
+
+
 def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     """`row[part]` for each row."""
     rows = x._only_rows("slicing")
@@ -45,12 +52,14 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     def bound(number: Any, default: Tensor) -> Tensor:
         if number is None:
             return default
-        if is_ragged(number) and same_size(number, rows.size):
-            return lengths
+        if is_ragged(number):
+            return lengths.minimum(rows_of_size(number, x.device, [rows]).lengths())
         return (lengths + number).clamp(min=0) if number < 0 else lengths.clamp(max=number)
 
     start, stop = bound(part.start, torch.zeros_like(lengths)), bound(part.stop, lengths)
     kept = rows_from_lengths(((stop - start).clamp(min=0) + (step - 1)) // step)
+    if kept.host is None and _at_most_one(part):
+        kept.single = True
     return take(x, kept, start[kept.row_ids()] + kept.positions() * step)
 
 

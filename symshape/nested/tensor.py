@@ -280,4 +280,4 @@ class _Unwrap(torch.autograd.Function):
     @staticmethod
     @not_compiled
     def backward(ctx: Any, gradient: Tensor | None) -> NestedTensor | None:
-        return None if gradient is None else wrap(gradient, ctx.packing)
+        return None if gradient is None else wrap(subclass.with_memory(gradient), ctx.packing)

@@ -18,6 +18,7 @@ from torch._dynamo import symbolic_convert
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental._constant_symnode import ConstantIntNode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from symshape.errors import UnsupportedError
@@ -25,6 +26,7 @@ from symshape.errors import UnsupportedError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 without_torch_function = torch._C.DisableTorchFunctionSubclass
+outside_tracing = _disable_current_modes
 constant_bool_node = torch._C._get_constant_bool_symnode
 constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
@@ -172,10 +174,23 @@ def collate_with(samples: list[Any], collate_tensors: Callable[[list[Tensor]], T
     return collate(samples, collate_fn_map=table)
 
 
+def _with_dispatch_keys(*names: str) -> Any:
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for name in names:
+        excluded = excluded.remove(getattr(torch._C.DispatchKey, name))
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
+
+
 def autograd_inside_operator() -> Any:
     """A context in which the kernel of a custom operator, which runs below autograd, can use it."""
-    keys = torch._C.DispatchKey
-    excluded = torch._C._dispatch_tls_local_exclude_set()
-    for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
-        excluded = excluded.remove(getattr(keys, key))
-    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
+    return _with_dispatch_keys("AutogradFunctionality", "AutogradOther", "ADInplaceOrView")
+
+
+def lazy_signs_inside_kernel() -> Any:
+    """A context in which `__torch_dispatch__` does not ignore a pending conj() or negation."""
+    return _with_dispatch_keys("Conjugate", "Negative")
+
+
+def with_memory(gradient: Tensor) -> Tensor:
+    """Some backward formulas give zeros that have no memory, on which a kernel would crash."""
+    return torch.zeros_like(gradient) if gradient._is_zerotensor() else gradient

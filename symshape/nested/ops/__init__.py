@@ -3,6 +3,9 @@
 from symshape.nested.ops import (  # noqa: F401
     along,
     attention,
+    batched,
+    composites,
+    factories,
     fused,
     indexing,
     joining,

@@ -12,13 +12,15 @@ from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, mutate
 from symshape.nested.arguments import block_dim, by_name, call_by_length
-from symshape.nested.broadcasting import align
+from symshape.nested.assignment import writing_back
+from symshape.nested.broadcasting import align, require_same_rows
 from symshape.nested.ops.joining import with_filler
 from symshape.nested.ops.reductions import each
 from symshape.nested.ops.reshaping import listed
 from symshape.nested.packing import canonical_dim, canonical_dims
 from symshape.nested.registry import functions_named, name_of, rule, unsupported
 from symshape.nested.rows import rows_from_lengths
+from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments, column, widened
 from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
 
@@ -84,16 +86,10 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
     return results[0] if isinstance(sample, Tensor) else type(sample)(results)
 
 
-@rule("cumsum_ cumprod_")
-def _scan_in_place(func: Any, x: NestedTensor, dim: int) -> Tensor:
-    result = unwrap(getattr(x.clone(), name_of(func)[:-1])(dim))
-    return mutate(x, lambda values: values.copy_(result), result)
-
-
 def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:
     """The numbers of the items, with each row in order: a sort by value, then stably by row."""
     by_value = x._values.detach().argsort(dim=0, stable=True, descending=descending)
-    by_row = x._only_rows("sorting").row_ids()[by_value].argsort(dim=0, stable=True)
+    by_row = x._packing.rows[0].row_ids()[by_value].argsort(dim=0, stable=True)
     return by_value.gather(0, by_row)
 
 
@@ -103,6 +99,8 @@ def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
     if dim not in packing.ragged_dims:
         return _along_dense(name, x, dim, options)
+    if len(packing.rows) > 1:
+        return by_rows(func, x, dim=dim, **options)
     items = _sorted_items(x, options.get("descending", False))
     places = wrap(packing.rows[0].positions()[items], packing)
     if name == "argsort":
@@ -116,7 +114,9 @@ def _topk(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
     if dim not in packing.ragged_dims:
         return _along_dense("topk", x, dim, options)
-    rows, k = x._only_rows(func), options["k"]
+    if len(packing.rows) > 1:
+        return by_rows(func, x, dim=dim, **options)
+    rows, k = packing.rows[0], options["k"]
     rows.require_length(k, ShapeError, f"topk needs rows of length {k} or more")
     firsts = (rows.offsets[:-1, None] + rows.count_to(k)).flatten()
     items = _sorted_items(x, options.get("largest", True)).index_select(0, firsts)
@@ -130,8 +130,11 @@ def _flip(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
     dims, packing = canonical_dims(listed(args, kwargs), x.dim()), x._packing
     dense = [packing.values_dim(dim) for dim in dims if dim not in packing.outer_dims]
     result = wrap(unwrap(x).flip(dense), packing) if dense or not dims else x
-    if any(dim in packing.ragged_dims for dim in dims):
-        rows = x._only_rows(func)
+    ragged = [dim for dim in dims if dim in packing.ragged_dims]
+    if ragged and len(packing.rows) > 1:
+        result = by_rows(torch.flip, result, ragged)
+    elif ragged:
+        rows = packing.rows[0]
         result = selection.take(result, rows, rows.lengths()[rows.row_ids()] - 1 - rows.positions())
     if packing.batch_dim in dims:
         result = selection.pick_rows(result, packing.rows[0].count_to(packing.batch).flip(0))
@@ -148,8 +151,10 @@ def _roll(func: Any, x: NestedTensor, shifts: Any, dims: Any = ()) -> Tensor:
         dim = canonical_dim(place, x.dim())
         if dim == packing.batch_dim:
             x = selection.pick_rows(x, packing.rows[0].count_to(packing.batch).roll(step))
+        elif dim in packing.ragged_dims and len(packing.rows) > 1:
+            x = by_rows(torch.roll, x, step, dim)
         elif dim in packing.ragged_dims:
-            rows = x._only_rows(func)
+            rows = x._packing.rows[0]
             x = selection.take(x, rows, (rows.positions() - step) % rows.lengths()[rows.row_ids()])
         else:
             x = wrap(unwrap(x).roll(step, packing.values_dim(dim)), x._packing)
@@ -168,7 +173,9 @@ def _diff(
     dim, packing = _within_rows(func, x, dim), x._packing
     if dim not in packing.ragged_dims:
         return _along_dense("diff", x, dim, {"n": n})  # type: ignore[no-any-return]
-    rows = x._only_rows(func)
+    if len(packing.rows) > 1:
+        return by_rows(torch.diff, x, n, dim)  # type: ignore[no-any-return]
+    rows = packing.rows[0]
     shorter = rows_from_lengths((rows.lengths() - n).clamp(min=0))
     firsts = rows.offsets[shorter.row_ids()] + shorter.positions()
     windows = unwrap(x)[firsts[:, None] + rows.count_to(n + 1)]
@@ -183,13 +190,10 @@ def _dense_dim(func: Any, x: NestedTensor, dim: Any) -> int:
 
 
 @rule(F.glu)
-def _glu(func: Any, x: NestedTensor, dim: int = -1) -> Tensor:
+def _glu(func: Any, x: NestedTensor, dim: int = -1) -> Any:
+    if _within_rows(func, x, dim) in x._packing.ragged_dims:
+        return by_rows(func, x, dim)
     return wrap(func(unwrap(x), _dense_dim(func, x, dim)), x._packing)
-
-
-@rule(*(getattr(torch.fft, name) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")))
-def _fft(func: Any, x: NestedTensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
-    return wrap(func(unwrap(x), n, _dense_dim(func, x, dim), norm), x._packing)
 
 
 @rule("cross")
@@ -203,8 +207,13 @@ def _cross(func: Any, x: Tensor, other: Tensor, dim: int | None = None) -> Tenso
 @rule("index_fill index_add index_copy")
 def _update_at(func: Any, x: Tensor, dim: int, index: Tensor, source: Any, **kwargs: Any) -> Tensor:
     dense_source = isinstance(source, Tensor) and source.dim() and type(source) is not NestedTensor
-    if not isinstance(x, NestedTensor) or isinstance(index, NestedTensor) or dense_source:
-        raise unsupported(f"{name_of(func)} unless only the index is dense", "Assign to x[...]")
+    if not isinstance(x, NestedTensor) or isinstance(index, NestedTensor):
+        raise unsupported(
+            f"{name_of(func)} on a dense tensor, or at a jagged index", "Use scatter()"
+        )
+    if _within_rows(func, x, dim) in x._packing.ragged_dims or dense_source:
+        return by_rows(func, x, dim, index, source, **kwargs)  # type: ignore[no-any-return]
+    require_same_rows(x, source)
     (values, source), packing = align((x, source))
     return wrap(func(values, _dense_dim(func, x, dim), index, source, **kwargs), packing)
 
@@ -230,15 +239,9 @@ def _triangle(func: Any, x: NestedTensor, diagonal: int = 0) -> Tensor:
 @rule(torch.diagonal, Tensor.diagonal)
 def _diagonal(func: Any, x: NestedTensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     dims, packing = canonical_dims((dim1, dim2), x.dim()), x._packing
-    if set(dims) != set(packing.ragged_dims):
+    if not set(dims) & set(packing.ragged_dims):
         inner = [_dense_dim(func, x, dim) for dim in dims]
         return derive(x, lambda values: values.diagonal(offset, *inner), packing.without(dims))
-    offset = offset if tuple(dims) == packing.ragged_dims else -offset
-    down, across = max(-offset, 0), max(offset, 0)
-    heights, widths = (rows.lengths() for rows in packing.rows)
-    rows = rows_from_lengths(torch.minimum(heights - down, widths - across).clamp(min=0))
-    row, place = rows.row_ids(), rows.positions()
-    starts = packing.cells(x._values.shape[0]).offsets[row]
-    values = unwrap(x).index_select(0, starts + (place + down) * widths[row] + place + across)
-    result = packing.without(dims)._replace(rows=(rows,), ragged_dims=(x.dim() - 2,))
-    return wrap(values, result)
+    dims = [_within_rows(func, x, dim) for dim in dims]
+    result = by_rows(torch.diagonal, x, offset, *dims)
+    return writing_back(result, x, lambda source: source.diagonal(offset, *dims))

@@ -18,6 +18,7 @@ from symshape.nested.construction import as_jagged
 from symshape.nested.flash import flash_attention
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import Rows, require_same
+from symshape.nested.rowwise import by_rows
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
@@ -93,6 +94,25 @@ def _as_heads(values: Tensor) -> Tensor:
     return values.unsqueeze(1) if values.dim() == 2 else values.flatten(1, -2)
 
 
+def _misfit(problem: str, tensors: tuple[Tensor, ...]) -> ShapeError:
+    return ShapeError(
+        f"{problem}: the shapes are {', '.join(str(tuple(x.shape)) for x in tensors)}"
+    )
+
+
+def _is_usual(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Whether all are `(batch, ..., length, width)`, with no broadcasting but of key heads."""
+    rank = query.dim()
+    if rank < 3 or key.dim() != rank or value.dim() != rank:
+        return False
+    for x in (query, key, value):
+        if isinstance(x, NestedTensor) and x._packing.outer_dims != (0, rank - 2):
+            return False
+        if is_one(x.shape[0]) != is_one(query.shape[0]):
+            return False
+    return not is_one(query.shape[-3]) or is_one(key.shape[-3])
+
+
 @rule(F.scaled_dot_product_attention)
 def _attention(
     func: Any,
@@ -107,14 +127,15 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     rank, given = query.dim(), (query, key, value)
-    shapes = ", ".join(str(tuple(x.shape)) for x in given)
-    if rank < 3 or any(
-        x.dim() != rank or (isinstance(x, NestedTensor) and x._packing.outer_dims != (0, rank - 2))
-        for x in given
-    ):
-        raise ShapeError(f"attention takes (batch, heads, ragged, width) three times, not {shapes}")
     if not 0 <= dropout_p <= 1 or (is_causal and attn_mask is not None):
         raise ShapeError("attention takes a dropout from 0 to 1, and is_causal only without a mask")
+    if not _is_usual(*given):
+        if dropout_p or max(x.dim() for x in given) < 3:
+            raise _misfit("attention takes (batch, heads, ragged, width) three times", given)
+        result: Tensor = by_rows(
+            func, *given, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+        return result
     jagged = [as_jagged(x, 0, rank - 2) for x in given]
     queries, keys, value_rows = (x._packing.rows[0] for x in jagged)
     require_same(keys, value_rows)
@@ -124,10 +145,10 @@ def _attention(
     for other in (k, v):
         grouped = enable_gqa and heads % other.shape[1] == 0
         if other.dtype != q.dtype or not (other.shape[1] in (1, heads) or grouped):
-            raise ShapeError(f"the heads or dtypes of query, key and value do not fit: {shapes}")
+            raise _misfit("the heads or dtypes of query, key and value do not fit", given)
     leads = [x._values.shape[1:-2] for x in jagged]
     if q.shape[2] != k.shape[2] or leads[0] != leads[1] or leads[0] != leads[2]:
-        raise ShapeError(f"the sizes of query, key and value do not fit: {shapes}")
+        raise _misfit("the sizes of query, key and value do not fit", given)
     k, v = (
         x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1) for x in (k, v)
     )

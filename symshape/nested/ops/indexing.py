@@ -10,14 +10,16 @@ from torch import Tensor
 
 from symshape.errors import ShapeError
 from symshape.nested import selection
-from symshape.nested.aliasing import derive, mutate
-from symshape.nested.broadcasting import align, is_one, pack, pack_like, require_batch
+from symshape.nested.aliasing import derive
+from symshape.nested.assignment import assign, writing_back
+from symshape.nested.broadcasting import align, is_one, pack, require_batch, require_same_rows
 from symshape.nested.construction import as_jagged
 from symshape.nested.conversion import separate_rows
 from symshape.nested.packing import canonical_dim
 from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.rowwise import by_rows
 from symshape.nested.selection import OutOfRangeError
-from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 _ALL = slice(None)
 
@@ -56,6 +58,10 @@ def _entries(x: NestedTensor, index: Any) -> list[Any]:
     return entries
 
 
+def _index_rows(x: NestedTensor, index: tuple[Any, ...]) -> Tensor:
+    return by_rows(Tensor.__getitem__, x, index, weights=True)  # type: ignore[no-any-return]
+
+
 def _index_dim(x: Tensor, dim: int, entry: Any) -> Tensor:
     """`x` with a slice, an integer or a vector applied to one dimension."""
     if not isinstance(x, NestedTensor):
@@ -69,6 +75,8 @@ def _index_dim(x: Tensor, dim: int, entry: Any) -> Tensor:
         if isinstance(entry, slice) or entry.dtype == torch.bool:
             entry = packing.rows[0].count_to(packing.batch)[entry]
         return selection.pick_rows(x, entry)
+    if len(packing.rows) > 1:
+        return _index_rows(x, _at(dim, entry))
     if isinstance(entry, slice):
         return selection.slice_items(x, entry)
     if not isinstance(entry, Tensor):
@@ -95,7 +103,21 @@ def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
             added = picked.dim() - values.dim()
             rest = [*entries[: dims[0]], *[_ALL] * (len(dims) + added), *entries[dims[-1] + 1 :]]
             return wrap(picked, packing.inserting(dims[0], added))[tuple(rest)]
+    if adjacent and _is_all(entries[0]):
+        return _index_rows(x, tuple(entries))
     raise unsupported("this mix of index tensors", "Index one dimension at a time, or use gather()")
+
+
+def _look_up(table: Tensor, index: tuple[Any, ...]) -> Tensor:
+    """A dense tensor at jagged integers, as in `table[ids]`."""
+    ids = list(itertools.takewhile(lambda entry: isinstance(entry, Tensor), index))
+    rest = index[len(ids) :]
+    if any(entry.dtype not in (torch.int32, torch.int64) for entry in ids) or not all(
+        entry is None or entry is ... or isinstance(entry, slice) for entry in rest
+    ):
+        raise unsupported("this jagged index into a dense tensor", "Use table[ids], or gather()")
+    packed, packing = align(ids)
+    return wrap(table[(*packed, *rest)], packing)
 
 
 @rule(Tensor.__getitem__)
@@ -103,13 +125,10 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
     first, *rest = index if isinstance(index, tuple) and index else (index,)
     if isinstance(first, NestedTensor) and all(entry is ... or _is_all(entry) for entry in rest):
         index = first
-    if isinstance(index, NestedTensor):
-        if isinstance(x, NestedTensor) and index.dtype == torch.bool:
-            return selection.keep_where(x, index)
-        if not isinstance(x, NestedTensor) and index.dtype in (torch.int32, torch.int64):
-            return wrap(x[index._values], index._packing)
     if not isinstance(x, NestedTensor):
-        raise unsupported("this jagged index into a dense tensor", "Use table[ids], or gather()")
+        return _look_up(x, (first, *rest))
+    if isinstance(index, NestedTensor) and index.dtype == torch.bool:
+        return selection.keep_where(x, index)
     entries, packing = _entries(x, index), x._packing
     places = [place for place, entry in enumerate(entries) if entry is not None]
     per_dim = [entries[place] for place in places]
@@ -130,15 +149,8 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
             result = result.unsqueeze(dim)
     if result is x:
         return derive(x, lambda values: values[:], packing)  # type: ignore[no-any-return]
-    if isinstance(result, NestedTensor) and not tensors and not _only_dense(x, per_dim):
-        result = _writing_back(result, x, index)
-    return result
-
-
-def _writing_back(result: NestedTensor, x: NestedTensor, index: Any) -> NestedTensor:
-    """Torch would give a view of `x` here, so a write to `result` has to reach `x`."""
-    result._origin = None
-    result._write_back = lambda changed: x.__setitem__(index, changed)
+    if not tensors and not _only_dense(x, per_dim):
+        return writing_back(result, x, lambda source: source[index])
     return result
 
 
@@ -161,20 +173,7 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         if _only_dense(x, per_dim) and not any(isinstance(entry, Tensor) for entry in per_dim):
             x[index].copy_(value)
             return
-    # Indexing the elements' own numbers shows which of them the index means.
-    shape = x._values.shape
-    numbers = x._packing.rows[0].count_to(x._values.numel()).view(shape)
-    chosen = assemble(numbers, x._packing)[index]
-    if isinstance(chosen, NestedTensor):
-        value, chosen = pack_like(value, chosen), chosen._values
-    elif isinstance(value, NestedTensor):
-        raise ShapeError(f"cannot assign a jagged value to the shape {tuple(chosen.shape)}")
-    where: list[Tensor] = []
-    for size in reversed(shape):
-        where.insert(0, chosen % size)
-        chosen = chosen // size
-    source = value.to(x.dtype, copy=True)
-    mutate(x, lambda values: values.index_put_(tuple(where), source), source)
+    assign(x, lambda source: source[index], value)
 
 
 @rule("select")
@@ -197,7 +196,7 @@ def _narrow(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Te
     if length < 0 or (start < 0 < start + length):
         raise OutOfRangeError(f"narrow({start}, {length}) is outside any dimension")
     if dim in packing.ragged_dims:
-        x._only_rows(func).require_length(least, OutOfRangeError, need)
+        packing.rows[packing.ragged_dims.index(dim)].require_length(least, OutOfRangeError, need)
     elif x._shape[dim] < least:
         raise OutOfRangeError(f"{need}, not {x._shape[dim]}")
     return x[_at(dim, slice(start, None if start < 0 and start + length == 0 else start + length))]
@@ -215,10 +214,15 @@ def _split(func: Any, x: NestedTensor, *args: Any, dim: int = 0, **kwargs: Any) 
         ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
     elif method is Tensor.tensor_split and isinstance(how, (list, tuple)):
         ends = itertools.pairwise([None, *how, None])
+    elif method in (Tensor.tensor_split, Tensor.chunk) and isinstance(how, int):
+        return tuple(
+            writing_back(part, x, lambda source, i=i: method(source, how, dim)[i])  # type: ignore[misc]
+            for i, part in enumerate(by_rows(method, x, how, dim))
+        )
     else:
         raise unsupported(
             f"{name_of(func)} into sizes along a ragged dimension",
-            "Use slices, or tensor_split() with a list of places",
+            "Use slices, chunk() or tensor_split()",
         )
     return tuple(x[_at(dim, slice(start, stop))] for start, stop in ends)
 
@@ -249,12 +253,13 @@ def _gather(func: Any, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool 
     packing = (x if isinstance(x, NestedTensor) else index)._packing  # type: ignore[attr-defined]
     dim = canonical_dim(dim, x.dim())
     if dim not in packing.outer_dims and type(x) is type(index):
+        require_same_rows(x, index)
         (values, places), packing = align((x, index))
         return wrap(values.gather(packing.values_dim(dim), places), packing)
+    if dim == packing.batch_dim:
+        raise unsupported("gather along the batch", "Use index_select()")
     if packing.ragged_dims != (dim,):
-        raise unsupported(
-            "this gather", "Gather along the ragged dimension, or with a jagged index"
-        )
+        return by_rows(torch.gather, x, dim, index)  # type: ignore[no-any-return]
     source, places = (as_jagged(tensor, *packing.outer_dims) for tensor in (x, index))
     if source._packing.outer_dims != places._packing.outer_dims:
         raise ShapeError("gather needs the batch and ragged dimensions of its index to line up")
@@ -279,22 +284,18 @@ def _take_along_dim(func: Any, x: Tensor, indices: Tensor, dim: int) -> Tensor:
     return x.gather(dim, indices.expand(shape))
 
 
-@rule("scatter scatter_add scatter_reduce scatter_ scatter_add_ scatter_reduce_")
-def _scatter(func: Any, x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+@rule("scatter scatter_add scatter_reduce")
+def _scatter(func: Any, x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Any:
     tensors = [item for item in (x, index, *args, *kwargs.values()) if isinstance(item, Tensor)]
-    dim = canonical_dim(dim, x.dim())
-    if not all(isinstance(t, NestedTensor) and t.dim() == x.dim() for t in tensors):
-        raise unsupported(f"{name_of(func)} unless all tensors are jagged, and of one rank")
-    assert isinstance(x, NestedTensor)
-    packing = x._packing
-    if dim in packing.outer_dims:
-        raise unsupported(f"{name_of(func)} along the batch or a ragged dimension")
-    packed = [pack(item, packing, x.dim()) for item in (index, *args)]
+    packings = [tensor._packing for tensor in tensors if isinstance(tensor, NestedTensor)]
+    dim, packing = canonical_dim(dim, x.dim()), packings[0]
+    if any(tensor.dim() != x.dim() for tensor in tensors):
+        raise ShapeError(f"the tensors of {name_of(func)} must all have {x.dim()} dimensions")
+    if dim == packing.batch_dim:
+        raise unsupported(f"{name_of(func)} along the batch", "Assign to x[...]")
+    if dim in packing.ragged_dims or len(packings) < len(tensors):
+        return by_rows(func, x, dim, index, *args, **kwargs)
+    require_same_rows(*tensors)
+    values, *packed = (pack(item, packing, x.dim()) for item in (x, index, *args))
     options = {name: pack(item, packing, x.dim()) for name, item in kwargs.items()}
-
-    def scatter(values: Tensor) -> Any:
-        return func(values, packing.values_dim(dim), *packed, **options)
-
-    if name_of(func).endswith("_"):
-        return mutate(x, scatter, *packed, *options.values())
-    return wrap(scatter(unwrap(x)), packing)
+    return wrap(func(values, packing.values_dim(dim), *packed, **options), packing)

@@ -13,11 +13,12 @@ from torch import Tensor
 from symshape.bridge.internals.subclass import builtin_pad
 from symshape.errors import ShapeError
 from symshape.nested import selection
-from symshape.nested.broadcasting import pack, require_batch
+from symshape.nested.broadcasting import pack, require_batch, require_same_rows
 from symshape.nested.construction import as_jagged
-from symshape.nested.packing import canonical_dim
+from symshape.nested.packing import Packing, canonical_dim
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import rows_from_lengths, rows_from_offsets
+from symshape.nested.rowwise import by_rows
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
@@ -34,9 +35,11 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
                 "cat of dense and jagged tensors along a dense dimension",
                 "Make the dense one jagged first, as in dense + torch.zeros_like(x[..., :1])",
             )
+        require_same_rows(*tensors)
         packed = [pack(tensor, packing, first.dim()) for tensor in tensors]
         return wrap(torch.cat(packed, packing.values_dim(dim)), packing)
-    first._only_rows(func)
+    if len(packing.rows) > 1:
+        return _cat_matrices(tensors, dim, packing)  # type: ignore[no-any-return]
     parts = [as_jagged(tensor, *packing.outer_dims) for tensor in tensors]
     for part in parts:
         lined_up = part._packing.outer_dims == packing.outer_dims
@@ -59,6 +62,19 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         values.new_empty(values.shape).index_copy(0, torch.cat(places), values),
         packing.over(joined),
     )
+
+
+def _cat_matrices(tensors: Sequence[Any], dim: int, packing: Packing) -> Any:
+    """Along an outer dimension of tensors that are ragged twice."""
+    if dim != packing.batch_dim:
+        return by_rows(torch.cat, tensors, dim)
+    if not all(
+        isinstance(x, NestedTensor) and x._packing.outer_dims == packing.outer_dims for x in tensors
+    ):
+        raise unsupported("cat along the batch unless all tensors are ragged in the same way")
+    columns = zip(*(x._packing.rows for x in tensors), strict=True)
+    rows = [rows_from_lengths(torch.cat([r.lengths() for r in column])) for column in columns]
+    return wrap(torch.cat([unwrap(x) for x in tensors]), packing.over(*rows))
 
 
 @rule("stack")
@@ -129,6 +145,8 @@ def _pad(
         raise ShapeError(f"{tuple(pad)} is not a pair of widths for each of the last dimensions")
     if mode != "constant" and (value or any(width < 0 for width in pad)):
         raise unsupported(f"{mode} padding with a value or a negative width", "Slice it first")
+    if len(x._packing.rows) > 1 and len(pad) < 2 * x.dim():
+        return by_rows(F.pad, x, pad, mode, value)  # type: ignore[no-any-return]
     result, packing, fill = x, x._packing, value or 0
     for dim, left, right in zip(reversed(range(x.dim())), pad[::2], pad[1::2], strict=False):
         if left == 0 and right == 0:

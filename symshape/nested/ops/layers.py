@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import redispatch_function
 
 from symshape.errors import ShapeError
 from symshape.nested.broadcasting import align, is_ragged
@@ -81,12 +80,6 @@ def _embedding_bag(
 @rule(F.one_hot)
 def _one_hot(func: Any, x: NestedTensor, num_classes: int = -1) -> Tensor:
     return wrap(func(x._values, num_classes), x._packing)
-
-
-@rule(F.normalize, F.softmin, F.gumbel_softmax)
-def _written_in_python(func: Any, *args: Any, **kwargs: Any) -> Any:
-    """Torch's own code for these needs only operations that have rules."""
-    return redispatch_function(func, (NestedTensor,), args, kwargs)
 
 
 @rule(F.cosine_similarity)
@@ -192,6 +185,8 @@ def _instance_norm(
         return F.batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
     if running_mean is not None or running_var is not None:
         raise unsupported("instance_norm that tracks running statistics", "Turn the tracking off")
+    if 1 in x._packing.ragged_dims and weight is None and bias is None:
+        return _standardized(widened(x), list(range(2, x.dim())), eps).to(x.dtype)
     return _group_norm(func, x, x._shape[1], weight, bias, eps)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.broadcasting import align, pack
+from symshape.nested.broadcasting import align, pack, require_same_rows
 from symshape.nested.ops.layers import require_dense
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -34,10 +34,33 @@ def _elementwise_loss(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     return wrap(loss, packing) if loss.dim() else loss
 
 
+def _choice_loss(
+    func: Any,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    **options: Any,
+) -> Tensor:
+    """The classes are the items of each row, as when a model ranks them or points at one."""
+    if weight is not None or label_smoothing or target.is_floating_point():
+        raise unsupported(
+            f"{name_of(func)} over a ragged dimension with weights, smoothing or probabilities",
+            "Write it with log_softmax(1)",
+        )
+    scores, ignored = x.log_softmax(1) if func is F.cross_entropy else x, target == ignore_index
+    chosen = scores.gather(1, target.masked_fill(ignored, 0).unsqueeze(1))
+    return F.nll_loss(chosen, -ignored.long(), ignore_index=-1, **options)
+
+
 @rule(F.cross_entropy, F.nll_loss)
 def _class_loss(func: Any, x: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The classes are dimension 1 or, in `(batch, ragged, classes)`, dimension 1 of each row."""
     require_dense(func, *args, *kwargs.values())
+    ragged_dims = x._packing.ragged_dims if isinstance(x, NestedTensor) else ()
+    if 1 in ragged_dims and (len(ragged_dims) > 1 or not isinstance(target, NestedTensor)):
+        return _choice_loss(func, x, target, *args, **kwargs)
     if not isinstance(x, NestedTensor) or not isinstance(target, NestedTensor):
         raise unsupported(f"{name_of(func)} unless both input and target are jagged")
     packing, indices = x._packing, target.dim() == x.dim() - 1
@@ -51,6 +74,7 @@ def _class_loss(func: Any, x: Tensor, target: Tensor, *args: Any, **kwargs: Any)
             f"{name_of(func)} takes (batch, classes, ragged) and a target to match, not "
             f"{tuple(x.shape)} and {tuple(target.shape)}"
         )
+    require_same_rows(x, target)
     remaining = packing.without([classes])
     labels = pack(target, remaining if indices else packing, target.dim())
     loss: Tensor = func(unwrap(x), labels, *args, **kwargs)

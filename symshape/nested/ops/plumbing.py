@@ -10,9 +10,8 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import is_symbolic, prepare_leaf, without_torch_function
 from symshape.nested.aliasing import derive, mutate
-from symshape.nested.broadcasting import is_ragged
 from symshape.nested.packing import Packing
-from symshape.nested.registry import KERNELS, RULES, name_of, rule, unsupported
+from symshape.nested.registry import KERNELS, RULES, rule, unsupported
 from symshape.nested.rows import rows_from_offsets
 from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
 
@@ -21,7 +20,6 @@ aten = torch.ops.aten
 # Torch's own code asks these. There is no storage to have strides in, so they are all zero.
 _METADATA: dict[Any, Callable[[NestedTensor], Any]] = {
     aten.sym_size.default: lambda x: x._shape,
-    aten.size.default: lambda x: x._shape,
     aten.dim.default: lambda x: len(x._shape),
     aten.sym_stride.default: lambda x: (0,) * len(x._shape),
     aten.stride.default: lambda x: (0,) * len(x._shape),
@@ -136,36 +134,11 @@ def _zero(func: Any, x: NestedTensor) -> NestedTensor:
     return mutate(x, func)
 
 
-def _leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
+def leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
     tensor = assemble(values, _on_device_of(values, packing))
     if requires_grad:
         tensor.requires_grad_()
     return tensor
-
-
-@rule("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
-def _filled_like(
-    func: Any, x: NestedTensor, *args: Any, requires_grad: bool = False, **kwargs: Any
-) -> NestedTensor:
-    if kwargs.get("layout") == torch.jagged:
-        del kwargs["layout"]
-    return _leaf(func(x._values, *args, **kwargs), x._packing, requires_grad)
-
-
-@rule("new_zeros new_ones new_empty new_full")
-def _new(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
-    if "size" in kwargs:
-        args = (kwargs.pop("size"), *args)
-    size, *fill = args if isinstance(args[0], (list, tuple)) else (args,)
-    if not any(map(is_ragged, size)):
-        return func(x._values, size, *fill, **kwargs)  # type: ignore[no-any-return]
-    packing = x._packing
-    dense = [length for dim, length in enumerate(size) if dim not in packing.outer_dims]
-    if any(map(is_ragged, dense)) or packing.shape(dense) != tuple(size):
-        raise unsupported(f"{name_of(func)} with other batch or ragged sizes than the tensor's")
-    requires_grad = kwargs.pop("requires_grad", False)
-    values = func(x._values, (x._values.shape[0], *dense), *fill, **kwargs)
-    return _leaf(values, packing, requires_grad)
 
 
 @rule("new_tensor item is_nonzero", Tensor.__bool__, Tensor.__int__, Tensor.__float__)

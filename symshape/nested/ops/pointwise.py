@@ -86,7 +86,7 @@ def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Below autograd, as when the engine adds up two gradients."""
     if "out" in kwargs:
         raise unsupported(op)
-    with torch.no_grad():
+    with torch.no_grad(), subclass.lazy_signs_inside_kernel():
         if not subclass.is_mutating(op):
             return elementwise(op, *args, **kwargs)
         target = in_place(op, *args, **kwargs)

@@ -14,18 +14,45 @@ from symshape.errors import RaggedError, ShapeError
 from symshape.nested.broadcasting import is_one, require_batch
 from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.ops.layers import ends_dense
-from symshape.nested.packing import Packing
+from symshape.nested.packing import Packing, canonical_dim
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import Rows, require_same
 from symshape.nested.segments import Segments, widened
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
-@rule("matmul bmm __matmul__ __rmatmul__")
+@rule("bmm")
+def _bmm(func: Any, first: Tensor, mat2: Tensor) -> Tensor:
+    if first.dim() != 3 or mat2.dim() != 3:
+        raise ShapeError(f"bmm cannot multiply {tuple(first.shape)} by {tuple(mat2.shape)}")
+    return first @ mat2
+
+
+@rule("baddbmm")
+def _baddbmm(
+    func: Any, x: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    product = alpha * batch1.bmm(batch2)
+    return product + beta * x if beta else product
+
+
+@rule("tensordot inner")
+def _tensordot(func: Any, first: Tensor, other: Tensor, dims: Any = ((-1,), (-1,))) -> Tensor:
+    if isinstance(dims, int):
+        dims = range(-dims, 0), range(dims)
+    left = string.ascii_lowercase[: first.dim()]
+    right = list(string.ascii_uppercase[: other.dim()])
+    for own, theirs in zip(*dims, strict=True):
+        right[canonical_dim(theirs, other.dim())] = left[canonical_dim(own, first.dim())]
+    kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
+    return _einsum(func, f"{left},{''.join(right)}->{''.join(kept)}", first, other)
+
+
+@rule("matmul __matmul__ __rmatmul__")
 def _matmul(func: Any, first: Tensor, other: Tensor) -> Tensor:
     if name_of(func) == "__rmatmul__":
         first, other = other, first
-    if not first.dim() or not other.dim() or (name_of(func) == "bmm" and first.dim() != 3):
+    if not first.dim() or not other.dim():
         raise ShapeError(f"cannot multiply {tuple(first.shape)} by {tuple(other.shape)}")
     shared = not isinstance(other, NestedTensor) and other.dim() <= 2
     if shared and isinstance(first, NestedTensor) and ends_dense(first):

@@ -14,6 +14,7 @@ from symshape.nested.arguments import block_dim, by_name, call_by_length
 from symshape.nested.ops.pointwise import elementwise
 from symshape.nested.packing import Packing, canonical_dims
 from symshape.nested.registry import functions_named, name_of, rule, unsupported
+from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments, widened
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
@@ -123,7 +124,8 @@ def reduce(name: str, x: NestedTensor, options: Options) -> Any:
     dim = options.pop("dim", -1 if name in ("mode", "kthvalue") else None)
     keepdim = options.pop("keepdim", False)
     if isinstance(options.get("q"), Tensor) and options["q"].dim():
-        raise unsupported(f"{name} with several quantiles", "Ask for one at a time, and stack()")
+        options |= {"dim": dim, "keepdim": keepdim}
+        return torch.stack([reduce(name, x, options | {"q": q}) for q in options["q"].tolist()])
     several = isinstance(dim, (list, tuple))
     whole = dim is None or (several and not dim and name not in ("any", "all"))
     dims = list(range(x.dim())) if whole else sorted(canonical_dims(dim, x.dim()))
@@ -213,5 +215,8 @@ def _any_norm(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     if order in (None, "fro"):
         order = 2
     elif order == "nuc" or (func is torch.linalg.norm and not one_dim):
-        raise unsupported("matrix norms")
+        dims = options.get("dim")
+        if dims is None or x._packing.batch_dim in canonical_dims(dims, x.dim()):
+            raise unsupported("a matrix norm over the batch", "Name two other dimensions")
+        return by_rows(torch.linalg.matrix_norm, x, order, **options)
     return reduce("vector_norm", x, options | {"ord": order})

@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symshape.errors import RaggedError, ShapeError
+from symshape.errors import RaggedError, ShapeError, UnsupportedError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, expose
-from symshape.nested.broadcasting import is_one, is_ragged, pack, pack_like, same_size
+from symshape.nested.assignment import writing_back
+from symshape.nested.broadcasting import is_one, is_ragged, pack, same_size
 from symshape.nested.packing import Packing, canonical_dim, canonical_dims
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import require, rows_from_lengths, rows_from_offsets
+from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
@@ -82,6 +84,13 @@ def _unsqueeze(func: Any, x: NestedTensor, dim: int) -> Any:
 def _squeeze(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     packing = x._packing
     named = canonical_dims(listed(args, kwargs), x.dim()) if args or kwargs else range(x.dim())
+    for dim, rows in zip(packing.ragged_dims, packing.rows, strict=True):
+        if dim in named and (args or kwargs):
+            if rows.single:
+                others = [other - (other > dim) for other in named if other != dim]
+                return x.select(dim, 0).squeeze(others)
+            message = "squeeze would remove the ragged dimension from only some rows. Use select()"
+            require(rows.lengths() != 1, ShapeError, message)
     dims = [dim for dim in named if is_one(x._shape[dim])]
     dense = [dim for dim in dims if dim != packing.batch_dim]
     inner = tuple(map(packing.values_dim, dense))
@@ -108,6 +117,8 @@ def _flatten(func: Any, x: NestedTensor, start_dim: int = 0, end_dim: int = -1) 
             "flattening the batch unless the ragged dimension comes next and goes with it",
             "Transpose to (batch, ragged, ...) first, or use values()",
         )
+    if packing.ragged_dims != (start,):
+        return by_rows(torch.flatten, x, start, end)
     return _reshaped(x, [*x._shape[:start], -1, *x._shape[end + 1 :]], start)
 
 
@@ -132,7 +143,14 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         len(shape) > 1 and same_size(shape[0], packing.batch) and _unknown(shape) is not None
     )
     if any(map(is_ragged, shape)) or keeps_batch:
-        return _reshaped(x, shape)
+        try:
+            return _reshaped(x, shape)
+        except UnsupportedError:
+            if not keeps_batch or packing.batch_dim or any(map(is_ragged, shape)):
+                raise
+        # Elements move across a ragged dimension, which no view of the values can do.
+        result = by_rows(torch.unflatten, x.flatten(1), 1, shape[1:])
+        return writing_back(result, x, lambda source: source.reshape(shape))
     if packing.outer_dims != tuple(range(len(packing.outer_dims))):
         raise _cannot_reshape(x, shape)
     return expose(x).reshape(shape)
@@ -183,8 +201,8 @@ def _reshaped(x: NestedTensor, shape: list[Any], unknown: int | None = None) -> 
         if len(ragged) > 1 or batch_dim or before[-2] != 1 or not after[-1]:
             raise _cannot_reshape(x, shape)
         new = _rescaled(new, before[-1], after[-1])
-    for dim, rows in zip(new.ragged_dims, packing.rows, strict=True):
-        if is_ragged(given := shape[dim]):
+    for dim, rows, resized in zip(new.ragged_dims, packing.rows, new.rows, strict=True):
+        if is_ragged(given := shape[dim]) and not (rows.host and given == resized.size):
             scale = before[-1] // after[-1] if before[-1] != after[-1] else 1
             expected = rows.size if scale == 1 else rows.size * scale
             if not same_size(given, expected) or scale * after[-1] != before[-1]:
@@ -208,35 +226,10 @@ def _rescaled(packing: Packing, old_width: Any, new_width: Any) -> Packing:
     return packing.over(rows_from_offsets(elements // new_width, total))
 
 
-def _with_rank(x: NestedTensor, rank: int) -> Any:
+def with_rank(x: Tensor, rank: int) -> Any:
     if rank < x.dim():
         raise ShapeError(f"expected at least {x.dim()} sizes, not {rank}")
     return x[(None,) * (rank - x.dim())] if rank > x.dim() else x
-
-
-@rule("expand broadcast_to")
-def _expand(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    shape = listed(args, kwargs)
-    x = _with_rank(x, len(shape))
-    packing = x._packing
-    dense = [size for dim, size in enumerate(shape) if dim not in packing.outer_dims]
-    kept = all(
-        same_size(shape[d], x._shape[d]) or same_size(shape[d], -1) for d in packing.outer_dims
-    )
-    if not kept or any(map(is_ragged, dense)):
-        raise unsupported(
-            f"expanding {tuple(x.shape)} to {tuple(shape)}", "Use repeat(), or expand_as()"
-        )
-    return derive(x, lambda values: values.expand(-1, *dense), packing)
-
-
-@rule("expand_as")
-def _expand_as(func: Any, x: Tensor, other: Tensor) -> Any:
-    if not isinstance(other, NestedTensor):
-        raise ShapeError(f"cannot expand {tuple(x.shape)} to the dense {tuple(other.shape)}")
-    if isinstance(x, NestedTensor) and x._packing == other._packing and x.dim() == other.dim():
-        return _expand(func, x, other.shape)
-    return wrap(pack_like(x, other).expand_as(other._values), other._packing)
 
 
 @rule("repeat tile")
@@ -246,8 +239,10 @@ def _repeat(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         counts = [1] * (x.dim() - len(counts)) + counts
     if any(count < 0 for count in counts):
         raise ShapeError(f"cannot repeat a negative number of times: {counts}")
-    x = _with_rank(x, len(counts))
+    x = with_rank(x, len(counts))
     packing = x._packing
+    if len(packing.rows) > 1 and counts[0] == 1 and not packing.batch_dim:
+        return by_rows(Tensor.repeat, x, counts)
     dense = [count for dim, count in enumerate(counts) if dim not in packing.outer_dims]
     result = wrap(unwrap(x).repeat(1, *dense), packing)
     for dim in packing.ragged_dims:
@@ -289,5 +284,7 @@ def _repeat_interleave(
         raise unsupported(
             "dense repeats along a ragged dimension", "Give an int, or jagged repeats"
         )
-    rows, values = x._only_rows(func), unwrap(x).repeat_interleave(repeats, 0)
+    if len(packing.rows) > 1:
+        return by_rows(torch.repeat_interleave, x, repeats, dim)
+    rows, values = packing.rows[0], unwrap(x).repeat_interleave(repeats, 0)
     return wrap(values, packing.over(rows_from_offsets(rows.offsets * repeats, values.shape[0])))

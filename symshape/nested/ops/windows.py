@@ -12,12 +12,16 @@ from torch import Tensor
 from symshape.errors import ShapeError
 from symshape.nested.aliasing import derive
 from symshape.nested.arguments import by_name
+from symshape.nested.assignment import writing_back
+from symshape.nested.broadcasting import is_ragged, same_size
 from symshape.nested.buckets import Operand, by_length, kernel
+from symshape.nested.ops.batched import layer_by_rows
 from symshape.nested.ops.joining import with_filler
 from symshape.nested.ops.layers import ends_dense, require_dense
 from symshape.nested.packing import canonical_dim
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import Rows, require, rows_from_lengths
+from symshape.nested.rowwise import by_rows
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
@@ -126,6 +130,13 @@ def _conv1d(
     return wrap(result, x._packing.over(windows.result))
 
 
+def _spans_each_row(x: NestedTensor, options: dict[str, Any]) -> bool:
+    """As in `max_pool1d(x, x.size(2))`."""
+    plain = _single(options.get("padding"), 0) == 0 and _single(options.get("dilation"), 1) == 1
+    size = _single(options["kernel_size"])
+    return plain and x.dim() == 3 and is_ragged(size) and same_size(size, x._shape[2])
+
+
 def _pool_windows(func: Any, x: NestedTensor, options: dict[str, Any]) -> _Windows:
     size, padding = _single(options["kernel_size"]), _single(options.get("padding"), 0)
     if 2 * padding > size:
@@ -140,6 +151,8 @@ def _avg_pool1d(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     if _pools_features(x):
         return _pool_features(func, x, *args, **kwargs)
     options = by_name(func, "kernel_size stride padding ceil_mode count_include_pad", args, kwargs)
+    if _spans_each_row(x, options):
+        return x.mean(2, keepdim=True)
     windows = _pool_windows(func, x, options)
     margin = _single(options.get("padding"), 0) * options.get("count_include_pad", True)
     result = windows.gather(unwrap(x), 0).sum(1) / windows.inside(margin).sum(1, keepdim=True)
@@ -151,13 +164,17 @@ def _max_pool1d(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     if _pools_features(x):
         return _pool_features(func, x, *args, **kwargs)
     options = by_name(func, "kernel_size stride padding dilation ceil_mode", args, kwargs)
+    with_places = options.get("return_indices") or name_of(func).endswith("indices")
+    if _spans_each_row(x, options):
+        peaks = x.max(2, keepdim=True)
+        return tuple(peaks) if with_places else peaks.values
     windows = _pool_windows(func, x, options)
     packing, patches = x._packing.over(windows.result), windows.gather(unwrap(x), -math.inf)
     # In a window of nothing but -inf, the first item of the row wins, not the padding before it.
     first = (windows.places < 0).sum(1, keepdim=True)
     best = torch.maximum(patches.argmax(1), first)
     result = wrap(patches.gather(1, best[:, None])[:, 0], packing)
-    if options.get("return_indices") or name_of(func).endswith("indices"):
+    if with_places:
         return result, wrap(windows.places.gather(1, best), packing)
     return result
 
@@ -169,8 +186,12 @@ def _unfold(func: Any, x: NestedTensor, dimension: int, size: int, step: int) ->
         raise unsupported("unfold along the batch")
     if dim not in packing.ragged_dims:
         return derive(x, lambda v: v.unfold(packing.values_dim(dim), size, step), packing)
-    windows = _windows(x._only_rows(func), size, step, (0, 0))
-    return wrap(windows.gather(unwrap(x), 0).movedim(1, -1), packing.over(windows.result))
+    if len(packing.rows) > 1:
+        result = by_rows(func, x, dim, size, step)
+    else:
+        windows = _windows(packing.rows[0], size, step, (0, 0))
+        result = wrap(windows.gather(unwrap(x), 0).movedim(1, -1), packing.over(windows.result))
+    return writing_back(result, x, lambda source: source.unfold(dim, size, step))
 
 
 @kernel
@@ -193,9 +214,7 @@ def _adaptive_pool(
         return _pool_features(func, x, output_size)
     rows, name = _sequence_rows(func, x), name_of(func)
     if return_indices or func is torch.adaptive_max_pool1d:
-        raise unsupported(
-            f"{name} with indices", "For one output, use max() over the last dimension"
-        )
+        return layer_by_rows(torch.adaptive_max_pool1d, x, output_size)
     if _single(output_size) != 1:
         return _to_fixed_length(name, x, rows, {"output_size": output_size})
     return x.mean(2, keepdim=True) if "avg" in name else x.max(2, keepdim=True).values
@@ -205,8 +224,12 @@ def _adaptive_pool(
 def _interpolate(
     func: Any, x: NestedTensor, size: Any = None, scale_factor: Any = None, **options: Any
 ) -> Tensor:
-    rows = _sequence_rows(func, x)
     options |= {"size": size, "scale_factor": scale_factor}
+    if is_ragged(_single(size)):
+        raise unsupported("interpolate to a ragged size", "Give scale_factor")
+    if x._packing.outer_dims != (0, 2) or x.dim() != 3:
+        return layer_by_rows(func, x, **options)  # type: ignore[no-any-return]
+    rows = x._packing.rows[0]
     if scale_factor is None:
         return _to_fixed_length("interpolate", x, rows, options)
     scale = float(_single(scale_factor))

@@ -1,0 +1,106 @@
+"""Functions that amount to a few others, which have rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import redispatch_function
+
+from symshape.errors import ShapeError
+from symshape.nested.aliasing import mutate
+from symshape.nested.broadcasting import is_one, same_size
+from symshape.nested.packing import canonical_dim
+from symshape.nested.registry import name_of, rule
+from symshape.nested.tensor import NestedTensor, unwrap
+
+# By the first letter of `vstack`, `hsplit` and their like.
+_AXES = {"v": 0, "r": 0, "h": 1, "c": 1, "d": 2}
+
+
+@rule(F.normalize, F.softmin, F.gumbel_softmax, F.multilabel_soft_margin_loss)
+@rule(F.triplet_margin_with_distance_loss)
+def _written_in_python(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Torch's own code for these needs only operations that have rules."""
+    return redispatch_function(func, (NestedTensor,), args, kwargs)
+
+
+@rule(F.triplet_margin_loss)
+def _triplet_loss(func: Any, *triplet: Tensor, p: float, eps: float, **options: Any) -> Tensor:
+    options = {name: value for name, value in options.items() if value is not None}
+    return F.triplet_margin_with_distance_loss(
+        *triplet, distance_function=lambda a, b: F.pairwise_distance(a, b, p, eps), **options
+    )
+
+
+@rule("vstack row_stack hstack column_stack dstack")
+def _stack_along(func: Any, tensors: Sequence[Tensor]) -> Tensor:
+    dim = _AXES[name_of(func)[0]]
+    return torch.cat([x.unsqueeze(-1) if x.dim() == dim == 2 else x for x in tensors], dim)
+
+
+@rule("vsplit hsplit dsplit")
+def _split_along(func: Any, x: NestedTensor, sections: Any) -> Any:
+    dim = _AXES[name_of(func)[0]]
+    parts = x.tensor_split(sections, dim)
+    if isinstance(sections, int) and not same_size(parts[0].shape[dim], parts[-1].shape[dim]):
+        raise ShapeError(f"{name_of(func)} cannot cut {tuple(x.shape)} into {sections} equal parts")
+    return parts
+
+
+@rule("fliplr flipud")
+def _flip_along(func: Any, x: NestedTensor) -> Tensor:
+    return x.flip(int(name_of(func) == "fliplr"))
+
+
+@rule("narrow_copy")
+def _narrow_copy(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Tensor:
+    return x.narrow(dim, start, length).clone()
+
+
+@rule("sum_to_size")
+def _sum_to_size(func: Any, x: NestedTensor, *size: Any) -> Tensor:
+    shape = size[0] if isinstance(size[0], (list, tuple)) else size
+    lead = x.dim() - len(shape)
+    dims = [*range(lead), *(lead + dim for dim, own in enumerate(shape) if is_one(own))]
+    result = x.sum(dims, keepdim=True).squeeze(tuple(range(lead))) if dims else x
+    if lead < 0 or not all(map(same_size, result.shape, shape)):
+        raise ShapeError(f"cannot sum {tuple(x.shape)} to {tuple(shape)}")
+    return result
+
+
+def _replaced(x: Tensor, dim: int, entry: Any, src: Tensor) -> Tensor:
+    result = x.clone()
+    result[(*[slice(None)] * canonical_dim(dim, x.dim()), entry)] = src
+    return result
+
+
+@rule("select_scatter")
+def _select_scatter(func: Any, x: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    return _replaced(x, dim, index, src)
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    func: Any,
+    x: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
+) -> Tensor:
+    return _replaced(x, dim, slice(start, end, step), src)
+
+
+@rule("cumsum_ cumprod_ index_fill_ index_add_ index_copy_ scatter_ scatter_add_ scatter_reduce_")
+def _in_place_by_copy(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    # A clone, because the backward pass may need the values from before the write.
+    result = getattr(x.clone(), name_of(func)[:-1])(*args, **kwargs)
+    if not isinstance(x, NestedTensor):
+        return x.copy_(result)
+    source = unwrap(result)
+    return mutate(x, lambda values: values.copy_(source), source)
