@@ -6,9 +6,10 @@ The engine imports nothing heavy. `trace`, `Trace` and `nested` load torch when 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy
+from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy, to_z3
+from symshape.env.guard import Guard
 from symshape.env.ragged import RaggedDim
-from symshape.env.shape_env import Guard, ShapeEnv
+from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import SymBool, SymFloat, SymInt
 from symshape.errors import (
     ContradictionError,
@@ -23,11 +24,15 @@ from symshape.errors import (
     ShapeError,
     SymshapeError,
     UnsupportedError,
+    ValidationError,
 )
 
 if TYPE_CHECKING:
     from symshape import nested as nested
     from symshape import shapes
+    from symshape import testing as testing
+    from symshape.env.proofs import Proof
+    from symshape.env.validation import Validation
     from symshape.tracer import Trace as Trace
     from symshape.tracer import trace as trace
 
@@ -44,6 +49,7 @@ __all__ = [
     "InputError",
     "LimitError",
     "MissingDependencyError",
+    "Proof",
     "RaggedDim",
     "RaggedError",
     "ShapeEnv",
@@ -53,6 +59,8 @@ __all__ = [
     "SymInt",
     "SymshapeError",
     "UnsupportedError",
+    "Validation",
+    "ValidationError",
     "evaluate",
     "shapes",
     "sym_ite",
@@ -60,12 +68,16 @@ __all__ = [
     "sym_min",
     "sym_sum",
     "to_sympy",
+    "to_z3",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("trace", "Trace"):
         return getattr(import_module("symshape.tracer"), name)
-    if name in ("nested", "shapes"):
+    if name in ("Proof", "Validation"):
+        module = "proofs" if name == "Proof" else "validation"
+        return getattr(import_module(f"symshape.env.{module}"), name)
+    if name in ("nested", "shapes", "testing"):
         return import_module(f"symshape.{name}")
     raise AttributeError(f"module 'symshape' has no attribute {name!r}")

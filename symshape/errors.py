@@ -45,5 +45,9 @@ class UnsupportedError(SymshapeError, NotImplementedError):
     """symshape cannot do this operation correctly, so it refuses."""
 
 
+class ValidationError(SymshapeError, AssertionError):
+    """The solver found a point at which one of symshape's own answers is wrong."""
+
+
 class MissingDependencyError(SymshapeError, ImportError):
     """An optional dependency is not installed."""

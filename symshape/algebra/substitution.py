@@ -70,7 +70,7 @@ def _rebuild_polynomial(expr: Expr, images: Mapping[Node, Any], algebra: Algebra
     return arithmetic.linear_combination(algebra, products)
 
 
-def substitute(root: Node, image: Callable[[Symbol], Expr], algebra: Algebra) -> Node:
+def substitute(root: Node, image: Callable[[Symbol], Expr], algebra: Algebra) -> Any:
     """`root` with every symbol replaced by its image, which is a polynomial in `algebra`."""
     images: dict[Node, Node] = {}
 

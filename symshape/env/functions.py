@@ -86,6 +86,13 @@ def to_sympy(x: Scalar) -> Any:
     return sympy_export.to_sympy(node_of(_ledger_of([x]) or Ledger(), x))
 
 
+def to_z3(x: Scalar) -> Any:
+    """An integer or a condition as a z3 term over `z3.Int(name)`, with Python's division."""
+    from symshape.algebra.z3_export import Translator
+
+    return Translator()(node_of(_ledger_of([x]) or Ledger(), x))
+
+
 def evaluate(x: Scalar, values: Mapping[str, int]) -> Any:
     """The value of `x` when its symbols have the given values."""
     values = plain_values(values)

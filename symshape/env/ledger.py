@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import keyword
+import os
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import Number, constant, constant_value
@@ -27,6 +29,9 @@ from symshape.prover.facts import Contradiction
 from symshape.prover.learning import learn
 from symshape.prover.prover import Example, Prover
 
+if TYPE_CHECKING:
+    from symshape.env.validation import CheckedProver, Validator
+
 
 class Kind(Enum):
     ASSUMPTION = "assumption"
@@ -40,12 +45,22 @@ class Entry:
     kind: Kind
     predicate: Predicate
     location: Location
+    asked: Predicate  # as the program put it, before the earlier facts simplified it
+
+
+class Answer(NamedTuple):
+    """A claim that the program relied on without a guard, and the facts that stood then."""
+
+    claim: Predicate
+    entries: int
+    suppositions: tuple[Entry, ...]
+    location: Location
 
 
 class Ledger:
     """Works on nodes. `ShapeEnv`, the symbolic values and the torch bridge are its faces."""
 
-    def __init__(self) -> None:
+    def __init__(self, validating: bool = False) -> None:
         self.algebra = Algebra()
         self.symbols: dict[str, Symbol] = {}
         self.hints: dict[str, int] = {}
@@ -53,24 +68,48 @@ class Ledger:
         self.guesses: dict[str, int] = {}
         self.origins: dict[str, Location] = {}  # for every name in use, ragged ones included
         self.entries: list[Entry] = []  # in order: each may rely on those before it
+        self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
+        self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
         self.frozen = False
         self.suppressing = False
         self.check_function = "env.check"  # how the user's program states a fact
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
         self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
+        self.validator: Validator | None = None
+        self._checked: CheckedProver | None = None
+        if validating or os.environ.get("SYMSHAPE_VALIDATE", "0") not in ("", "0"):
+            from symshape.env.validation import Validator
+
+            self.validator = Validator()
 
     @property
-    def prover(self) -> Prover:
-        return self._provers[-1]
+    def prover(self) -> Prover | CheckedProver:
+        prover = self._provers[-1]
+        if self.validator is None:
+            return prover
+        if self._checked is None or self._checked.prover is not prover:
+            from symshape.env.validation import CheckedProver
+
+            premises = [*self.entries, *self.suppositions]
+            self._checked = CheckedProver(prover, premises, self.validator)
+        return self._checked
+
+    @property
+    def lasting_prover(self) -> Prover:
+        """The prover that knows no scoped assumption."""
+        return self._provers[0]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undo everything that the block did if it raises."""
         provers, entries, names = list(self._provers), len(self.entries), len(self.origins)
+        answers = len(self.answers)
         try:
             yield
         except BaseException:
+            while len(self.answers) > answers:
+                self.answers.popitem()
             self._provers = provers
             del self.entries[entries:]
             for name in list(self.origins)[names:]:
@@ -128,6 +167,7 @@ class Ledger:
         """Decide; else follow the hints and guard; else fall back on `default`."""
         answer = self.prover.decide(condition)
         if answer is not None:
+            self._note_answer(condition if answer else logic.negate(condition))
             return answer
         hint = self.guess(condition)
         if hint is not None:
@@ -144,9 +184,12 @@ class Ledger:
 
     def specialize(self, node: Node) -> Number:
         """The one value that a number has from here on."""
-        value = constant_value(self.prover.normalize(node))
+        value = constant_value(node)
         if value is None and isinstance(node, Expr):
-            value = self.prover.only_value(node)
+            if (value := self.prover.only_value(node)) is not None:
+                self._note_answer(operators.compare("==", node, self.algebra.integer(value)))
+        elif value is None:
+            value = constant_value(self.prover.simplify(node))
         if value is None:
             value = self.guess(node)
             if value is None:
@@ -164,7 +207,9 @@ class Ledger:
         answer = self.prover.decide(condition)
         if answer is False:
             raise error(f"{problem}: {self._impossible(condition)}")
-        if answer is None:
+        if answer:
+            self._note_answer(condition)
+        else:
             hint = self.hint(condition)
             if hint is None:
                 self._record(Kind.RUNTIME_ASSERT, condition)
@@ -176,15 +221,22 @@ class Ledger:
     def assume(self, condition: Predicate, kind: Kind = Kind.ASSUMPTION) -> None:
         if self.hint(condition) is False and self.prover.decide(condition) is not False:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
-        self._commit(Entry(kind, condition, user_location()))
+        self._commit(Entry(kind, condition, user_location(), condition))
 
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:
-        self._provers.append(self._learned(self.prover, condition, supposing=True))
+        self._provers.append(self._learned(self._provers[-1], condition, supposing=True))
+        self.suppositions += (Entry(Kind.ASSUMPTION, condition, user_location(), condition),)
         try:
             yield
         finally:
             self._provers.pop()
+            self.suppositions = self.suppositions[:-1]
+
+    def _note_answer(self, claim: Predicate) -> None:
+        key = claim, self.suppositions
+        if claim.symbols and key not in self.answers:
+            self.answers[key] = Answer(claim, len(self.entries), self.suppositions, user_location())
 
     def _guard(self, condition: Predicate) -> None:
         if not self.suppressing:
@@ -193,14 +245,16 @@ class Ledger:
 
     def _record(self, kind: Kind, condition: Predicate) -> None:
         # Only lasting facts may simplify it, since it outlives any scope and they come before it.
-        entry = Entry(kind, self._provers[0].simplify(condition), user_location())
+        entry = Entry(kind, self._provers[0].simplify(condition), user_location(), condition)
         if self.frozen:
             raise FrozenError(
                 f"the environment is frozen, but {entry.location} needs the new "
                 f"{kind.value} {show(entry.predicate)}"
             )
+        if self.validator is not None:
+            self.validator.check_entry(entry, self.entries)
         self._commit(entry)
-        self.prover.proved[condition] = True
+        self._provers[-1].proved[condition] = True
 
     def _commit(self, entry: Entry) -> None:
         self._provers = [self._learned(prover, entry.predicate) for prover in self._provers]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import shift, subtract
@@ -15,34 +14,17 @@ from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
 from symshape.env.acceptance import plain_integer, refusal
 from symshape.env.functions import Scalar, node_of
+from symshape.env.guard import Guard
 from symshape.env.ledger import Kind, Ledger, describe_bounds
-from symshape.env.location import Location
 from symshape.env.ragged import RaggedDim, SymbolicRows
 from symshape.env.values import Symbolic, SymBool, SymInt, wrap
 from symshape.errors import ContradictionError, InputError
 
+if TYPE_CHECKING:
+    from symshape.env.proofs import Proof
+    from symshape.env.validation import Validation
+
 Condition = SymBool | bool
-
-
-@dataclass(frozen=True, eq=False)
-class Guard:
-    """A condition that the program relied on, and the user's line that asked for it."""
-
-    condition: SymBool
-    location: Location
-
-    def __repr__(self) -> str:
-        return f"{self.condition}  # {self.location}"
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Guard)
-            and self.condition._node is other.condition._node
-            and self.location == other.location
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.condition._node.serial, self.location))
 
 
 class ShapeEnv:
@@ -50,11 +32,18 @@ class ShapeEnv:
 
     With `duck_sizing`, symbols with equal hints are guarded to be equal. With
     `specialize_zero_one`, a hint of 0 or 1 is guarded to stay so, and a larger one to stay above 1.
+    With `validate`, or SYMSHAPE_VALIDATE=1 in the process's environment, z3 checks each answer.
     A call that raises leaves the environment as it was.
     """
 
-    def __init__(self, duck_sizing: bool = False, specialize_zero_one: bool = False) -> None:
-        self._ledger = Ledger()
+    def __init__(
+        self,
+        duck_sizing: bool = False,
+        specialize_zero_one: bool = False,
+        *,
+        validate: bool = False,
+    ) -> None:
+        self._ledger = Ledger(validate)
         self._duck_sizing, self._specialize_zero_one = duck_sizing, specialize_zero_one
         self._first_with_hint: dict[int, str] = {}
         self._ragged: dict[str, RaggedDim] = {}
@@ -142,6 +131,21 @@ class ShapeEnv:
     def decide(self, cond: Condition) -> bool | None:
         """True or False if the facts settle `cond`, else None. Records nothing."""
         return self._ledger.prover.decide(self._predicate(cond))
+
+    def prove(self, cond: Condition) -> Proof:
+        """Whether `cond` always holds, with the facts used or a counterexample. May ask z3."""
+        from symshape.env.proofs import prove
+
+        return prove(self._ledger, self._predicate(cond))
+
+    def validate(self) -> Validation:
+        """Have z3 check the guards, answers, replacements and bounds against what was asked.
+
+        Raises `ValidationError` for the first step that is wrong.
+        """
+        from symshape.env.validation import validate
+
+        return validate(self._ledger)
 
     def bounds(self, x: SymInt | int) -> tuple[int | None, int | None]:
         """Inclusive bounds that the facts give `x`, with None at an open end."""

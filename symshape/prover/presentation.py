@@ -13,10 +13,15 @@ N = TypeVar("N", bound=Node)
 
 
 class Presenter:
-    """With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`."""
+    """With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`.
 
-    def __init__(self, quotients: Mapping[Symbol, tuple[Expr, Expr]]) -> None:
-        self._quotients = quotients
+    Without `cancelling`, `8*q` is `8*(n // 8)`: the result then does not rely on the facts.
+    """
+
+    def __init__(
+        self, quotients: Mapping[Symbol, tuple[Expr, Expr]], cancelling: bool = True
+    ) -> None:
+        self._quotients, self._cancelling = quotients, cancelling
         self._results: dict[Node, Any] = {}
 
     def __call__(self, node: N) -> N:
@@ -27,7 +32,7 @@ class Presenter:
         if isinstance(node, Symbol) and node in self._quotients:
             dividend, divisor = self._quotients[node]
             return floordiv(self(dividend), self(divisor))
-        if isinstance(node, Expr):
+        if isinstance(node, Expr) and self._cancelling:
             # Newest first: a quotient is defined in terms of older symbols only, so this ends.
             for atom in reversed(node.children):
                 if isinstance(atom, Symbol) and atom in self._quotients:

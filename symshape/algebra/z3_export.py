@@ -1,0 +1,102 @@
+"""Nodes as z3 terms with the same values. Importing this module loads z3."""
+
+from typing import Any
+
+import z3
+
+from symshape.algebra.nodes import (
+    Choice,
+    Expr,
+    Extremum,
+    Group,
+    IntCall,
+    Junction,
+    Node,
+    Quotient,
+    Real,
+    RealTest,
+    Relation,
+    Symbol,
+    Truth,
+    fold,
+)
+from symshape.algebra.printing import show
+from symshape.errors import UnsupportedError
+
+
+class Translator:
+    """Translates into one z3 context, sharing work between nodes.
+
+    z3's integers have no floats, bit operations or symbolic powers. Those are refused, unless
+    `approximate` is set. Each then becomes an unknown function of its integer operands: whatever
+    z3 proves is still true, but a model may not be.
+    """
+
+    def __init__(self, context: Any = None, *, approximate: bool = False) -> None:
+        self._context, self._approximate = context, approximate
+        self._terms: dict[Node, Any] = {}
+
+    def __call__(self, node: Node) -> Any:
+        return fold(node, self._visit, self._terms, _integer_parts)
+
+    def _visit(self, node: Node) -> Any:
+        parts = [self._terms[child] for child in _integer_parts(node)]
+        match node:
+            case Symbol():
+                return z3.Int(node.name, self._context)
+            case Truth():
+                return z3.BoolVal(node.value, self._context)
+            case Expr():
+                return self._polynomial(node)
+            case Relation(operator=operator):
+                if operator == ">=":
+                    return parts[0] >= 0
+                return parts[0] == 0 if operator == "==" else parts[0] != 0
+            case Junction():
+                return z3.And(parts) if node.conjunctive else z3.Or(parts)
+            case Quotient():
+                # z3 keeps the remainder non-negative, which is the floor for a positive divisor.
+                a, b = parts
+                return a / b if node.children[1].value else z3.If(b > 0, a / b, -a / -b)
+            case Extremum():
+                best = parts[0]
+                for part in parts[1:]:
+                    best = z3.If(best >= part if node.sign == 1 else best <= part, best, part)
+                return best
+            case Choice():
+                return z3.If(*parts)
+            case Group():
+                return parts[0]
+        return self._unknown(node, parts)
+
+    def _polynomial(self, expr: Expr) -> Any:
+        products = []
+        for monomial, coefficient in expr.terms or (((), 0),):
+            factors = [self._terms[expr.algebra.atoms[serial]] for serial in monomial]
+            if coefficient != 1 or not factors:
+                factors.insert(0, z3.IntVal(coefficient, self._context))
+            products.append(z3.Product(factors) if len(factors) > 1 else factors[0])
+        return z3.Sum(products) if len(products) > 1 else products[0]
+
+    def _unknown(self, node: Node, parts: list[Any]) -> Any:
+        if not self._approximate:
+            raise UnsupportedError(
+                f"z3's integers cannot express {show(node)}: they have no floats, bit operations "
+                "or symbolic powers. env.simplify removes a float where the bounds make it exact"
+            )
+        if isinstance(node, RealTest):
+            operands = " ".join(str(child.serial) for child in node.children)
+            test = z3.Bool(f"<{node.function} {operands}>", self._context)
+            return test if node.expected else z3.Not(test)
+        assert isinstance(node, IntCall)
+        if not parts:
+            return z3.Int(f"<{node.serial}>", self._context)
+        integers = [z3.IntSort(self._context)] * (len(parts) + 1)
+        return z3.Function(f"<{node.function}>", *integers)(*parts)
+
+
+def _integer_parts(node: Node) -> tuple[Node, ...]:
+    on_floats = isinstance(node, (Real, RealTest)) or any(
+        isinstance(c, Real) for c in node.children
+    )
+    return () if on_floats else node.children

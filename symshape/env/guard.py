@@ -1,0 +1,27 @@
+"""A condition together with the line that it came from."""
+
+from dataclasses import dataclass
+
+from symshape.env.location import Location
+from symshape.env.values import SymBool
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A condition that the program relied on, and the user's line that asked for it."""
+
+    condition: SymBool
+    location: Location
+
+    def __repr__(self) -> str:
+        return f"{self.condition}  # {self.location}"
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Guard)
+            and self.condition._node is other.condition._node
+            and self.location == other.location
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.condition._node.serial, self.location))

@@ -1,0 +1,15 @@
+"""Solver-backed assertions for shape logic. A failure is an `AssertionError`."""
+
+from symshape.testing.boundaries import boundary_sizes
+from symshape.testing.claims import assert_always, assert_equal
+from symshape.testing.differential import check_rule, check_trace
+from symshape.testing.strategies import accepted_sizes
+
+__all__ = [
+    "accepted_sizes",
+    "assert_always",
+    "assert_equal",
+    "boundary_sizes",
+    "check_rule",
+    "check_trace",
+]

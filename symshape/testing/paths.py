@@ -1,0 +1,109 @@
+"""Runs a function of sizes on symbols, once for each way through its branches."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from symshape.algebra import logic
+from symshape.algebra.parsing import syntax_tree
+from symshape.env.ledger import Kind
+from symshape.env.shape_env import ShapeEnv
+from symshape.errors import ContradictionError, InputError, LimitError
+from symshape.prover.enumeration import Point
+from symshape.prover.solving import Solver
+
+MAX_PATHS = 256
+
+
+def parameters_of(function: Callable[..., Any]) -> list[str]:
+    """The parameters that have no default: these are the sizes."""
+    if not callable(function):
+        raise InputError(f"expected a function of sizes, got {type(function).__name__}")
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise InputError(f"{function} has no signature; wrap it in a lambda") from None
+    required = [p for p in parameters if p.default is p.empty]
+    if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in required):
+        raise InputError(f"each size that {function} takes must be a parameter of its own name")
+    return [parameter.name for parameter in required]
+
+
+def names_in(text: str) -> list[str]:
+    nodes = list(ast.walk(syntax_tree(text)))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+    return [name.id for name in sorted(names, key=lambda name: (name.lineno, name.col_offset))]
+
+
+class Run(NamedTuple):
+    """One symbolic run. It ends in `result`, or else in `error`."""
+
+    point: Point
+    env: ShapeEnv
+    result: Any
+    error: Exception | None
+
+
+class Domain:
+    """Named sizes, each from `low` to `high`, that meet the conditions in `assume`."""
+
+    def __init__(
+        self, names: Sequence[str], assume: Sequence[str] | str, low: int | None, high: int | None
+    ) -> None:
+        self._assume = [assume] if isinstance(assume, str) else list(assume)
+        self.names, self._low, self._high = list(dict.fromkeys(names)), low, high
+        self.solver = Solver()
+
+    def env(self, hints: Point | None = None) -> ShapeEnv:
+        env = ShapeEnv()
+        for name in self.names:
+            env.symbol(name, None if hints is None else hints[name], self._low, self._high)
+        for text in self._assume:
+            env.assume(env.parse(text))
+        return env
+
+    def nearest(self, origin: Point) -> Point:
+        ledger = self.env()._ledger
+        facts = [entry.predicate for entry in ledger.entries]
+        point = self.solver.solve_all(facts, list(ledger.symbols.values()), origin)
+        if point is False:
+            raise ContradictionError(f"no sizes meet {' and '.join(self._assume)}")
+        if point is None:
+            raise LimitError(f"the solver found no sizes that meet {' and '.join(self._assume)}")
+        return point
+
+    def run(self, function: Callable[[ShapeEnv], Any], point: Point) -> Run:
+        env = self.env(point)
+        try:
+            return Run(point, env, function(env), None)
+        except Exception as error:
+            return Run(point, env, None, error)
+
+    def paths(self, function: Callable[[ShapeEnv], Any]) -> Iterator[Run]:
+        """Runs whose guards together cover the domain. Raises `LimitError` if it cannot be done."""
+        # Each point comes with the number of leading entries whose other side is taken care of.
+        pending = [(self.nearest({}), len(self.env()._ledger.entries))]
+        for count, (point, settled) in enumerate(pending):
+            if count == MAX_PATHS:
+                raise LimitError(
+                    f"the function takes more than {MAX_PATHS} paths. A size that is used as a plain "
+                    "int, as in range(n), makes a path for each value: give it a `max`"
+                )
+            run = self.run(function, point)
+            ledger = run.env._ledger
+            entries = list(ledger.entries)
+            yield run
+            for position in range(min(settled, len(entries)), len(entries)):
+                if entries[position].kind is not Kind.GUARD:
+                    continue
+                earlier = [entry.predicate for entry in entries[:position]]
+                other_side = [*earlier, logic.negate(entries[position].predicate)]
+                found = self.solver.solve_all(other_side, list(ledger.symbols.values()))
+                if found is None:
+                    raise LimitError(
+                        f"the solver could not tell what passes {entries[position].location}"
+                    )
+                if found is not False:
+                    pending.append((found, position + 1))
