@@ -21,6 +21,10 @@ from symshape.algebra.nodes import (
     Truth,
     fold,
 )
+from symshape.errors import LimitError
+
+# Each squaring doubles the length of a value, so a short program could fill the memory.
+MAX_VALUE_BITS = 1 << 16
 
 
 class Evaluator:
@@ -69,4 +73,6 @@ class Evaluator:
             for serial in monomial:
                 product *= self._results[atoms[serial]]
             total += product
+        if expr.degree > 1 and total.bit_length() > MAX_VALUE_BITS:
+            raise LimitError(f"a product may have a value of at most {MAX_VALUE_BITS} bits")
         return total

@@ -8,12 +8,12 @@ from symshape.algebra.nodes import Junction, Predicate, Relation
 from symshape.env.ledger import Kind
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
-from symshape.prover.enumeration import Point
+from symshape.prover.enumeration import Outcome, Point
 from symshape.prover.solving import Solver
 
 
 def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int]]:
-    """Sizes on each side of each guard, assumption and bound, and the least accepted of each symbol.
+    """Sizes on each side of each guard and assumption, and at the ends of each symbol's bounds.
 
     Each has a value for every symbol that has a hint, or for all symbols if none has. They stay
     within the declared bounds, and at or below `max_size`. `env.accepts` tells the sides apart.
@@ -27,6 +27,9 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
     facts = [entry.predicate for entry in entries]
     small = [logic.nonnegative(shift(scale(symbol.expr, -1), max_size)) for symbol in symbols]
 
+    def solve(conditions: list[Predicate], origin: Point) -> Outcome:
+        return solver.solve_all([*conditions, *small], symbols, origin)
+
     def questions() -> Iterator[tuple[list[Predicate], Point]]:
         yield facts, {}
         for symbol in symbols:
@@ -35,13 +38,15 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
                 yield facts, {symbol.name: symbol.high}
         for position, entry in enumerate(entries):
             for edge in _edges(entry.predicate):
-                yield [*facts, edge], {}
-                if entry.kind is not Kind.INVARIANT:
-                    yield [*facts[:position], logic.negate(entry.predicate), edge], {}
+                origin = solve([*facts[:position], edge], {}) or solve([edge], {})
+                if origin:
+                    yield facts, origin
+                if origin and entry.kind is not Kind.INVARIANT:
+                    yield [*facts[:position], logic.negate(entry.predicate)], origin
 
     found: dict[tuple[int, ...], Point] = {}
     for conditions, origin in questions():
-        point = solver.solve_all([*conditions, *small], symbols, origin)
+        point = solve(conditions, origin)
         if isinstance(point, dict):
             found.setdefault(tuple(point.values()), point)
     return list(found.values())

@@ -25,7 +25,7 @@ def check_rule(
     min: int = 0,
     max: int = 32,
 ) -> int:
-    """Check a shape rule against the operation that it describes. Returns the number of sizes tried.
+    """Check a shape rule against the real operation. Returns the number of sizes tried.
 
     Both take the same named sizes. `rule` gets symbols and returns a shape. `operation` gets ints
     and returns an array or a shape. Where one of them raises, the other must raise too. A symbolic

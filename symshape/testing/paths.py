@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from symshape.algebra import logic
 from symshape.algebra.parsing import syntax_tree
-from symshape.env.ledger import Kind
+from symshape.algebra.substitution import substitute
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, LimitError
-from symshape.prover.enumeration import Point
+from symshape.prover.enumeration import Outcome, Point
 from symshape.prover.solving import Solver
 
-MAX_PATHS = 256
+MAX_PATHS = 100
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:
@@ -83,27 +83,24 @@ class Domain:
 
     def paths(self, function: Callable[[ShapeEnv], Any]) -> Iterator[Run]:
         """Runs whose guards together cover the domain. Raises `LimitError` if it cannot be done."""
-        # Each point comes with the number of leading entries whose other side is taken care of.
-        pending = [(self.nearest({}), len(self.env()._ledger.entries))]
-        for count, (point, settled) in enumerate(pending):
-            if count == MAX_PATHS:
-                raise LimitError(
-                    f"the function takes more than {MAX_PATHS} paths. A size that is used as a plain "
-                    "int, as in range(n), makes a path for each value: give it a `max`"
-                )
+        ledger = self.env()._ledger
+        uncovered = [entry.predicate for entry in ledger.entries]
+        point: Outcome = self.nearest({})
+        for _ in range(MAX_PATHS):
+            if point is None:
+                raise LimitError("the solver could not tell whether the function has another path")
+            if point is False:
+                return
             run = self.run(function, point)
-            ledger = run.env._ledger
-            entries = list(ledger.entries)
+            guards = [
+                substitute(entry.predicate, lambda s: ledger.lookup(s.name), ledger.algebra)
+                for entry in run.env._ledger.entries
+            ]
             yield run
-            for position in range(min(settled, len(entries)), len(entries)):
-                if entries[position].kind is not Kind.GUARD:
-                    continue
-                earlier = [entry.predicate for entry in entries[:position]]
-                other_side = [*earlier, logic.negate(entries[position].predicate)]
-                found = self.solver.solve_all(other_side, list(ledger.symbols.values()))
-                if found is None:
-                    raise LimitError(
-                        f"the solver could not tell what passes {entries[position].location}"
-                    )
-                if found is not False:
-                    pending.append((found, position + 1))
+            uncovered.append(logic.negate(logic.junction(ledger.algebra, True, guards)))
+            point = self.solver.solve_all(uncovered, list(ledger.symbols.values()))
+        if point is not False:
+            raise LimitError(
+                f"the function takes more than {MAX_PATHS} paths. A size that is used as a plain "
+                "int, as in range(n), makes a path for each value: give it a `max`"
+            )

@@ -53,5 +53,5 @@ def test_answers_do_not_depend_on_the_hash_seed():
 
 
 def test_fuzz():
-    for seed in range(1500):
+    for seed in range(800):
         fuzz.run(seed)

@@ -65,7 +65,12 @@ def test_bounds_are_tight(facts, text, expected):
 
 def test_int_needs_no_hint_where_one_value_is_left():
     env = env_with("n % 8 == 3", "n // 8 == 2", "a <= b", "b <= a", "k < m")
-    assert [int(env.parse(text)) for text in ("n", "a - b", "k // m", "h*(h + 1) % 2")] == [19, 0, 0, 0]
+    assert [int(env.parse(text)) for text in ("n", "a - b", "k // m", "h*(h + 1) % 2")] == [
+        19,
+        0,
+        0,
+        0,
+    ]
     assert env.guards == [] and env.runtime_asserts == []
 
 

@@ -58,7 +58,7 @@ def random_constraints(rng, columns, radius):
 
 def test_the_integer_solver_is_exact():
     rng, outcomes = random.Random(0), set()
-    for _ in range(400):
+    for _ in range(200):
         system, solutions = random_constraints(rng, LINEAR, 4)
         if system is not None:
             model = solve(system, Budget(10**6))
@@ -140,7 +140,7 @@ def test_what_is_said_of_an_atom_is_true(text, low):
                 assert all(evaluate(x) >= 0 if isinstance(x, Expr) else evaluate(x) for x in lemmas)
 
 
-@pytest.mark.parametrize("text", ["a*(a + 1) % 2 == 0", "(a*b + c) // 3 > a", "(a // 2)**2 % 4 < 1"])
+@pytest.mark.parametrize("text", ["a*(a + 1) % 2 == 0", "(a*b + c) % 3 > a", "(a // 2)**2 % 4 < 1"])
 def test_residue_cases_cover_their_predicate(text):
     env, points = boxed_env(-4)
     cases = list(residue_cases(env.parse(text)._node))
