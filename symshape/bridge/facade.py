@@ -63,6 +63,7 @@ class EnvFacade:
 
     def __init__(self, scalars: Scalars) -> None:
         self._scalars, self._ledger = scalars, scalars.ledger
+        self.ignorable_fresh_unbacked_symbols: list[ExprFacade] = []  # filled for Dynamo's sake
 
     def evaluate_sym_node(
         self, node: Any, size_oblivious: bool = False, fallback_value: bool | None = None

@@ -1,6 +1,6 @@
 """Carries numbers between one environment and torch, and does the arithmetic for torch's side."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,23 +8,26 @@ import torch
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import Number, constant_value
-from symshape.algebra.nodes import Expr, Node, Predicate, RealCall
+from symshape.algebra.nodes import Expr, Junction, Node, Predicate, RealCall, RealTest
 from symshape.bridge.facade import EnvFacade
+from symshape.bridge.internals.tracing import SymNode
 from symshape.bridge.node import TorchNode
 from symshape.env.ledger import Ledger
 from symshape.env.values import Symbolic, wrap
-from symshape.errors import DataDependentError, InputError, SymshapeError
+from symshape.errors import DataDependentError, InputError, RaggedError, SymshapeError
 
 TORCH_SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_WRAPPERS = dict(zip((int, float, bool), TORCH_SCALARS, strict=True))
+_WRAPPERS: Mapping[type, type] = dict(zip((int, float, bool), TORCH_SCALARS, strict=True))
 _EXACT_FLOAT_LIMIT = 2**53
 
 
 class Scalars:
     """Results are simplified under the facts as they are made, so long programs stay small."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, wrappers: Mapping[type, type] = _WRAPPERS) -> None:
+        self.ledger, self._wrappers = ledger, wrappers
+        self.active = False  # whether a program is running on these numbers
+        self.hashed = False  # whether one of them may have become a key in a cache
         self.facade = EnvFacade(self)
         # Errors that a real run would not have raised. A program that catches one has left the
         # path of the real run.
@@ -37,8 +40,10 @@ class Scalars:
         """A `SymInt`, `SymFloat` or `SymBool` of ours as torch's. Other values pass through."""
         if not isinstance(value, Symbolic):
             return value
-        node = self.node(value._node)
-        return _WRAPPERS[node.pytype](node) if node.constant is None else node.constant
+        return self.number(self.node(value._node))
+
+    def number(self, node: TorchNode) -> Any:
+        return self._wrappers[node.pytype](node) if node.constant is None else node.constant
 
     def from_torch(self, value: Any) -> Any:
         """The inverse of `to_torch`."""
@@ -54,6 +59,8 @@ class Scalars:
 
     def own(self, node: object) -> Node:
         if type(node) is not TorchNode or node.scalars is not self:
+            if isinstance(node, SymNode) and node.is_nested_int():
+                raise RaggedError("a ragged size stands for a length per row, not for one number")
             raise InputError(f"the symbolic value {node} belongs to another trace")
         return node.value
 
@@ -85,7 +92,8 @@ class Scalars:
         key = (operator, a, b)
         result: TorchNode | None = self.memo.get(key)
         if result is None:
-            value = operators.binary(operator, a.value, self.own(b), self)
+            operands = (a.value, self.own(b))
+            value = _as_integer_test(operators.binary(operator, *operands, self))
             result = self.memo[key] = self.simplest(value)
         return result
 
@@ -122,6 +130,7 @@ class Scalars:
         return True
 
     def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+        condition = _as_integer_test(condition)
         try:
             self.ledger.require(condition, error, problem)
         except error:
@@ -135,3 +144,21 @@ class Scalars:
         except DataDependentError as error:
             self.refusals.append(error)
             raise
+
+
+def _as_integer_test(node: Any) -> Any:
+    """`float(n) >= 0.0` as `n >= 0`, and `sqrt(n) != 0` as `n != 0`, for the prover to settle."""
+    if isinstance(node, Junction):
+        return logic.junction(node.algebra, node.conjunctive, map(_as_integer_test, node.children))
+    if not (isinstance(node, RealTest) and len(node.children) == 2):
+        return node
+    real, limit = node.children[0], constant_value(node.children[1])
+    if limit is None or not abs(limit) < _EXACT_FLOAT_LIMIT or limit % 1:
+        return node
+    # Rounding keeps the order to a float that is a whole number, and a root keeps it to zero.
+    while isinstance(real, RealCall) and real.function in ("float", "sqrt" if not limit else ""):
+        real = real.children[0]
+    if type(real) is not Expr:
+        return node
+    test = operators.compare(node.function, real, node.algebra.integer(int(limit)))
+    return test if node.expected else logic.negate(test)

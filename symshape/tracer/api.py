@@ -1,19 +1,27 @@
 """`trace`, and the `Trace` that it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
-from symshape.env.acceptance import refusal
+from symshape.env.ledger import Kind, Ledger
 from symshape.env.shape_env import ShapeEnv
-from symshape.errors import GuardError, InputError, UnsupportedError
-from symshape.tracer.capture import Capture, capture
-from symshape.tracer.conditions import Conditions
+from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
+from symshape.tracer.boundary import Boundary
+from symshape.tracer.capture import Capture, ModuleCall, capture
+from symshape.tracer.functions import running
+from symshape.tracer.guards import Guards, grad_mode, torch_settings
 from symshape.tracer.inputs import Inputs
-from symshape.tracer.trees import Tree
+from symshape.tracer.mode import FakeMode
+from symshape.tracer.recorder import Origin
+
+aten = torch.ops.aten
+
+_NEED_A_LAYOUT = frozenset({aten.view.default, aten.view_as.default})
 
 
 class Trace:
@@ -23,44 +31,82 @@ class Trace:
     for each tensor. `graph` takes the model's arguments and checks no guard.
     """
 
-    def __init__(self, env: ShapeEnv, inputs: Inputs, captured: Capture) -> None:
-        self.env = env
-        self.graph: fx.GraphModule = captured.graph
+    def __init__(self, guards: Guards, captured: Capture) -> None:
+        self.env = guards.env
+        self._guards, self._captured = guards, captured
+        self._boundary = Boundary(guards.signature, captured.results)
+        self.graph: fx.GraphModule = self._boundary.module(captured.graph, captured.attributes)
         self.output_shapes: Any = captured.output_shapes
-        self._inputs, self._no_backward = inputs, captured.no_backward
-        self._conditions = Conditions(inputs.leaves, captured.captured, captured.read)
+
+    @property
+    def guard_origins(self) -> list[Origin]:
+        """For each of `env.guards`, the `module` path and the `operation` that asked for it."""
+        entries = zip(self.env._ledger.entries, self._captured.origins, strict=False)
+        return [origin for entry, origin in entries if entry.kind is Kind.GUARD]
+
+    @property
+    def module_calls(self) -> list[ModuleCall]:
+        """The `path`, `kind` and output `shapes` of each module, in the order they returned."""
+        return list(self._captured.module_calls)
 
     def accepts(self, /, *args: Any, **kwargs: Any) -> bool:
         """Whether the guards hold for these arguments. Runtime asserts are checked by a call."""
         try:
-            self._checked(args, kwargs)
+            return self._impossible_view(self._guards.check(args, kwargs)) is None
         except GuardError:
             return False
-        return True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph, or raise `GuardError` with the guard that fails."""
-        arguments = self._checked(args, kwargs)
-        with internals.without_autocast():  # the graph holds its own casts
-            result = self.graph(*arguments)
-        if self._no_backward and torch.is_grad_enabled():
-            leaves: list[Any] = []
-            tree = Tree.of(result, leaves)
-            return tree.build(_without_backward(leaf, self._no_backward) for leaf in leaves)
-        return result
+        arguments = self._guards.check(args, kwargs)
+        try:
+            return without_autocast(self.graph.forward, arguments)
+        except SymshapeError:
+            raise
+        except RuntimeError as error:
+            if problem := self._impossible_view(arguments):
+                raise GuardError(problem) from error
+            raise
 
-    def _checked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        arguments, leaves, sizes = self._inputs.match(args, kwargs)
-        if problem := refusal(self.env._ledger, sizes) or self._conditions.refusal(leaves, sizes):
-            raise GuardError(problem)
-        return arguments
+    def _impossible_view(self, arguments: Sequence[Any]) -> str | None:
+        """The graph takes any strides that the program takes, so only a dry run can tell."""
+        leaves, values = self._guards.signature.leaves, self._guards.signature.values(arguments)
+        usual = all(
+            leaf.meta.row_major and value.is_contiguous()
+            for leaf, value in zip(leaves, values, strict=True)
+            if leaf.meta
+        )
+        if usual or not any(node.target in _NEED_A_LAYOUT for node in self.graph.graph.nodes):
+            return None
+        with suppress(Exception), running(mode := FakeMode(Ledger())):
+            try:
+                inputs = [
+                    value for leaf, value in zip(leaves, values, strict=True) if leaf.in_graph
+                ]
+                with internals.without_torch_function(), internals.without_autocast():
+                    fakes = [mode.convert(v) if isinstance(v, torch.Tensor) else v for v in inputs]
+                    fx.Interpreter(self.graph).run(*fakes, enable_io_processing=False)
+            except ShapeError as error:
+                return (
+                    f"the arguments' strides do not suit the program: {str(error).splitlines()[0]}"
+                )
+        return None
 
     def __repr__(self) -> str:
-        lines = [f"  {label}: {shape}" for label, shape in self._inputs.pattern.shapes.items()]
+        leaves = self._guards.signature.leaves
+        lines = [f"  {leaf.label}: {leaf.shape}" for leaf in leaves if leaf.shape is not None]
         lines.append(f"  result: {self.output_shapes}")
         lines += [f"  guard {guard}" for guard in self.env.guards]
         lines += [f"  runtime assert {check}" for check in self.env.runtime_asserts]
         return "\n".join(["Trace", *lines])
+
+
+def without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """A graph holds its own casts."""
+    if not internals.autocasts():
+        return function(*arguments)
+    with internals.without_autocast():
+        return function(*arguments)
 
 
 def trace(
@@ -69,7 +115,7 @@ def trace(
     kwargs: Mapping[str, Any] | None = None,
     *,
     shapes: Any = None,
-    assume: Sequence[str] | str = (),
+    assume: Sequence[str] | str | None = (),
 ) -> Trace:
     """Run `model` on tensors that have the examples' dtypes, symbolic sizes and no data.
 
@@ -77,33 +123,45 @@ def trace(
     to keep it static. Without it, every dimension is symbolic. `assume` lists preconditions on the
     names. The model is left as it was.
     """
-    if not callable(model):
-        raise InputError(f"the model must be a module or a function, got {type(model).__name__}")
+    require_callable(model)
     args = (args,) if isinstance(args, torch.Tensor) else args
     if not isinstance(args, (tuple, list)):
         raise InputError(f"args must be a tuple of example arguments, got {type(args).__name__}")
-    if not isinstance(kwargs or {}, Mapping):
+    kwargs = {} if kwargs is None else kwargs
+    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
         raise InputError(f"kwargs must be a dict of example arguments, got {type(kwargs).__name__}")
+    guards, captured = record(model, args, kwargs, shapes, assumptions(assume))
+    guards.env.freeze()  # a later guard would not be one that the graph was made under
+    return Trace(guards, captured)
+
+
+def record(
+    model: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    shapes: Any,
+    assume: Sequence[str],
+) -> tuple[Guards, Capture]:
+    """A trace whose environment can still take guards."""
     env = ShapeEnv()
     env._ledger.check_function = internals.CHECK_FUNCTION
-    assume = [assume] if isinstance(assume, str) else assume
-    inputs = Inputs(env, model, args, kwargs or {}, shapes, assume)
-    captured = capture(env._ledger, model, inputs)
-    env.freeze()  # a later guard would not be one that the graph was made under
-    return Trace(env, inputs, captured)
+    inputs = Inputs(env, model, args, kwargs, shapes, assume)
+    captured = capture(model, inputs)
+    guards = Guards(
+        *(env, inputs.signature, captured.state, captured.read, torch_settings(), grad_mode()),
+        *(captured.written_leaves, captured.written_attributes, []),
+    )
+    guards.overlapping = guards.overlaps.among(inputs.values)
+    return guards, captured
 
 
-class _NoBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, reason: str) -> torch.Tensor:
-        ctx.reason = reason
-        return tensor.detach()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        raise UnsupportedError(f"this trace cannot give gradients: {ctx.reason}")
+def require_callable(model: object) -> None:
+    if not callable(model):
+        raise InputError(f"the model must be a module or a function, got {type(model).__name__}")
 
 
-def _without_backward(value: Any, reason: str) -> Any:
-    tracked = isinstance(value, torch.Tensor) and value.requires_grad
-    return _NoBackward.apply(value, reason) if tracked else value
+def assumptions(assume: Any) -> list[str]:
+    texts = [assume] if isinstance(assume, str) else () if assume is None else assume
+    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f'assume must be a list of texts such as "n <= 512", got {assume!r}')
+    return list(texts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +11,8 @@ import torch
 from symshape.bridge.internals import tracing as internals
 from symshape.errors import UnsupportedError
 from symshape.tracer.meta import Meta
+from symshape.tracer.numbers import as_traced
+from symshape.tracer.subscripts import get_item, set_item
 
 if TYPE_CHECKING:
     from symshape.tracer.mode import FakeMode
@@ -20,43 +23,62 @@ aten = torch.ops.aten
 class Storage:
     """Stands for one block of memory. It may or may not be the same block as `perhaps`."""
 
-    __slots__ = ("perhaps",)
+    __slots__ = ("perhaps", "varies")
 
     def __init__(self, perhaps: Storage | None = None) -> None:
         self.perhaps = perhaps
+        self.varies = False  # whether its values depend on an argument's, or on chance
+
+    def candidates(self) -> Iterator[Storage]:
+        storage: Storage | None = self
+        while storage is not None:
+            yield storage
+            storage = storage.perhaps
 
     def may_be(self, other: Storage) -> bool:
-        storage: Storage | None = self
-        while storage is not None and storage is not other:
-            storage = storage.perhaps
-        return storage is other
+        return other in self.candidates()
+
+
+class History:
+    """What `requires_grad` would be in a real run. A tensor shares it with its views."""
+
+    __slots__ = ("tracked",)
+
+    def __init__(self, tracked: bool) -> None:
+        self.tracked = tracked
 
 
 class FakeTensor(torch.Tensor):
-    """Made by a `FakeMode`, and usable only while that mode is active."""
+    """A tensor with symbolic sizes and no data, usable only inside the mode that made it."""
 
     __torch_function__ = internals.no_torch_function
 
-    owner: FakeMode
-    metadata: Meta
-    memory: Storage
-    source: torch.fx.Node | None = None  # where a graph that is being recorded finds it
-    tracks_grad = False  # what `requires_grad` would be in a real run
+    _owner: FakeMode
+    _meta: Meta
+    _size: torch.Size
+    _memory: Storage
+    _history: History
+    _source: Any = None  # the node at which a graph that is being recorded finds it
     # Tensors that, in a real run, might be this very object.
-    twins: tuple[weakref.ref[torch.Tensor], ...] = ()
+    _twins: tuple[weakref.ref[torch.Tensor], ...] = ()
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, *call: Any, **named: Any) -> Any:  # type: ignore[override]
         raise escaped(op)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"FakeTensor({self.metadata})"
+        return f"FakeTensor({self._meta})"
 
     def __format__(self, spec: str) -> str:
         return repr(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         return memo.setdefault(id(self), self.detach().clone())  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return self._owner.missing_attribute(self, name)
+
+    __getitem__, __setitem__ = get_item, set_item
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -70,21 +92,28 @@ class FakeTensor(torch.Tensor):
     def tolist(self) -> Any:
         return read_values(self)
 
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return self._size
+
+    def size(self, dim: int | None = None) -> Any:
+        return self._size if dim is None else self._size[dim]
+
     def contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> Any:
         # The method would ask about the layout first, and that question needs a guard.
         return aten.contiguous.default(self, memory_format=memory_format)
 
     def stride(self, dim: int | None = None) -> Any:
         if dim is None:
-            return tuple([self.stride(d) for d in range(self.metadata.rank)])
-        return self.owner.stride(self, range(self.metadata.rank)[dim])
+            return tuple([self.stride(d) for d in range(self._meta.rank)])
+        return self._owner.stride(self, range(self._meta.rank)[dim])
 
     def storage_offset(self) -> Any:
-        return self.owner.storage_offset(self)
+        return self._owner.storage_offset(self)
 
     @property
     def requires_grad(self) -> bool:
-        return self.owner.requires_grad(self)
+        return self._owner.requires_grad(self)
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
@@ -92,13 +121,35 @@ class FakeTensor(torch.Tensor):
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         aten.requires_grad_.default(self, requires_grad)
-        self.tracks_grad = requires_grad
+        self._history = History(requires_grad)
         return self
+
+    # These make torch's `is_fake` true: see `TorchStandIn`.
+
+    @property
+    def _stand_in(self) -> Any:
+        return self._owner.stand_in.tensor
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["_stand_in"], None
+
+    @staticmethod
+    def __tensor_unflatten__(*parts: Any) -> Any:
+        raise UnsupportedError("another tracer cannot run inside a trace")
+
+
+def tracks_grad(tensor: torch.Tensor) -> bool:
+    if type(tensor) is not FakeTensor:
+        return tensor.requires_grad
+    dtype = tensor._meta.dtype
+    return tensor._history.tracked and (dtype.is_floating_point or dtype.is_complex)
 
 
 def read_values(tensor: torch.Tensor) -> Any:
     """`tolist`, with a symbol for each element."""
-    return [read_values(part) for part in tensor.unbind()] if tensor.dim() else tensor.item()
+    if tensor.dim():
+        return [read_values(part) for part in tensor.unbind()]
+    return as_traced(tensor.item())
 
 
 def escaped(op: object) -> UnsupportedError:

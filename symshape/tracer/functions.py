@@ -1,18 +1,24 @@
 """Catches the calls that would read or change a tensor without going through an operator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.scalars import TORCH_SCALARS
-from symshape.errors import UnsupportedError
+from symshape.tracer import subscripts
 from symshape.tracer.fake import FakeTensor, read_values
-from symshape.tracer.recorder import Recorder
+from symshape.tracer.mode import FakeMode
+from symshape.tracer.numbers import as_traced
+from symshape.tracer.subclasses import inner_tensors
 
 Tensor: Any = torch.Tensor
+aten = torch.ops.aten
 
 _REFUSED = {
     **dict.fromkeys(
@@ -20,44 +26,71 @@ _REFUSED = {
         "it takes values out of torch, where the graph cannot follow them",
     ),
     **dict.fromkeys(
-        (Tensor.backward, torch.autograd.backward, torch.autograd.grad, Tensor.register_hook),
+        (
+            *(Tensor.backward, torch.autograd.backward, torch.autograd.grad, Tensor.register_hook),
+            *(Tensor.retain_grad, Tensor.grad.__get__, Tensor.grad.__set__),
+        ),
         "a trace covers the forward pass; differentiate its results instead",
     ),
+    **dict.fromkeys(internals.HISTORY_GETTERS, "no guard covers how a tensor came about"),
     Tensor.data.__set__: "assigning to .data rebinds a tensor's memory; use copy_",
+    internals.PACK_SEQUENCE: (
+        "a packed sequence needs its lengths as Python ints. Pass the padded tensor, or a "
+        "symshape.nested tensor"
+    ),
 }
 _FOR_REAL_TENSORS_ONLY = frozenset({Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage})
 _FROM_DATA = frozenset({torch.tensor, torch.as_tensor, torch.asarray})
-_SAMPLES = dict(zip(TORCH_SCALARS, (1, 1.0, True), strict=True))
+_SAMPLES = ((torch.SymInt, 1), (torch.SymFloat, 1.0), (torch.SymBool, True))
+# torch would fix a symbolic number on the way to these operators, whose rules do not need that.
+_TAKE_PLAIN_NUMBERS = {
+    F.scaled_dot_product_attention: aten.scaled_dot_product_attention.default,
+    F.one_hot: aten.one_hot.default,
+    torch.linspace: aten.linspace.default,
+    torch.logspace: aten.logspace.default,
+    Tensor.unfold: aten.unfold.default,
+    **{
+        getattr(F, name): getattr(aten, name).default
+        for name in (f"{kind}_pool{axes}d" for kind in ("avg", "max") for axes in (1, 2, 3))
+    },
+}
 
 
 class FunctionMode(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, mode: FakeMode) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._mode = mode
         self._handlers: dict[Any, Callable[..., Any]] = {
             **dict.fromkeys(_REFUSED, self._refuse),
             **dict.fromkeys(_FOR_REAL_TENSORS_ONLY, self._refuse_if_fake),
             **dict.fromkeys(_FROM_DATA, self._from_data),
+            **dict.fromkeys(_TAKE_PLAIN_NUMBERS, self._keep_symbolic),
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
             Tensor.__bool__: lambda func, tensor: bool(tensor.item()),
+            Tensor.__getitem__: lambda func, *args: subscripts.get_item(*args),
+            Tensor.__setitem__: lambda func, *args: subscripts.set_item(*args),
             Tensor.storage_offset: self._fake_method,
             Tensor.contiguous: self._fake_method,
-            internals.SET_GRAD_ENABLED: self._set_grad_enabled,
+            Tensor.requires_grad.__get__: self._requires_grad,
+            Tensor.requires_grad.__set__: self._set_requires_grad,
+            Tensor.requires_grad_: self._set_requires_grad,
+            Tensor.grad_fn.__get__: self._ask_autograd,
+            Tensor.is_leaf.__get__: self._ask_autograd,
+            internals.SET_GRAD_ENABLED: lambda func, enabled: mode.switch_grad_mode(enabled),
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         handler = self._handlers.get(func)
-        if handler is None:
-            return func(*args, **kwargs) if kwargs else func(*args)
-        return handler(func, *args, **kwargs or {})
+        if handler is not None:
+            return handler(func, *args, **kwargs or {})
+        result = func(*args, **kwargs) if kwargs else func(*args)
+        return as_traced(result) if type(result) in TORCH_SCALARS else result
 
     def _refuse(self, func: Any, *args: Any, **kwargs: Any) -> None:
         reason = _REFUSED.get(func, "a traced tensor has no memory")
-        error = UnsupportedError(f"cannot trace {torch.overrides.resolve_name(func)}: {reason}")
-        self._recorder.scalars.refusals.append(error)
-        raise error
+        raise self._mode.refusal(f"cannot trace {name_of(func)}: {reason}")
 
     def _refuse_if_fake(self, func: Any, tensor: torch.Tensor) -> Any:
         return self._refuse(func) if type(tensor) is FakeTensor else func(tensor)
@@ -66,13 +99,55 @@ class FunctionMode(TorchFunctionMode):
         method = getattr(FakeTensor, func.__name__) if type(tensor) is FakeTensor else func
         return method(tensor, *args, **kwargs)
 
-    def _set_grad_enabled(self, func: Any, enabled: bool) -> None:
-        if not self._recorder.began_with_grad:
-            # Switching off what is already off leaves no mark on the operators.
-            self._recorder.no_backward = (
-                "it was traced with gradients off, and switches them itself"
+    def _requires_grad(self, func: Any, tensor: torch.Tensor) -> bool:
+        return any(map(self._mode.requires_grad, [tensor, *inner_tensors(tensor)]))
+
+    def _set_requires_grad(self, func: Any, tensor: Any, requires_grad: bool = True) -> Any:
+        if type(tensor) is FakeTensor:
+            return tensor.requires_grad_(requires_grad)
+        if internals.is_transformed(tensor):
+            self._refuse(torch.autograd.grad)
+        if self._requires_grad(func, tensor) != requires_grad:
+            raise self._mode.refusal(
+                "cannot trace a change of requires_grad on a tensor that outlives the call. Make "
+                "the change before tracing, or use detach()"
             )
-        func(enabled)
+        return tensor
+
+    def _ask_autograd(self, func: Any, tensor: torch.Tensor) -> Any:
+        if self._requires_grad(func, tensor) and type(tensor) is not torch.nn.Parameter:
+            raise self._mode.refusal(
+                f"cannot trace {name_of(func)} of a tensor that requires grad: a traced tensor "
+                "has no autograd history"
+            )
+        return func(tensor)
+
+    def _keep_symbolic(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        op = _TAKE_PLAIN_NUMBERS[func]
+        schema = internals.schema_of(op)
+        named = dict(zip(schema.names, args, strict=False), **kwargs)
+        given = {k: v for k, v in named.items() if v is not None and (k in schema.names or v)}
+        numbers = [value for value in given.values() if not isinstance(value, torch.Tensor)]
+        tensors = [value for value in given.values() if isinstance(value, torch.Tensor)]
+        if (
+            not _is_symbolic(numbers)
+            or not given.keys() <= set(schema.names)
+            or len(args) > len(schema.names)
+            or any(type(tensor) is not FakeTensor for tensor in tensors[:1])
+            or (schema.makes_tensor and tensors)
+            or (internals.autocasts() and not schema.makes_tensor)
+        ):
+            return func(*args, **kwargs)
+        for name in internals.list_parameters(op) & given.keys():
+            value = given[name]
+            given[name] = list(value) if isinstance(value, (list, tuple)) else [value]
+        given = {k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in given.items()}
+        if "device" in given:
+            given["device"] = torch.device(given["device"])
+        required = takewhile(given.__contains__, internals.positional_names(op))
+        leading = [given.pop(name) for name in list(required)]
+        with internals.as_a_dispatch_mode():
+            return self._mode.run(op, leading, given)
 
     def _new_tensor(self, func: Any, tensor: torch.Tensor, data: Any, **options: Any) -> Any:
         defaults = {"dtype": tensor.dtype, "device": tensor.device}
@@ -97,6 +172,32 @@ class FunctionMode(TorchFunctionMode):
         return result.requires_grad_() if sample.requires_grad else result
 
 
+@contextmanager
+def running(mode: FakeMode) -> Iterator[None]:
+    """Inside, torch's functions work on the fake tensors of `mode`."""
+    # Autocast's cache would keep fake copies of the weights, and hide real ones from the graph.
+    cached, grad, active = (
+        torch.is_autocast_cache_enabled(),
+        torch.is_grad_enabled(),
+        mode.scalars.active,
+    )
+    try:
+        torch.set_autocast_cache_enabled(False)
+        mode.scalars.active = True
+        with internals.below_autograd(), FunctionMode(mode), mode:
+            yield
+    finally:
+        mode.scalars.active = active
+        torch.set_grad_enabled(grad)
+        torch.set_autocast_cache_enabled(cached)
+        torch.clear_autocast_cache()
+
+
+def name_of(func: Any) -> str:
+    name = torch.overrides.resolve_name(func) or f"{func.__module__}.{func.__name__}"
+    return name.removesuffix(".__get__").removesuffix(".__set__")
+
+
 def _is_symbolic(data: Any) -> bool:
     if isinstance(data, (list, tuple)):
         return any(map(_is_symbolic, data))
@@ -112,4 +213,4 @@ def _map_data(function: Callable[[Any], Any], data: Any) -> Any:
 def _sample(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.ones((), dtype=value.dtype)
-    return _SAMPLES.get(type(value), value)
+    return next((sample for kind, sample in _SAMPLES if isinstance(value, kind)), value)

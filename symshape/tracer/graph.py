@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -31,25 +32,32 @@ from symshape.algebra.nodes import (
 from symshape.algebra.printing import show
 from symshape.env.ledger import Kind, Ledger
 from symshape.tracer import runtime
+from symshape.tracer.meta import Meta
 
 # Where the plain function would branch or fix a size, torch has one that stays symbolic.
-_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
+SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
     "natural_power": operator.pow,
     "float": torch.sym_float,
     "select": torch.sym_ite,
     "min": torch.sym_min,
     "max": torch.sym_max,
     "**": math.pow,
+    "is_integer": runtime.is_integer,
 }
 _RESERVED_NAMES = frozenset(
-    {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree"}
+    {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
 )
+
+
+def describe(node: fx.Node, meta: Meta) -> None:
+    node.meta.update(tensor=meta, shape=meta.shape, dtype=meta.dtype)
 
 
 class GraphBuilder:
     def __init__(self, ledger: Ledger) -> None:
         self.graph = fx.Graph()
-        self.attributes: dict[str, torch.Tensor] = {}
+        self.attributes: dict[str, Any] = {}
+        self.attribute_nodes: dict[int, fx.Node] = {}  # by the id of the value
         self._ledger = ledger
         self._scalars: dict[Node, Any] = {}
         self._entries_seen = 0
@@ -65,13 +73,31 @@ class GraphBuilder:
             node.target = node.name
         return node
 
-    def attribute(self, tensor: torch.Tensor, name: str | None) -> fx.Node:
+    def attribute(self, tensor: Any, name: str | None) -> fx.Node:
         """A real tensor that the graph module will hold, under `name` if that is safe."""
         if name is None or not self._is_free(name):
             name = f"_constant{len(self.attributes)}"
         self.attributes[name] = tensor
         self._prefixes.update(name[: match.start()] for match in re.finditer(r"\.", name))
-        return self.graph.create_node("get_attr", name)
+        node = self.attribute_nodes[id(tensor)] = self.graph.create_node("get_attr", name)
+        return node
+
+    @property
+    def last(self) -> fx.Node | None:
+        return next(iter(reversed(self.graph.nodes)), None)
+
+    def after(self, mark: fx.Node | None) -> list[fx.Node]:
+        """The nodes that were added since `mark` was the last one, newest first."""
+        return list(takewhile(lambda node: node is not mark, reversed(self.graph.nodes)))
+
+    def rewind(self, mark: fx.Node | None) -> None:
+        dropped = self.after(mark)
+        for node in dropped:
+            if node.op == "get_attr":
+                del self.attribute_nodes[id(self.attributes.pop(str(node.target)))]
+            self.graph.erase_node(node)
+        gone = set(dropped)
+        self._scalars = {key: value for key, value in self._scalars.items() if value not in gone}
 
     def _is_free(self, name: str) -> bool:
         parts = name.split(".")
@@ -93,7 +119,7 @@ class GraphBuilder:
 
     def bind(self, symbol: Node, value: fx.Node) -> None:
         """From here on, the graph gets `symbol` from `value`."""
-        self._scalars[symbol] = value
+        self._scalars[symbol], value.meta["symbol"] = value, symbol
 
     def scalar(self, node: Node) -> Any:
         """The graph's value for an expression: a node, or a plain number."""
@@ -121,7 +147,7 @@ class GraphBuilder:
         if isinstance(node, Expr):
             return self._polynomial(node)
         if isinstance(node, Relation):
-            return self.call(_FUNCTIONS[node.operator], operands[0], 0)
+            return self.call(SCALAR_FUNCTIONS[node.operator], operands[0], 0)
         if isinstance(node, Quotient):
             return self.call(operator.floordiv, *operands)
         if isinstance(node, Extremum):
@@ -131,13 +157,10 @@ class GraphBuilder:
         if isinstance(node, Choice):
             return self.call(torch.sym_ite, *operands)
         if isinstance(node, RealTest):
-            if node.function == "is_integer":
-                result = self.graph.call_method("is_integer", tuple(operands))
-            else:
-                result = self.call(_FUNCTIONS[node.function], *operands)
+            result = self.call(SCALAR_FUNCTIONS[node.function], *operands)
             return result if node.expected else self.call(torch.sym_not, result)
         if isinstance(node, (IntCall, RealCall)) and node.function != "unknown_float":
-            return self.call(_FUNCTIONS[node.function], *operands)
+            return self.call(SCALAR_FUNCTIONS[node.function], *operands)
         return operands[0]  # a bracket, or a float that its symbol stands for
 
     def _polynomial(self, expr: Expr) -> Any:

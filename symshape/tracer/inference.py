@@ -7,22 +7,28 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.tracing import Kernel
 from symshape.env.values import Symbolic
-from symshape.errors import DataDependentError, ShapeError, UnsupportedError
+from symshape.errors import DataDependentError, InputError, ShapeError, UnsupportedError
 from symshape.tracer.fake import FakeTensor
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules import Call, ReadsData, rule_for
 
 _META = torch.device("meta")
+USER_RULES: dict[Any, Kernel] = {}
 
 
 def infer(call: Call) -> Any:
     """The result as `Meta`, `Alias` and `Same` leaves, and plain or symbolic numbers."""
+    if kernel := USER_RULES.get(call.op):
+        return _by_fake_kernel(call, kernel)
     rule = rule_for(call.op)
     if rule is not None:
         result = rule(call, *call.args, **call.kwargs)
         if result is not NotImplemented:
             return result
+    if kernel := internals.registered_fake_kernel(call.op):
+        return _by_fake_kernel(call, kernel)
     failures: list[Exception] = []
     for method in _methods(call):
         try:
@@ -34,6 +40,44 @@ def infer(call: Call) -> Any:
         except Exception as error:  # torch's kernels report "sizes must be ints" in many ways
             failures.append(error)
     raise _most_telling(call, failures)
+
+
+def register_rule(op: Any) -> Callable[[Kernel], Kernel]:
+    """A decorator that gives one operator overload a shape rule, in place of any that it has.
+
+    The rule is written like a fake kernel: it takes the operator's arguments, with fake tensors,
+    and returns tensors of the right shapes and dtypes.
+    """
+    if not isinstance(op, internals.OpOverload):
+        raise InputError(f"expected an overload such as torch.ops.aten.add.Tensor, got {op!r}")
+
+    def register(rule: Kernel) -> Kernel:
+        USER_RULES[op] = rule
+        return rule
+
+    return register
+
+
+def _by_fake_kernel(call: Call, kernel: Kernel) -> Any:
+    try:
+        with internals.fake_kernel_context(_KernelContext(call)):
+            return _through_operators(call, kernel)
+    except RuntimeError as error:
+        if "no fake impl registered" in str(error):  # the stub that `custom_op` starts with
+            raise no_rule(call.op) from None
+        raise
+
+
+class _KernelContext:
+    """What `torch.library.get_ctx()` gives to the fake kernel of a custom operator."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def new_dynamic_size(self, *, min: int = 0, max: int | None = None) -> Any:
+        return self._call.mode.scalars.to_torch(self._call.unknown(min, max))
+
+    create_unbacked_symint = new_dynamic_size
 
 
 def _methods(call: Call) -> Iterator[Callable[[], Any]]:
@@ -54,10 +98,15 @@ def _most_telling(call: Call, failures: list[Exception]) -> Exception:
         if isinstance(last, DataDependentError) == (kind is DataDependentError):
             last = next((error for error in failures if isinstance(error, kind)), last)
     if isinstance(last, NotImplementedError) and not isinstance(last, UnsupportedError):
-        return UnsupportedError(
-            f"there is no shape rule for {call.op}. Give it one with torch.library.register_fake"
-        )
+        return no_rule(call.op)
     return last
+
+
+def no_rule(op: object) -> UnsupportedError:
+    return UnsupportedError(
+        f"there is no shape rule for {op}. Register one with torch.library.register_fake, or with "
+        f"symshape.tracer.register_rule(torch.ops.{op})"
+    )
 
 
 def _pinned(value: Any) -> Any:
@@ -80,7 +129,7 @@ def _through_operators(call: Call, kernel: Callable[..., Any], pinned: bool = Fa
         return stand_ins[-1]
 
     args, kwargs = call.map(stand_in)
-    before = [tensor.metadata for tensor in stand_ins]
+    before = [tensor._meta for tensor in stand_ins]
     with mode.nested():
         result = kernel(*args, **kwargs)
 
@@ -88,11 +137,11 @@ def _through_operators(call: Call, kernel: Callable[..., Any], pinned: bool = Fa
         meta = _doubted(mode.meta_of(tensor), call.device)
         for source, argument in enumerate(stand_ins):
             if tensor is argument and not pinned:
-                return Same(None if argument.metadata is before[source] else meta, source)
-            if isinstance(tensor, FakeTensor) and tensor.memory.may_be(argument.memory):
-                if any(twin() is argument for twin in tensor.twins):
+                return Same(None if argument._meta is before[source] else meta, source)
+            if isinstance(tensor, FakeTensor) and tensor._memory.may_be(argument._memory):
+                if any(twin() is argument for twin in tensor._twins):
                     return Alias(meta, Sharing.SELF_OR_COPY, source)
-                sure = tensor.memory is argument.memory
+                sure = tensor._memory is argument._memory
                 return _declared(call, position, meta) or Alias(
                     meta, Sharing.VIEW if sure else Sharing.VIEW_OR_COPY, source
                 )

@@ -1,41 +1,37 @@
-"""The arguments of a traced program: their structure, their specs, and the guards on them."""
+"""Declares the symbols for a program's example arguments, and makes their fake counterparts."""
 
-from __future__ import annotations
-
-import inspect
-import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import operator
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import fx
 
+from symshape.algebra.nodes import Expr, Symbol
 from symshape.env.shape_env import ShapeEnv
-from symshape.errors import GuardError, InputError, ShapeError
+from symshape.env.values import SymInt
+from symshape.errors import InputError
 from symshape.shapes import ShapePattern
+from symshape.shapes.binding import Binder
+from symshape.shapes.sizes import Size, require
+from symshape.tracer import subclasses
+from symshape.tracer.constants import snapshot
+from symshape.tracer.graph import describe
 from symshape.tracer.layouts import meta_like
-from symshape.tracer.meta import Meta
 from symshape.tracer.mode import require_ordinary
-from symshape.tracer.trees import Key, Tree
+from symshape.tracer.recorder import Recorder
+from symshape.tracer.signature import Leaf, Parameters, Signature
+from symshape.tracer.specs import Ragged, Specs, by_argument
+from symshape.tracer.trees import Key, Tree, parts
 
-_EVERY_DIMENSION = object()
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-
-
-@dataclass
-class Leaf:
-    """A tensor, a symbolic int or a constant, somewhere in one argument."""
-
-    argument: str
-    path: tuple[Key, ...]
-    label: str
-    sized: bool  # whether the shape pattern covers it
-    constant: Any = None
-    meta: Meta | None = None
-    requires_grad: bool = False
+aten = torch.ops.aten
 
 
 class Inputs:
+    """The examples of one trace. Only its `signature` outlives the tracing."""
+
     def __init__(
         self,
         env: ShapeEnv,
@@ -45,151 +41,150 @@ class Inputs:
         shapes: Any,
         assume: Sequence[str],
     ) -> None:
-        self._parameters = _positional_names(model)
-        named = self._by_name(args, kwargs)
-        self.positional_count = len(args)
-        self.trees: dict[str, Tree] = {}
-        self.leaves: list[Leaf] = []
-        specs, examples, values, assume = dict[str, Any](), {}, list[Any](), list(assume)
-        for position, (name, spec) in enumerate(self._specs(list(named), shapes).items()):
-            start = len(values)
-            tree = self.trees[name] = Tree.of(named[name], values)
-            for path, value in zip(tree.paths(), values[start:], strict=True):
+        self.env, self._specs = env, Specs(shapes, assume)
+        parameters = Parameters.of(model)
+        named = parameters.by_name(args, kwargs)
+        self.values: list[Any] = []
+        self.nodes: dict[int, fx.Node] = {}  # the placeholder of each leaf that has one
+        self.ragged: dict[str, torch.SymInt] = {}
+        self._places: list[str] = []
+        self._leaf_specs: list[Any] = []
+        trees, leaves = dict[str, Tree](), list[Leaf]()
+        specs = by_argument(shapes, list(named), len(args), parameters.defaults)
+        for position, (name, spec) in enumerate(specs.items()):
+            tree = trees[name] = Tree.of(named[name], self.values)
+            self._leaf_specs += self._specs.of_leaves(spec, tree, named[name], name)
+            for path, owner in _owners(tree, named[name]):
                 place = name + "".join(map(str, path))
                 label = f"argument {place}"
                 if position < len(args):
-                    nameless = position >= len(self._parameters) and not path
+                    nameless = position >= len(parameters.positional) and not path
                     label = f"argument {position}" + ("" if nameless else f" ({place})")
-                leaf_spec = _spec_at(spec, tree, path, label)
-                tensor = isinstance(value, torch.Tensor)
-                if tensor:
-                    require_ordinary(value)
-                if leaf_spec is _EVERY_DIMENSION:
-                    leaf_spec = _default_spec(place, value, specs, assume) if tensor else None
-                if leaf_spec is not None and not tensor and type(value) is not int:
-                    raise InputError(
-                        f"{label} is a {type(value).__name__}, so its spec must be None"
-                    )
-                sized = tensor or leaf_spec is not None
-                self.leaves.append(Leaf(name, path, label, sized, None if sized else value))
-                if sized:
-                    specs[label], examples[label] = leaf_spec, _sizes(value)
-        self.pattern = ShapePattern(env, specs, examples, assume)
-        for leaf, value in zip(self.leaves, values, strict=True):
+                self._places.append(place)
+                tracked = owner is not None and owner.requires_grad
+                leaves.append(Leaf(label, inner=owner is not None, requires_grad=tracked))
+        self.signature = Signature(parameters, len(args), trees, leaves)
+        self._declare(leaves)
+
+    def _declare(self, leaves: list[Leaf]) -> None:
+        specs, examples = {}, dict[str, Sequence[int]]()
+        for leaf, value, spec in zip(leaves, self.values, self._leaf_specs, strict=True):
             if isinstance(value, torch.Tensor):
-                leaf.meta = meta_like(value, self.pattern.shapes[leaf.label])
-                leaf.requires_grad = value.requires_grad
+                require_ordinary(value)
+                specs[leaf.label], examples[leaf.label] = spec, value.shape
+            elif spec is not None and type(spec) is not Ragged:
+                specs[leaf.label], examples[leaf.label] = spec, (value,)
+            else:
+                leaf.constant, leaf.shown = snapshot(value), reprlib.repr(value)
+        shapes = ShapePattern(self.env, specs, examples, self._specs.assume).shapes
+        first: dict[int, int] = {}
+        for index, (leaf, value) in enumerate(zip(leaves, self.values, strict=True)):
+            if not isinstance(value, torch.Tensor):
+                (leaf.size,) = shapes.get(leaf.label, (None,))
+                continue
+            differentiable = value.is_floating_point() or value.is_complex()
+            leaf.requires_grad = value.requires_grad or (leaf.requires_grad and differentiable)
+            if first.setdefault(id(value), index) != index:
+                leaf.same_as = first[id(value)]
+                leaf.meta = meta_like(value, shapes[leaf.label])
+                for a, b in zip(leaf.meta.shape, shapes[leaves[leaf.same_as].label], strict=True):
+                    require(a == b, "")
+                continue
 
-    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = self._parameters
-        named = {names[i] if i < len(names) else f"arg{i}": arg for i, arg in enumerate(args)}
-        if repeated := named.keys() & kwargs.keys():
-            raise InputError(f"the argument {min(repeated)} is given by position and by keyword")
-        return named | dict(kwargs)
+            def symbol(role: str, hint: int, place: str = self._places[index]) -> Size:
+                return self.env.symbol(self._specs.name(f"{place}_{role}"), hint)
 
-    def _specs(self, names: list[str], shapes: Any) -> dict[str, Any]:
-        if shapes is None:
-            return dict.fromkeys(names, _EVERY_DIMENSION)
-        if isinstance(shapes, Mapping):
-            if unknown := [name for name in shapes if name not in names]:
-                raise InputError(f"shapes names {unknown[0]!r}, but the arguments are {names}")
-            return {name: shapes.get(name) for name in names}
-        shapes = (shapes,) if isinstance(shapes, str) else shapes
-        if not isinstance(shapes, (tuple, list)):
-            raise InputError(
-                f"shapes must be a tuple, a dict or a spec, got {type(shapes).__name__}"
-            )
-        if len(shapes) not in (self.positional_count, len(names)):
-            raise InputError(
-                f"shapes has {len(shapes)} entries, for {len(names)} argument(s): {names}"
-            )
-        return dict.fromkeys(names) | dict(zip(names, shapes, strict=False))
+            static = self._leaf_specs[index] is None
+            leaf.meta = meta_like(value, shapes[leaf.label], None if static else symbol)
 
-    def match(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[list[Any], list[Any], dict[str, int]]:
-        """The arguments in traced order, their leaves, and the symbols' values; or `GuardError`."""
-        named = self._by_name(args, kwargs)
-        if named.keys() != self.trees.keys():
-            raise GuardError(f"the trace takes the arguments {list(self.trees)}, got {list(named)}")
-        values: list[Any] = []
-        for name, tree in self.trees.items():
-            if problem := tree.extract(named[name], values, f"argument {name}"):
-                raise GuardError(problem)
-        shapes = {}
-        for leaf, value in zip(self.leaves, values, strict=True):
-            if problem := _mismatch(leaf, value):
-                raise GuardError(f"{leaf.label} {problem}")
-            if leaf.sized:
-                shapes[leaf.label] = _sizes(value)
-        try:
-            return [named[name] for name in self.trees], values, self.pattern.bind(shapes)
-        except ShapeError as error:
-            raise GuardError(str(error)) from None
+    def new_name(self, stem: str) -> str:
+        return self._specs.name(stem)
 
+    def add_placeholders(self, recorder: Recorder) -> None:
+        """Also tells the graph where it finds the value of each symbol."""
+        builder, leaves = recorder.builder, self.signature.leaves
+        sized = [i for i, leaf in enumerate(leaves) if leaf.shape is not None]
+        sized = [i for i in sized if leaves[i].same_as is None or _has_symbols(leaves[i])]
+        # The outer sizes of a subclass are inputs only if its tensors do not give them away.
+        essential = [i for i in sized if leaves[i].meta or not leaves[i].inner]
+        binder = None
+        with suppress(InputError):
+            binder = size_binder(self.env, [leaves[i] for i in essential])
+        if binder is None or len(binder.steps) < len(size_binder(self.env, leaves).steps):
+            essential, binder = sized, size_binder(self.env, [leaves[i] for i in sized])
+        sources: list[tuple[fx.Node, int | None]] = []
+        for index in essential:
+            leaf = leaves[index]
+            if leaf.same_as is None:
+                leaf.in_graph, self.nodes[index] = True, builder.placeholder(self._places[index])
+            node = self.nodes[index if leaf.same_as is None else leaf.same_as]
+            sources += [(node, d) for d in (range(leaf.meta.rank) if leaf.meta else [None])]
+        for symbol, position, factor, rest in binder.steps:
+            node, dim = sources[position]
+            if dim is not None:
+                node = builder.operator(aten.sym_size.int, (node, dim), {})
+            if rest.value != 0:
+                node = builder.call(operator.sub, node, builder.exactly(rest))
+            if factor.value != 1:
+                node = builder.call(operator.floordiv, node, builder.exactly(factor))
+            builder.bind(symbol, node)
+        for index, node in self.nodes.items():
+            if meta := leaves[index].meta:
+                describe(node, meta)
+                recorder.attributes[node] = vars(self.values[index])
+                for symbol, dim in layout_symbols(leaves[index]):
+                    read = (aten.sym_storage_offset.default, node)
+                    read = read if dim is None else (aten.sym_stride.int, node, dim)  # type: ignore[assignment]
+                    builder.bind(symbol, builder.call(*read))
 
-def _positional_names(model: Any) -> list[str]:
-    try:
-        signature = inspect.signature(
-            model.forward if isinstance(model, torch.nn.Module) else model
-        )
-    except (TypeError, ValueError):  # a built-in function
-        return []
-    return [name for name, p in signature.parameters.items() if p.kind in _POSITIONAL]
-
-
-def _sizes(value: Any) -> Sequence[int]:
-    return value.shape if isinstance(value, torch.Tensor) else (value,)
-
-
-def _spec_at(spec: Any, tree: Tree, path: tuple[Key, ...], label: str) -> Any:
-    """Follows `path` through the nested specs. A key that a dict of specs lacks stays static."""
-    for key in path:
-        if spec is None or spec is _EVERY_DIMENSION:
-            break
-        names = [other.name for other, _ in tree.children]
-        if isinstance(spec, Mapping) and all(name in names for name in spec):
-            spec = spec.get(key.name)
-        elif isinstance(spec, (tuple, list)) and list(range(len(spec))) == names:
-            spec = spec[key.name]
-        else:
-            raise InputError(f"the spec {spec!r} does not mirror the container around {label}")
-        tree = dict(tree.children)[key]
-    return spec
-
-
-def _default_spec(
-    place: str, tensor: torch.Tensor, specs: Mapping[str, Any], assume: list[str]
-) -> str:
-    stem = re.sub(r"\W+", "_", place, flags=re.ASCII).strip("_")
-    stem = stem if stem[:1].isalpha() else f"arg{stem}"
-    taken: Collection[str] = {name for spec in specs.values() for name in spec.split(", ")}
-    while f"{stem}_0" in taken:
-        stem += "_"
-    names = [f"{stem}_{dim}" for dim in range(tensor.dim())]
-    assume += [f"{name} >= 0" for name, size in zip(names, tensor.shape, strict=True) if not size]
-    return ", ".join(names)
+    def fake_values(self, recorder: Recorder) -> list[Any]:
+        """What the program gets for each leaf: new fakes each time, over the same placeholders."""
+        values = []
+        for index, (leaf, value) in enumerate(zip(self.signature.leaves, self.values, strict=True)):
+            if leaf.meta is not None:
+                value = recorder.converter.convert(value, leaf.meta)
+                value._history.tracked, value._memory.varies = leaf.requires_grad, True
+                value._source = self.nodes[index if leaf.same_as is None else leaf.same_as]
+            elif leaf.size is not None:
+                value = recorder.scalars.to_torch(leaf.size)
+            elif type(spec := self._leaf_specs[index]) is Ragged:
+                if spec.name not in self.ragged:
+                    self.ragged[spec.name] = recorder.stand_in.ragged_size()
+                value = self.ragged[spec.name]
+            values.append(value)
+        recorder.converter.forget_fakes()
+        return values
 
 
-def _mismatch(leaf: Leaf, value: Any) -> str | None:
+def size_binder(env: ShapeEnv, leaves: Sequence[Leaf]) -> Binder:
+    """Finds the symbols from the sizes of all the leaves that have any, in order."""
+    sizes, labels = list[Expr](), list[str]()
+    for leaf in leaves:
+        for dim, size in enumerate(leaf.shape or ()):
+            sizes.append(env._ledger.algebra.integer(size) if type(size) is int else size._node)
+            labels.append(f"dimension {dim} of {leaf.label}" if leaf.meta else leaf.label)
+    return Binder(sizes, labels)
+
+
+def layout_symbols(leaf: Leaf) -> Iterator[tuple[Symbol, int | None]]:
+    """The symbols that stand for a stride, with its dimension, or for the offset, with None."""
     meta = leaf.meta
     if meta is not None:
-        if type(value) not in (torch.Tensor, torch.nn.Parameter):
-            return f"is a {type(value).__name__}, not a plain tensor"
-        if value.layout != torch.strided or value.is_nested:
-            return "is not a dense tensor"
-        if value.dtype != meta.dtype:
-            return f"has the dtype {value.dtype}, not {meta.dtype}"
-        return None if value.device == meta.device else f"is on {value.device}, not {meta.device}"
-    if leaf.sized:
-        return None if type(value) is int else f"is a {type(value).__name__}, not an int"
-    return None if _same_constant(value, leaf.constant) else f"is {value!r}, not {leaf.constant!r}"
+        for dim, value in [*enumerate(() if meta.dense else meta.strides), (None, meta.offset)]:
+            if isinstance(value, SymInt) and isinstance(value._node.atom, Symbol):
+                yield value._node.atom, dim
 
 
-def _same_constant(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, (float, complex)):
-        return repr(a) == repr(b)  # NaN equals itself here, and -0.0 differs from 0.0
-    equal = a == b
-    return bool(equal.all() and a.shape == b.shape if hasattr(equal, "all") else equal)
+def _has_symbols(leaf: Leaf) -> bool:
+    return any(type(size) is not int for size in leaf.shape or ())
+
+
+def _owners(tree: Tree, value: Any) -> Iterator[tuple[tuple[Key, ...], Any]]:
+    """The path of each leaf, with the outermost tensor subclass that holds it, if one does."""
+    if tree.cls is None or tree.is_tensor:
+        owner = value if subclasses.is_wrapper(value) else None
+        yield from ((path, owner) for path in tree.paths())
+        return
+    found = parts(value)
+    for key, child in tree.children:
+        yield from (((key, *path), owner) for path, owner in _owners(child, found[key]))

@@ -1,119 +1,208 @@
-"""Keeps tracing from changing a model: notes the Python state of each module, and puts it back."""
+"""Keeps tracing from changing a model: finds the Python state around it, and puts that back."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from symshape.bridge.internals.tracing import own_tensors
+from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.modules import has_backward_hooks, own_tensors
 from symshape.errors import UnsupportedError
+from symshape.tracer.snapshots import Change, Namespaces, Snapshot
 from symshape.tracer.trees import is_record
 
-_ATOMS = frozenset({bool, int, float, str, type(None)})
 
-
-class Snapshot:
-    """A shallow copy of every list, set and dict, attribute tables included, below some objects."""
-
-    def __init__(self, into_modules: bool) -> None:
-        self._into_modules = into_modules
-        self._seen: dict[int, Any] = {}
-        self._copies: list[tuple[Any, list[Any]]] = []
-
-    def __contains__(self, value: object) -> bool:
-        return id(value) in self._seen
-
-    def add(self, root: object) -> None:
-        pending = [root]
-        while pending:
-            value = pending.pop()
-            if type(value) in _ATOMS or id(value) in self._seen:
-                continue
-            self._seen[id(value)] = value
-            if isinstance(value, (dict, list, set)):
-                self._copies.append((value, _contents(value)))
-            if isinstance(value, (dict, list, set, tuple)):
-                pending += dict.values(value) if isinstance(value, dict) else value
-            elif self._into_modules if isinstance(value, torch.nn.Module) else is_record(value):
-                pending.append(getattr(value, "__dict__", None))
-
-    def restore(self) -> list[Any]:
-        """Undo the changes. Returns, for each changed container, what it lost."""
-        losses = []
-        for container, contents in self._copies:
-            now = _contents(container)
-            if len(now) != len(contents) or any(
-                a is not b for a, b in zip(now, contents, strict=True)
-            ):
-                kept = set(map(id, now))
-                losses.append([item for item in contents if id(item) not in kept])
-                container.clear()
-                if isinstance(container, dict):
-                    for key, value in zip(contents[::2], contents[1::2], strict=True):
-                        container[key] = value
-                elif isinstance(container, set):
-                    container.update(contents)
-                else:
-                    container.extend(contents)
-        return losses
-
-
-def _contents(container: Any) -> list[Any]:
-    if container and isinstance(container, dict):
-        return [part for item in container.items() for part in item]
-    return list(container)
-
-
-class Modules:
-    """The modules that a trace meets, with the names of their tensors."""
+class Surroundings:
+    """The modules that a trace meets, and the other state that its program can reach by name."""
 
     def __init__(self, model: object) -> None:
-        self._snapshot = Snapshot(into_modules=True)
-        self._names: dict[int, str] = {}
-        self._rebound: list[Any] = []
-        for module in _modules_behind(model):
-            self._add(module)
+        self.modules: dict[int, tuple[str, torch.nn.Module]] = {}  # by id, with their paths
+        # By the id of a tensor: its name, and each table and key under which a module holds it.
+        self.tensors: dict[int, tuple[str, list[tuple[dict[str, Any], str]]]] = {}
+        self.generators = Generators()
+        self._owned, self._namespaces = Snapshot(into_modules=True), Namespaces()
+        self._named: dict[int, Any] = {}
+        self._add_callable(model)
 
     def name_of(self, tensor: torch.Tensor) -> str | None:
-        return self._names.get(id(tensor))
+        return self.tensors[id(tensor)][0] if id(tensor) in self.tensors else None
 
-    def _add(self, root: torch.nn.Module) -> None:
-        if root not in self._snapshot:
-            self._snapshot.add(root)
-            for prefix, module in root.named_modules():
-                if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
-                    _require_initialized(module)
-                for name, tensor in own_tensors(module):
-                    self._names.setdefault(id(tensor), f"{prefix}.{name}" if prefix else name)
+    def existed(self, value: object) -> bool:
+        """Whether `value` is known to be older than the run."""
+        return value in self._owned or id(value) in self._named
+
+    def changes(self) -> list[Change]:
+        return self._owned.changes() + self._namespaces.changes()
+
+    def _add_callable(self, model: Any) -> None:
+        if isinstance(model, partial):
+            self._add_callable(model.func)
+            for value in (*model.args, *model.keywords.values()):
+                self._add_named(value)
+            return
+        owner = getattr(model, "__self__", model)
+        if isinstance(owner, torch.nn.Module):
+            self._add_module(owner)
+        elif is_record(type(owner)):
+            self._add_owned(owner)
+            self._add_class(type(owner))
+            for value in getattr(owner, "__dict__", {}).values():
+                self._add_named(value)
+        self._add_function(getattr(model, "__func__", model))
+
+    def _add_function(self, function: Any) -> None:
+        if not hasattr(function, "__code__") or not hasattr(function, "__globals__"):
+            return
+        for cell in function.__closure__ or ():
+            self._namespaces.add(cell)
+            with suppress(ValueError):  # an empty cell
+                self._add_named(cell.cell_contents)
+        self._namespaces.add(function.__globals__)
+        for name in function.__code__.co_names:
+            self._add_named(function.__globals__.get(name), function.__globals__)
+
+    def _add_named(self, value: Any, home: dict[str, Any] | None = None) -> None:
+        if id(value) in self._named:
+            return
+        self._named[id(value)], cls = value, type(value)
+        if issubclass(cls, torch.nn.Module):
+            self._add_module(value)
+        elif cls is torch.Generator:
+            self.generators.watch(value)
+        elif issubclass(cls, dict):
+            self._namespaces.add(value)
+        elif is_record(cls) and hasattr(value, "__dict__"):
+            self._namespaces.add(vars(value))
+        elif cls is type and is_record(value):
+            self._add_class(value)
+        elif cls is FunctionType and (home is None or value.__globals__ is home):
+            self._add_function(value)
+
+    def _add_class(self, cls: type) -> None:
+        for base in cls.__mro__:
+            if base is object or _is_torch(base):
+                continue
+            if base not in self._owned:
+                self._add_owned(base)
+                self._namespaces.add(base)
+                for name, value in vars(base).items():
+                    if name in ("forward", "__call__"):
+                        self._add_function(value)
+                    elif type(value) in (dict, list, set) and not name.startswith("__"):
+                        self._add_owned(value)
+
+    def _add_owned(self, value: object) -> None:
+        self._owned.add(value)
+        while self._owned.generators:
+            self.generators.watch(self._owned.generators.pop())
+
+    def _add_module(self, root: torch.nn.Module) -> None:
+        if id(root) in self.modules:
+            return
+        self._add_owned(root)
+        first, classes = not self.modules, dict[type, None]()
+        for path, module in root.named_modules():
+            shown = path if first else f"{type(root).__name__}.{path}".rstrip(".")
+            self.modules.setdefault(id(module), (shown, module))
+            classes[type(module)] = None
+            if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
+                _require_initialized(module)
+            for table, name, tensor in own_tensors(module):
+                entry = (f"{path}.{name}" if path else name, list[tuple[dict[str, Any], str]]())
+                self.tensors.setdefault(id(tensor), entry)[1].append((table, name))
+        for cls in classes:
+            self._add_class(cls)
 
     @contextmanager
-    def protected(self) -> Iterator[None]:
+    def protected(
+        self, enter: Callable[[str], None], leave: Callable[[torch.nn.Module, Any], None]
+    ) -> Iterator[None]:
+        """Calls `enter` with the path of each module that runs, and `leave` with its result."""
         thread = threading.get_ident()
 
-        def meet(module: torch.nn.Module, args: object) -> None:
+        def before(module: torch.nn.Module, args: object) -> None:
             if threading.get_ident() == thread:
-                self._add(module)
+                self._add_module(module)
+                enter(self.modules[id(module)][0])
+                if has_backward_hooks(module):
+                    raise UnsupportedError(
+                        f"cannot trace the backward hook on a {type(module).__name__}: a graph "
+                        "has no module boundaries. Remove the hook before tracing"
+                    )
+
+        def after(module: torch.nn.Module, args: object, result: object) -> None:
+            if threading.get_ident() == thread and id(module) in self.modules:
+                leave(module, result)
 
         try:
-            with register_module_forward_pre_hook(meet):
+            with (
+                register_module_forward_pre_hook(before),
+                register_module_forward_hook(after, always_call=True),
+            ):
                 yield
         finally:
-            self._rebound = [item for lost in self._snapshot.restore() for item in lost]
+            self._owned.restore()
+            self._namespaces.restore()
 
-    def require_stateless(self, captured: Iterable[object]) -> None:
+    def require_nothing_replaced(self, changes: list[Change], captured: Collection[int]) -> None:
         """A tensor that the model read and then replaced would be stale on the second run."""
-        rebound = set(map(id, self._rebound))
-        for tensor in captured:
-            if id(tensor) in rebound:
-                raise UnsupportedError(
-                    f"the model reads {self._names.get(id(tensor), 'a tensor attribute')} and "
-                    "replaces it with another tensor, which a graph cannot do. Update it in place, "
-                    "with copy_"
-                )
+        for key, value in (entry for change in changes for entry in change.lost):
+            if id(value) in captured:
+                raise stateful(self.name_of(value) or key)
+
+
+class Generators:
+    """A graph draws from the very generators that the program used, and cannot seed them."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[torch.Generator, torch.Tensor, torch.Tensor]] = {}
+        self._default = (torch.initial_seed(), torch.get_rng_state())
+
+    def watch(self, generator: torch.Generator) -> None:
+        if generator is torch.default_generator or id(generator) in self._watched:
+            return
+        with internals.without_dispatch_modes(), internals.without_torch_function():
+            state = generator.get_state()
+            # After one draw, even seeding it to the state that it had is a visible change.
+            torch.rand(1, generator=generator, device=generator.device)
+            self._watched[id(generator)] = (generator, state, generator.get_state())
+
+    def restore(self) -> bool:
+        """Undo any seeding, and tell whether there was any."""
+        seeded = torch.initial_seed() != self._default[0]
+        if seeded:
+            torch.set_rng_state(self._default[1])
+        for generator, state, marked in self._watched.values():
+            seeded |= not torch.equal(generator.get_state(), marked)
+            generator.set_state(state)
+        return seeded
+
+    def is_lasting(self, generator: torch.Generator) -> bool:
+        lasting = [torch.default_generator, *[entry[0] for entry in self._watched.values()]]
+        return any(internals.same_generator(generator, other) for other in lasting)
+
+
+SEEDING = (
+    "cannot trace a program that seeds or creates a random generator: the graph would not repeat "
+    "that. Seed it before the call, or pass the generator as an argument"
+)
+
+
+def stateful(name: object) -> UnsupportedError:
+    return UnsupportedError(
+        f"the model keeps state between calls in {name}, by replacing it with another tensor, "
+        "which a graph cannot do. Make it a buffer and update that with copy_, or pass it in and "
+        "return it"
+    )
+
+
+def _is_torch(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] == "torch"
 
 
 def _require_initialized(module: Any) -> None:
@@ -121,17 +210,3 @@ def _require_initialized(module: Any) -> None:
         raise UnsupportedError(
             f"{type(module).__name__} is lazy: run the model once before tracing"
         )
-
-
-def _modules_behind(model: Any) -> Iterator[torch.nn.Module]:
-    """The modules that a callable is known to use. Others are found when they are called."""
-    candidates = [model, getattr(model, "__self__", None)]
-    if isinstance(model, partial):
-        yield from _modules_behind(model.func)
-        candidates += [*model.args, *model.keywords.values()]
-    for cell in getattr(model, "__closure__", None) or ():
-        with suppress(ValueError):  # an empty cell
-            candidates.append(cell.cell_contents)
-    if hasattr(model, "__code__") and hasattr(model, "__globals__"):
-        candidates += map(model.__globals__.get, model.__code__.co_names)
-    yield from (value for value in candidates if isinstance(value, torch.nn.Module))

@@ -1,13 +1,13 @@
 """Memory layouts: reading one from an example tensor, and answering torch's questions on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.errors import ShapeError
-from symshape.shapes.sizes import Condition, Shape, roughly
+from symshape.shapes.sizes import Condition, Shape, Size, roughly
 from symshape.shapes.strides import channels_last_order, dense_strides, is_dense, stride_order
 from symshape.tracer.meta import Meta
 
@@ -21,18 +21,43 @@ QUESTIONS = CONTIGUITY_QUESTIONS | {
     aten.is_strides_like_format.default,
     aten.is_non_overlapping_and_dense.default,
 }
+METADATA_QUERIES = (
+    QUESTIONS
+    | STRIDE_QUERIES
+    | {
+        getattr(aten, name).default
+        for name in ("size", "sym_size", "dim", "numel", "sym_numel", "sym_storage_offset")
+    }
+    | {torch.ops.prim.layout.default, torch.ops.prim.device.default}
+)
 _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
-def meta_like(example: torch.Tensor, shape: Shape) -> Meta:
-    """A tensor of the given shape that is laid out as `example` is."""
-    dtype, device, offset = example.dtype, example.device, int(example.storage_offset())
+def dense_order(example: torch.Tensor) -> Sequence[int] | None:
+    """The order of dimensions in which `example` has no gaps, if there is one."""
     strides = example.stride()
-    for order in (range(len(shape)), stride_order(strides)):
-        if dense_strides(example.shape, order) == strides:
-            return Meta(shape, dtype, device, order=order, offset=offset)
-    static = all(type(size) is int for size in shape)
-    return Meta(shape, dtype, device, strides=strides, offset=offset, certain=static)
+    orders = (range(len(strides)), stride_order(strides))
+    return next((o for o in orders if dense_strides(example.shape, o) == strides), None)
+
+
+def meta_like(
+    example: torch.Tensor, shape: Shape, symbol: Callable[[str, int], Size] | None = None
+) -> Meta:
+    """A tensor of the given shape that is laid out as `example` is.
+
+    `symbol` declares a name with a hint. Given that, a view into a larger tensor gets symbols for
+    its offset and for the strides that its shape does not imply.
+    """
+    dtype, device, offset = example.dtype, example.device, example.storage_offset()
+    strides: Shape = example.stride()
+    if symbol and offset:
+        offset = symbol("offset", int(offset))
+    order = dense_order(example)
+    if order is not None:
+        return Meta(shape, dtype, device, order=order, offset=offset)
+    if symbol:
+        strides = [symbol(f"stride{d}", s) if s > 1 else s for d, s in enumerate(strides)]
+    return Meta(shape, dtype, device, strides=strides, offset=offset)
 
 
 def format_order(memory_format: torch.memory_format | None, rank: int) -> tuple[int, ...]:

@@ -5,26 +5,30 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
+from symshape.bridge.internals.wrappers import TorchStandIn
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
 from symshape.env.ledger import Ledger
 from symshape.errors import UnsupportedError
 from symshape.tracer import layouts
-from symshape.tracer.fake import FakeTensor, Storage, escaped
+from symshape.tracer.converter import Converter, description
+from symshape.tracer.fake import FakeTensor, History, Storage, escaped, tracks_grad
 from symshape.tracer.inference import infer
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
+from symshape.tracer.numbers import WRAPPERS
 from symshape.tracer.rules import Call
 
 aten = torch.ops.aten
 
-_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
-# These take only the shape, dtype or device from a tensor argument, or cut it off from autograd.
-_WITHOUT_GRADIENT = ("detach", "new_", "empty_like", "zeros_like", "ones_like", "full_like", "rand")
+ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
+# These take only the shape, dtype or device from a tensor argument.
+_IGNORE_VALUES = ("new_", "empty_like", "zeros_like", "ones_like", "full_like", "rand")
 
 
 class FakeMode(internals.DispatchMode):
@@ -32,51 +36,80 @@ class FakeMode(internals.DispatchMode):
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
-        self.ledger, self.scalars = ledger, Scalars(ledger)
+        self.ledger, self.scalars = ledger, Scalars(ledger, WRAPPERS)
+        self.converter, self.stand_in = Converter(self), TorchStandIn()
         self.depth = 0  # how many operators are being worked out through other operators
         self.made: list[Any] = []  # the data-dependent symbols from the latest operator
+        self.described: Any = None  # the latest operator's result, as its rule gave it
+        self.tracked = False  # whether autograd would record the latest operator
+        self._fakes: list[weakref.ref[FakeTensor]] = []
         self._metas: dict[Hashable, Meta] = {}
-        self._torch_shapes: dict[Meta, tuple[Any, ...]] = {}
+        self._torch_shapes: dict[Meta, torch.Size] = {}
         self._real_metas: dict[Hashable, Meta] = {}
 
-    def fake(self, meta: Meta, memory: Storage | None = None) -> FakeTensor:
+    def fake(
+        self, meta: Meta, memory: Storage | None = None, history: History | None = None
+    ) -> FakeTensor:
         shape = self._torch_shapes.get(meta)
         if shape is None:
             meta = self.intern(meta)
-            shape = self._torch_shapes[meta] = tuple(map(self.scalars.to_torch, meta.shape))
+            shape = self._torch_shapes[meta] = torch.Size(map(self.scalars.to_torch, meta.shape))
         tensor = internals.make_wrapper(FakeTensor, shape, meta.dtype, meta.device)
-        tensor.owner, tensor.metadata, tensor.memory = self, meta, memory or Storage()
+        tensor._owner, tensor._meta, tensor._size = self, meta, shape
+        tensor._memory, tensor._history = memory or Storage(), history or History(False)
+        if not self.depth:
+            self._fakes.append(weakref.ref(tensor))
         return tensor
+
+    def convert(self, real: torch.Tensor) -> FakeTensor:
+        return self.converter.convert(real, self.meta_of(real))
+
+    def has_live_fakes(self) -> bool:
+        return any(fake() is not None for fake in self._fakes)
 
     def intern(self, meta: Meta) -> Meta:
         return self._metas.setdefault(meta.key(), meta)
 
     def meta_of(self, tensor: torch.Tensor) -> Meta:
         if type(tensor) is FakeTensor:
-            if tensor.owner is not self:
+            if tensor._owner is not self:
                 raise escaped("a trace")
-            return tensor.metadata
+            return tensor._meta
         require_ordinary(tensor)
-        key = (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device)
+        key = description(tensor)
         meta = self._real_metas.get(key)
         if meta is None:
             meta = self._real_metas[key] = self.intern(layouts.meta_like(tensor, tensor.shape))
         return meta
 
     def memory_of(self, tensor: torch.Tensor) -> Storage:
-        return tensor.memory if type(tensor) is FakeTensor else Storage()
+        return tensor._memory if type(tensor) is FakeTensor else self.converter.memory_of(tensor)
+
+    # What a program may ask of a fake tensor besides running an operator.
 
     def stride(self, tensor: FakeTensor, dim: int) -> Any:
-        return self.scalars.to_torch(tensor.metadata.strides[dim])
+        return self.scalars.to_torch(tensor._meta.strides[dim])
 
     def storage_offset(self, tensor: FakeTensor) -> Any:
-        return self.scalars.to_torch(tensor.metadata.offset)
+        return self.scalars.to_torch(tensor._meta.offset)
 
     def has_layout(self, tensor: FakeTensor, op: OpOverload, options: Sequence[Any]) -> bool:
-        return layouts.expected_answer(tensor.metadata, op, options)
+        return layouts.expected_answer(tensor._meta, op, options)
 
-    def requires_grad(self, tensor: FakeTensor) -> bool:
-        return tensor.tracks_grad
+    def requires_grad(self, tensor: torch.Tensor) -> bool:
+        return tracks_grad(tensor)
+
+    def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+
+    def switch_grad_mode(self, enabled: bool) -> None:
+        internals.SET_GRAD_ENABLED(enabled)
+
+    def refusal(self, problem: str) -> UnsupportedError:
+        """An error to raise, which fails the trace even if the program catches it."""
+        error = UnsupportedError(problem)
+        self.scalars.refusals.append(error)
+        return error
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -89,6 +122,9 @@ class FakeMode(internals.DispatchMode):
             self.depth -= 1
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for kind in types:
+            if kind is not FakeTensor and hasattr(kind, "__tensor_flatten__"):
+                return self.leave_to_subclass(op, args, kwargs or {})
         with internals.without_torch_function():
             if op in layouts.QUESTIONS:
                 return self.has_layout(args[0], op, args[1:])
@@ -97,6 +133,15 @@ class FakeMode(internals.DispatchMode):
             if op is aten.lift_fresh.default:
                 op = aten.lift_fresh_copy.default  # so that no run can change the constant
             return self.run(op, args, kwargs or {})
+
+    def leave_to_subclass(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """In a real run, a subclass gets only the parts of a composite operator."""
+        if op in layouts.METADATA_QUERIES or not internals.schema_of(op).composite:
+            return NotImplemented
+        with self:
+            return op.decompose(*args, **kwargs)
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
@@ -111,9 +156,13 @@ class FakeMode(internals.DispatchMode):
             self.made = call.made
             if not call.made:  # each call reads new data, so it needs symbols of its own
                 self.scalars.memo[key] = result
-        tracked = torch.is_grad_enabled() and any(map(_tracks_grad, tensors))
-        tracked = tracked and not op.__name__.startswith(_WITHOUT_GRADIENT)
-        return map_results(lambda leaf: self._realize(leaf, tensors, tracked, op), result)
+        self.described = result
+        tracked, varies = False, internals.schema_of(op).random
+        if _reads_values(op):
+            tracked = torch.is_grad_enabled() and any(map(tracks_grad, tensors))
+            varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in tensors])  # noqa: C419
+        self.tracked = tracked
+        return map_results(lambda leaf: self._realize(leaf, tensors, op, tracked, varies), result)
 
     def _key(self, values: Any, tensors: list[torch.Tensor]) -> Hashable:
         key: list[Any] = []
@@ -121,12 +170,12 @@ class FakeMode(internals.DispatchMode):
             kind = type(value)
             if kind is int or value is None:
                 key.append(value)
-            elif isinstance(value, torch.Tensor):
-                tensors.append(value)
-                key.append(self.meta_of(value))
             elif kind is list or kind is tuple:
                 key.append(self._key(value, tensors))
-            elif kind in TORCH_SCALARS:
+            elif issubclass(kind, torch.Tensor):
+                tensors.append(value)
+                key.append(self.meta_of(value))
+            elif issubclass(kind, TORCH_SCALARS):
                 key.append(self.scalars.expression(value))
             else:
                 key.append((kind, value))  # 1, 1.0 and True are equal, but promote differently
@@ -147,17 +196,21 @@ class FakeMode(internals.DispatchMode):
         return leaf
 
     def _realize(
-        self, leaf: Any, tensors: list[torch.Tensor], tracked: bool, op: OpOverload
+        self, leaf: Any, tensors: list[torch.Tensor], op: OpOverload, tracked: bool, varies: bool
     ) -> Any:
         result: Any
         if type(leaf) is Meta:
-            result = self.fake(leaf)
+            result = self.fake(leaf, None, History(tracked))
         elif type(leaf) is Alias:
             source = tensors[leaf.source]
-            memory = self.memory_of(source)
-            result = self.fake(
-                leaf.meta, memory if leaf.sharing is Sharing.VIEW else Storage(memory)
-            )
+            memory, history = self.memory_of(source), History(tracked)
+            if leaf.sharing is not Sharing.VIEW:
+                memory = Storage(memory)
+            elif op is aten.detach.default:
+                history.tracked = False
+            else:
+                history = getattr(source, "_history", None) or History(source.requires_grad)
+            result = self.fake(leaf.meta, memory, history)
             if leaf.sharing is Sharing.SELF_OR_COPY:
                 _pair_as_twins(result, source)
         elif type(leaf) is Same:
@@ -166,10 +219,14 @@ class FakeMode(internals.DispatchMode):
                 self._change_metadata(result, leaf.meta, op)
             if type(result) is not FakeTensor:
                 return result
+            if op is aten.detach_.default:
+                result._history = History(False)
+            elif tracked and internals.schema_of(op).written:
+                result._history.tracked = True
         else:
             return self.scalars.to_torch(leaf)
-        if tracked and (result.dtype.is_floating_point or result.dtype.is_complex):
-            result.tracks_grad = True
+        if varies:
+            result._memory.varies = True
         return result
 
     def _change_metadata(self, tensor: torch.Tensor, meta: Meta, op: OpOverload) -> None:
@@ -178,14 +235,15 @@ class FakeMode(internals.DispatchMode):
                 f"{op} would resize or restride a real tensor that the traced code did not get as "
                 "an argument. Use the form of the operation that returns a new tensor"
             )
-        if any(twin() is not None for twin in tensor.twins):
+        if any(twin() is not None for twin in tensor._twins):
             raise UnsupportedError(
                 f"{op} changes the shape of a tensor that, depending on its layout, may be the "
                 "same object as another. Use the form of the operation that returns a new tensor"
             )
         with internals.without_dispatch_modes():
-            internals.take_metadata(tensor, self.fake(meta))
-        tensor.metadata = meta
+            changed = self.fake(meta)
+            internals.take_metadata(tensor, changed)
+        tensor._meta, tensor._size = meta, changed._size
 
 
 def map_results(function: Callable[[Any], Any], result: Any) -> Any:
@@ -196,18 +254,24 @@ def map_results(function: Callable[[Any], Any], result: Any) -> Any:
 
 
 def require_ordinary(tensor: torch.Tensor) -> None:
-    if type(tensor) not in _ORDINARY_TYPES:
-        raise UnsupportedError(f"cannot trace the tensor subclass {type(tensor).__name__}")
+    if type(tensor) is FakeTensor:
+        raise escaped("a trace")
+    if type(tensor) not in ORDINARY_TYPES:
+        raise UnsupportedError(
+            f"cannot trace the tensor subclass {type(tensor).__name__}: it has no "
+            "__tensor_flatten__ and __tensor_unflatten__"
+        )
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UnsupportedError("cannot trace sparse, quantized or torch.nested tensors")
 
 
-def _tracks_grad(tensor: torch.Tensor) -> bool:
-    return tensor.tracks_grad if type(tensor) is FakeTensor else tensor.requires_grad
+@cache
+def _reads_values(op: OpOverload) -> bool:
+    return not op.__name__.startswith(_IGNORE_VALUES)
 
 
 def _pair_as_twins(result: FakeTensor, source: torch.Tensor) -> None:
-    result.twins = (*getattr(source, "twins", ()), weakref.ref(source))
-    for twin in result.twins:
+    result._twins = (*getattr(source, "_twins", ()), weakref.ref(source))
+    for twin in result._twins:
         if type(other := twin()) is FakeTensor:
-            other.twins = (*other.twins, weakref.ref(result))
+            other._twins = (*other._twins, weakref.ref(result))

@@ -1,8 +1,17 @@
-"""The fake mode that also writes down, as a graph, each operator that the program calls."""
+"""The fake mode that also writes down, as a graph, each operator that the program calls.
+
+The `meta` of a node holds what later passes need, so that none has to run a shape rule again:
+`tensor`, the `Meta` of its value; `alias`, the node whose memory it may share, and the `Sharing`;
+`written`, the nodes whose values it changes, and `tracked`, whether autograd records that;
+`symbol`, the symbol that it gives a value; `reads_data`, whether it makes symbols; and `redundant`,
+whether it only checks what the guards imply.
+"""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -16,24 +25,37 @@ from symshape.env.values import Symbolic, SymBool, SymInt
 from symshape.errors import DataDependentError, SymshapeError, UnsupportedError
 from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import layouts, runtime
-from symshape.tracer.fake import FakeTensor
-from symshape.tracer.graph import GraphBuilder
+from symshape.tracer.effects import written_arguments
+from symshape.tracer.fake import FakeTensor, Storage, tracks_grad
+from symshape.tracer.graph import GraphBuilder, describe
+from symshape.tracer.meta import Alias, Sharing
 from symshape.tracer.mode import FakeMode
+from symshape.tracer.reads import Read
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
 
-_LITERALS = (
-    bool,
-    float,
-    complex,
-    str,
-    torch.dtype,
-    torch.device,
-    torch.layout,
-    torch.memory_format,
-)
+LITERALS = (bool, int, float, complex, str, type(None))
+LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
+
+
+# Composite operators whose parts have no autocast policy either.
+_UNTOUCHED_BY_AUTOCAST = re.compile(r".*(dropout|_norm|softmax|_as)\.|(flatten|one_hot|item)\.")
+
+
+@cache
+def _autocast_reaches_parts(op: OpOverload) -> bool:
+    schema = internals.schema_of(op)
+    plain = any(schema.returned) or _UNTOUCHED_BY_AUTOCAST.match(op.__name__)
+    return schema.composite and not (schema.autocast or (plain and rule_for(op)))
+
+
+class Origin(NamedTuple):
+    """Who asked for a guard: a module's path, and an operator unless it was Python code."""
+
+    module: str
+    operation: str | None
 
 
 class Recorder(FakeMode):
@@ -44,22 +66,26 @@ class Recorder(FakeMode):
     def __init__(self, ledger: Ledger, name_of: Callable[[torch.Tensor], str | None]) -> None:
         super().__init__(ledger)
         self.builder = GraphBuilder(ledger)
-        self.inputs: list[FakeTensor] = []
-        self.read: set[str] = set()  # which of "strides", "offset" and "grad" steered the program
+        self.read: set[Read] = set()
+        self.written: set[Storage] = set()
         self.no_backward: str | None = None  # why gradients through the graph would be wrong
         self.began_with_grad = torch.is_grad_enabled()
+        self.origins: list[Origin] = []  # one for each entry of the ledger
+        self.module_path = ""
+        # For each argument's node, the attributes of the example; and those that were looked up.
+        self.attributes: dict[fx.Node, Mapping[str, Any]] = {}
+        self.attributes_read: set[tuple[fx.Node, str]] = set()
         self._began_inferring = torch.is_inference_mode_enabled()
         self._name_of = name_of
-        self._captured: dict[int, fx.Node] = {}
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.depth:
             return super().run(op, args, kwargs)
         schema = internals.schema_of(op)
+        self.note_origins(None)
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
-            opaque = schema.composite and not (schema.autocast or rule_for(op))
-            if opaque and internals.caller_autocasts():
+            if _autocast_reaches_parts(op) and internals.caller_autocasts():
                 raise ReadsData
             result = super().run(op, args, kwargs)
         except ReadsData:
@@ -71,10 +97,16 @@ class Recorder(FakeMode):
             self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
             raise
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
-            raise self._refusal(op, error) from error
+            raise self.refusal(f"cannot trace {op}: {error}") from error
+        finally:
+            self.note_origins(op)
         if schema.written or not (args and result is args[0]):
             self._record(op, args, kwargs, result)
         return result
+
+    def note_origins(self, op: OpOverload | None) -> None:
+        if missing := len(self.ledger.entries) - len(self.origins):
+            self.origins += [Origin(self.module_path, str(op) if op else None)] * missing
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
@@ -83,19 +115,22 @@ class Recorder(FakeMode):
         except SymshapeError:
             raise
         except RuntimeError as error:
-            raise self._refusal(op, error) from error
+            raise self.refusal(f"cannot trace {op}: {error}") from error
 
-    def _refusal(self, op: OpOverload, cause: Exception) -> UnsupportedError:
-        refusal = UnsupportedError(f"cannot trace {op}: {cause}")
-        self.scalars.refusals.append(refusal)
-        return refusal
+    def leave_to_subclass(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if op not in layouts.METADATA_QUERIES and op is not aten.detach.default:
+            # Autograd would work on the outer tensors, which the graph does not hold.
+            self.no_backward = "a tensor subclass runs its operators below autograd"
+        return super().leave_to_subclass(op, args, kwargs)
 
     def _pin(self, values: Sequence[Any]) -> None:
-        self.read.add("strides")
+        self.read.add(Read.LAYOUT)
         for value in values:
             if isinstance(value, (list, tuple)):
                 self._pin(value)
-            elif type(value) is FakeTensor and value.owner is self:
+            elif type(value) is FakeTensor and value._owner is self:
                 self._pin(value.shape)
             elif isinstance(value, TORCH_SCALARS):
                 number = self.scalars.from_torch(value)
@@ -106,64 +141,89 @@ class Recorder(FakeMode):
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
     ) -> None:
         self.builder.flush_asserts()
-        detached = self._outside_autograd() and torch.Tag.inplace_view not in op.tags
-        operand = (
-            self._detached if detached and op is not aten.requires_grad_.default else self.value
+        detached = self._outside_autograd() and not (
+            internals.schema_of(op).restrides or op is aten.requires_grad_.default
         )
+        tensors: list[fx.Node] = []
+
+        def operand(value: Any) -> Any:
+            if type(value) is list or type(value) is tuple:
+                return [operand(item) for item in value]
+            if not issubclass(type(value), torch.Tensor):
+                return self.value(value)
+            tensors.append(self._detached(value) if detached else self.value(value))
+            return tensors[-1]
+
         node = self.builder.operator(
             op, tuple([operand(arg) for arg in args]), {k: operand(v) for k, v in kwargs.items()}
         )
-        self._adopt(result, node)
+        if self.made:
+            node.meta["reads_data"] = True
+        if changed := written_arguments(op, args, kwargs):
+            node.meta["written"] = written_arguments(op, node.args, node.kwargs)
+            node.meta["tracked"] = self.tracked
+            self.written.update(s for t in changed for s in self.memory_of(t).candidates())
+        self._adopt(result, self.described, node, tensors)
 
     def _outside_autograd(self) -> bool:
         if torch.is_grad_enabled():
             return False
-        if internals.inside_custom_function():
-            self.no_backward = "the program uses a custom torch.autograd.Function"
-            return False
         return self.began_with_grad or torch.is_inference_mode_enabled() > self._began_inferring
 
-    def _detached(self, value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [self._detached(item) for item in value]
-        if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
-            return self.builder.operator(aten.detach.default, (self.value(value),), {})
-        return self.value(value)
+    def switch_grad_mode(self, enabled: bool) -> None:
+        # Switching to the mode that is on leaves no mark, but it would in the other mode.
+        if not self.began_with_grad or (enabled and torch.is_grad_enabled()):
+            self.read.add(Read.GRAD_MODE)
+        super().switch_grad_mode(enabled)
+
+    def _detached(self, tensor: torch.Tensor) -> fx.Node:
+        node: fx.Node = self.value(tensor)
+        if not (tensor.is_floating_point() or tensor.is_complex()):
+            return node
+        detached = self.builder.operator(aten.detach.default, (node,), {})
+        describe(detached, self.meta_of(tensor))
+        detached.meta["alias"] = (node, Sharing.VIEW)
+        return detached
 
     def value(self, value: Any) -> Any:
         """What stands for an operator's argument in the graph."""
-        if type(value) is FakeTensor:
+        kind = type(value)
+        if kind is FakeTensor:
             self.meta_of(value)
-            return value.source
-        if type(value) is int or value is None or isinstance(value, _LITERALS):
+            return value._source
+        if issubclass(kind, LITERALS):
             return value
-        if isinstance(value, (list, tuple)):
-            return [self.value(item) for item in value]
-        if isinstance(value, TORCH_SCALARS):
+        if issubclass(kind, TORCH_SCALARS):
             return self.builder.scalar(self.scalars.expression(value))
-        if id(value) not in self._captured:
-            name = self._name_of(value) if isinstance(value, torch.Tensor) else None
-            self._captured[id(value)] = self.builder.attribute(value, name)
-        return self._captured[id(value)]
+        node = self.builder.attribute_nodes.get(id(value))
+        if node is None:
+            tensor = issubclass(kind, torch.Tensor)
+            node = self.builder.attribute(value, self._name_of(value) if tensor else None)
+            if tensor:
+                describe(node, self.meta_of(value))
+        return node
 
-    def _adopt(self, result: Any, node: fx.Node) -> None:
+    def _adopt(self, result: Any, described: Any, node: fx.Node, tensors: list[fx.Node]) -> None:
         """Note where the graph finds each new tensor, and each new symbol."""
-        if isinstance(result, (list, tuple)):
+        if type(result) is list or type(result) is tuple:
             for position, item in enumerate(result):
                 if item is not None:
-                    self._adopt(item, self.builder.call(operator.getitem, node, position))
+                    part = self.builder.call(operator.getitem, node, position)
+                    self._adopt(item, described[position], part, tensors)
         elif type(result) is FakeTensor:
-            if result.source is None:
-                result.source = node
-            node.meta["shape"], node.meta["dtype"] = result.metadata.shape, result.metadata.dtype
-            for dim, size in enumerate(result.metadata.shape if self.made else ()):
+            if result._source is None:
+                result._source = node
+            describe(node, result._meta)
+            if type(described) is Alias:
+                node.meta["alias"] = (tensors[described.source], described.sharing)
+            for dim, size in enumerate(result._meta.shape if self.made else ()):
                 if any(size._node is s._node for s in self.made if isinstance(size, SymInt)):
-                    self.builder.bind(
-                        size._node.atom, self.builder.call(aten.sym_size.int, node, dim)
-                    )
-        elif self.made:
+                    size_node = self.builder.call(aten.sym_size.int, node, dim)
+                    self.builder.bind(size._node.atom, size_node)
+        elif self.made and isinstance(result, TORCH_SCALARS):
             if isinstance(result, torch.SymBool):
                 node = self.builder.call(torch.sym_ite, node, 1, 0)
+            node.meta["float"] = isinstance(result, torch.SymFloat)
             self.builder.bind(self.made[0]._node.atom, node)
 
     # A program that reads a layout gets our formula where that is certain, and the graph checks it.
@@ -172,47 +232,56 @@ class Recorder(FakeMode):
     def stride(self, tensor: FakeTensor, dim: int) -> Any:
         if self.depth:
             return super().stride(tensor, dim)
-        meta = tensor.metadata
-        given = any(tensor is other for other in self.inputs)
-        certain = meta.certain and (given or known(meta.shape[dim] >= 2))
+        meta = tensor._meta
+        certain = meta.certain and (tensor._source in self.attributes or known(meta.shape[dim] > 1))
         real = self.builder.call(aten.sym_stride.int, self.value(tensor), dim)
-        return self._layout_number(real, meta.strides[dim], certain, "strides")
+        return self._layout_number(real, meta.strides[dim], certain, Read.STRIDES)
 
     def storage_offset(self, tensor: FakeTensor) -> Any:
         if self.depth:
             return super().storage_offset(tensor)
         real = self.builder.call(aten.sym_storage_offset.default, self.value(tensor))
-        return self._layout_number(real, tensor.metadata.offset, tensor.metadata.certain, "offset")
+        return self._layout_number(real, tensor._meta.offset, tensor._meta.certain, Read.OFFSET)
 
     def has_layout(self, tensor: FakeTensor, op: OpOverload, options: Sequence[Any]) -> bool:
         expected = super().has_layout(tensor, op, options)
         if self.depth or op not in layouts.CONTIGUITY_QUESTIONS:
             return expected
-        condition = layouts.contiguity(tensor.metadata, op, options)
-        if tensor.metadata.certain and isinstance(condition, SymBool):
+        condition = layouts.contiguity(tensor._meta, op, options)
+        if tensor._meta.certain and isinstance(condition, SymBool):
             expected = self.ledger.branch(condition._node, expected)
         memory_format = {"memory_format": options[0]} if options else {}
-        real = self.builder.graph.call_method("is_contiguous", (self.value(tensor),), memory_format)
-        self._check_layout(real, expected, "strides")
+        real = self.builder.call(runtime.is_contiguous, self.value(tensor), **memory_format)
+        self._check_layout(real, expected, Read.LAYOUT, tensor._meta.certain)
         return expected
 
-    def _layout_number(self, real: fx.Node, formula: Size, certain: bool, what: str) -> Any:
+    def _layout_number(self, real: fx.Node, formula: Size, certain: bool, what: Read) -> Any:
         if certain:
             result = self.scalars.to_torch(formula)
-            self._check_layout(real, self.value(result), what)
+            self._check_layout(real, self.value(result), what, certain)
             return result
-        name = unused_name(self.ledger, what.removesuffix("s"))
+        name = unused_name(self.ledger, what.value.removesuffix("s"))
         symbol = SymInt(self.ledger, self.ledger.declare(name, None, 0, None))
         self.ledger.guesses[name] = roughly(formula)
         self.builder.bind(self.ledger.symbols[name], real)
         return self.scalars.to_torch(symbol)
 
-    def _check_layout(self, real: fx.Node, expected: Any, what: str) -> None:
-        self.read.update((what, "strides"))
-        claim = f"the assumption about the {what} that {user_location()} read"
-        self.builder.call(runtime.require, self.builder.call(operator.eq, real, expected), claim)
+    def _check_layout(self, real: fx.Node, expected: Any, what: Read, certain: bool) -> None:
+        self.read.update((what, Read.LAYOUT))
+        claim = f"the assumption about the {what.value} that {user_location()} read"
+        holds = self.builder.call(operator.eq, real, expected)
+        for node in (real, holds, self.builder.call(runtime.require, holds, claim)):
+            node.meta["redundant"] = certain
 
-    def requires_grad(self, tensor: FakeTensor) -> bool:
+    def requires_grad(self, tensor: torch.Tensor) -> bool:
         if not self.depth:
-            self.read.add("grad")
-        return tensor.tracks_grad
+            self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
+        return tracks_grad(tensor)
+
+    def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:
+        attributes = self.attributes.get(tensor._source)
+        if attributes is not None and not name.startswith("__"):
+            self.attributes_read.add((tensor._source, name))
+            if name in attributes:
+                return attributes[name]
+        return super().missing_attribute(tensor, name)

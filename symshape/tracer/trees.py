@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import InputError, LimitError
+from symshape.tracer import subclasses
 
 MAX_DEPTH = 100
-_CONTAINERS = (tuple, list, dict)
+ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
+DICT_VALUES: type = type({}.values())
+DICT_ITEMS: type = type({}.items())
+
+_SEQUENCES = (tuple, list, deque, DICT_VALUES, DICT_ITEMS)
+_CONTAINERS = (*_SEQUENCES, dict, UserDict, slice)
 _OPAQUE = (torch.Tensor, torch.nn.Module, type, types.ModuleType, Enum, *TORCH_SCALARS)
+_KNOWN_BASES = (object, tuple, list, dict, deque, OrderedDict, defaultdict, types.SimpleNamespace)
+_OPEN_MODULES = ("torch.distributions.", "torch.nn.attention.")
 
 
 class Key(NamedTuple):
@@ -30,43 +40,97 @@ class Key(NamedTuple):
         return f".{self.name}" if self.attribute else f"[{self.name!r}]"
 
 
-def is_record(value: object) -> bool:
-    """Whether `value` is an object of the user's whose attributes may be looked into."""
-    if isinstance(value, _OPAQUE):
+class StandIn:
+    """The base of a class that a loaded trace made, because the class itself was not imported."""
+
+    __slots__ = ()
+
+
+def qualified_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def same_class(actual: type, expected: type) -> bool:
+    if actual is expected:
+        return True
+    by_name = issubclass(expected, StandIn) or issubclass(actual, StandIn)
+    return by_name and qualified_name(actual) == qualified_name(expected)
+
+
+def _is_record(cls: type) -> bool:
+    """Whether `cls` is a class of the user's, all of whose state is in its items and attributes."""
+    if issubclass(cls, _OPAQUE):
         return False
-    package = type(value).__module__.partition(".")[0]
+    module = str(cls.__module__)
+    package = module.partition(".")[0]
     foreign = package in sys.stdlib_module_names or package in ("torch", "numpy", "symshape")
-    return not foreign or isinstance(value, types.SimpleNamespace)
+    if foreign and not module.startswith(_OPEN_MODULES):
+        return cls is types.SimpleNamespace
+    return all(base in _KNOWN_BASES or _is_written_in_python(base) for base in cls.__mro__)
 
 
-def parts(value: Any) -> dict[Key, Any]:
-    """The items and attributes of a container or a record."""
+is_record: Callable[[type], bool] = lru_cache(maxsize=1024)(_is_record)
+
+
+def _is_written_in_python(cls: type) -> bool:
+    if isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType):
+        return False
+    own_state = "__dict__" in vars(cls) or "__slots__" in vars(cls)
+    return own_state or cls.__basicsize__ <= max(base.__basicsize__ for base in cls.__bases__)
+
+
+def parts(value: Any, differentiable: bool = False) -> dict[Key, Any]:
+    """The items and attributes of a container or record; the tensors and sizes of a subclass."""
+    cls = type(value)
     found: dict[Key, Any] = {}
-    if isinstance(value, _CONTAINERS):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
+    if subclasses.is_wrapper(value):
+        inner = subclasses.take_apart(value, differentiable)
+        found = {Key(name, True): part for name, part in inner.items()}
+        return found | {Key(d): size for d, size in enumerate(subclasses.outer_sizes(value))}
+    if issubclass(cls, (dict, UserDict)):
+        items = value.data.items() if issubclass(cls, UserDict) else value.items()
         found = {Key(name): item for name, item in items}
-    if is_record(value):
+    elif issubclass(cls, _CONTAINERS):
+        items = (value.start, value.stop, value.step) if cls is slice else value
+        found = {Key(position): item for position, item in enumerate(items)}
+    if is_record(cls):
         slots = (
             name
-            for cls in type(value).__mro__
-            for name, member in vars(cls).items()
-            if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
+            for base in cls.__mro__
+            for name, member in vars(base).items()
+            if type(member) is types.MemberDescriptorType and "__slots__" in vars(base)
         )
-        attributes = getattr(value, "__dict__", {}) | {name: getattr(value, name) for name in slots}
+        attributes = getattr(value, "__dict__", {})
+        attributes = attributes | {n: getattr(value, n) for n in slots if hasattr(value, n)}
+        if issubclass(cls, UserDict):
+            # A tokenizer's output privately keeps the texts, which differ with every batch.
+            attributes = {n: v for n, v in attributes.items() if n != "data" and n[:1] != "_"}
         found |= {Key(name, True): item for name, item in attributes.items()}
     return found
 
 
-def _holds_tensors(value: Any) -> bool:
-    pending, seen = [value], set()
+def contents(value: Any) -> Iterator[Any]:
+    """`value` and everything that can be reached from it through `parts` and sets."""
+    pending, seen = [value], {}
     while pending:
         value = pending.pop()
-        if isinstance(value, (torch.Tensor, *TORCH_SCALARS)):
-            return True
-        if id(value) not in seen:
-            seen.add(id(value))
-            pending += value if isinstance(value, (set, frozenset)) else parts(value).values()
-    return False
+        if type(value) not in ATOMS and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            pending += value if type(value) in (set, frozenset) else parts(value).values()
+
+
+def _holds_tensors(value: Any) -> bool:
+    return any(issubclass(type(item), (torch.Tensor, *TORCH_SCALARS)) for item in contents(value))
+
+
+def _extra(value: Any) -> Any:
+    """What, besides its parts, it takes to build a value again."""
+    if subclasses.is_wrapper(value):
+        return subclasses.context_of(value)
+    if isinstance(value, defaultdict):
+        return value.default_factory
+    return value.maxlen if isinstance(value, deque) else None
 
 
 @dataclass(frozen=True)
@@ -75,24 +139,33 @@ class Tree:
 
     cls: type | None = None
     children: tuple[tuple[Key, Tree], ...] = ()
-    default_factory: Callable[[], Any] | None = None
+    extra: Any = None
 
     @staticmethod
     def of(value: Any, leaves: list[Any], above: tuple[int, ...] = ()) -> Tree:
         """Also appends the leaves of `value` to `leaves`."""
-        if not (isinstance(value, _CONTAINERS) or (is_record(value) and _holds_tensors(value))):
-            if isinstance(value, (set, frozenset)) and _holds_tensors(value):
+        cls = type(value)
+        if not (
+            issubclass(cls, _CONTAINERS)
+            or subclasses.is_wrapper(value)
+            or (is_record(cls) and _holds_tensors(value))
+        ):
+            if issubclass(cls, (set, frozenset)) and _holds_tensors(value):
                 raise InputError("a set of tensors has no order; use a list")
             leaves.append(value)
             return Tree()
         if id(value) in above:
-            raise InputError(f"a {type(value).__name__} contains itself")
+            raise InputError(f"a {cls.__name__} contains itself")
         if len(above) >= MAX_DEPTH:
             raise LimitError(f"containers are nested more than {MAX_DEPTH} deep")
         above = (*above, id(value))
         children = tuple((key, Tree.of(part, leaves, above)) for key, part in parts(value).items())
-        factory = value.default_factory if isinstance(value, defaultdict) else None
-        return Tree(type(value), children, factory)
+        return Tree(cls, children, _extra(value))
+
+    @property
+    def is_tensor(self) -> bool:
+        """Whether this is the inside of a tensor subclass."""
+        return self.cls is not None and issubclass(self.cls, torch.Tensor)
 
     def paths(self) -> Iterator[tuple[Key, ...]]:
         if self.cls is None:
@@ -100,19 +173,25 @@ class Tree:
         for key, child in self.children:
             yield from ((key, *path) for path in child.paths())
 
-    def extract(self, value: Any, leaves: list[Any], label: str) -> str | None:
+    def extract(
+        self, value: Any, leaves: list[Any], label: str, differentiable: bool = False
+    ) -> str | None:
         """Append the leaves of `value`, or say how its structure differs from this one."""
         if self.cls is None:
             leaves.append(value)
             return None
-        if type(value) is not self.cls:
+        if not same_class(type(value), self.cls):
             return f"{label} is a {type(value).__name__}, not a {self.cls.__name__}"
-        found, wanted = parts(value), [key for key, _ in self.children]
+        found, wanted = parts(value, differentiable), [key for key, _ in self.children]
         if list(found) != wanted:  # the order counts: a program may loop over a dict
             have, want = (", ".join(map(str, keys)) or "nothing" for keys in (found, wanted))
             return f"{label} holds {have}, not {want}"
+        if _extra(value) != self.extra:
+            return f"{label} was made with {_extra(value)!r}, not {self.extra!r}"
         for key, child in self.children:
-            if problem := child.extract(found[key], leaves, f"{label}{key}"):
+            if child.cls is None:
+                leaves.append(found[key])
+            elif problem := child.extract(found[key], leaves, f"{label}{key}", differentiable):
                 return problem
         return None
 
@@ -120,24 +199,43 @@ class Tree:
         cls = self.cls
         if cls is None:
             return next(leaves)
+        if cls is tuple or cls is list:
+            return cls([child.build(leaves) for _, child in self.children])
         built = [(key, child.build(leaves)) for key, child in self.children]
         items = {key.name: part for key, part in built if not key.attribute}
-        # The constructors of subclasses take what they like, so go round them.
-        value: Any
-        if issubclass(cls, tuple):
-            native = hasattr(cls, "n_fields") or cls is torch.Size
-            value = cls(items.values()) if native else tuple.__new__(cls, items.values())
-        else:
-            value = cls.__new__(cls)
-        if isinstance(value, list):
-            list.extend(value, items.values())
-        elif isinstance(value, dict):
-            base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
-            for name, item in items.items():
-                base.__setitem__(value, name, item)
-        if isinstance(value, defaultdict):
-            value.default_factory = self.default_factory
-        for key, part in built:
-            if key.attribute:
-                object.__setattr__(value, key.name, part)
+        attributes = {key.name: part for key, part in built if key.attribute}
+        if self.is_tensor:
+            return subclasses.put_together(cls, attributes, self.extra, list(items.values()))
+        value = _container(cls, items, self.extra)
+        for name, part in attributes.items():
+            slot = inspect.getattr_static(cls, name, None) if hasattr(cls, "__slots__") else None
+            if type(slot) is types.MemberDescriptorType:
+                slot.__set__(value, part)
+            else:
+                vars(value)[name] = part
         return value
+
+
+def _container(cls: Any, items: dict[Any, Any], extra: Any) -> Any:
+    """The constructors of subclasses take what they like, so this goes round them."""
+    if cls is slice:
+        return slice(*items.values())
+    if cls is DICT_VALUES or cls is DICT_ITEMS:
+        return items.values() if cls is DICT_VALUES else dict(items.values()).items()
+    if issubclass(cls, tuple):
+        native = hasattr(cls, "n_fields") or cls is torch.Size
+        return cls(items.values()) if native else tuple.__new__(cls, items.values())
+    base: Any = next(base for base in cls.__mro__ if base in _KNOWN_BASES)
+    value = base.__new__(cls)
+    if base is list:
+        list.extend(value, items.values())
+    elif base is deque:
+        deque.__init__(value, items.values(), extra)
+    elif issubclass(base, dict):
+        for name, item in items.items():
+            base.__setitem__(value, name, item)
+    elif issubclass(cls, UserDict):
+        value.data = items
+    if base is defaultdict:
+        value.default_factory = extra
+    return value

@@ -19,6 +19,7 @@ PROGRAMS = {
     "repeat": lambda x: x.repeat_interleave(x),
     "slice": lambda x: x[: x[0].item()],
     "split": lambda x: torch.ones(x[:2].sum().item()).split(x[:2].tolist()),
+    "index by data": lambda x: (x[x[0] % 2], x[x.argmax().item()], x[None, : (x > 2).sum()]),
     "twice": lambda x: torch.cat([x[x > 1], x[x > 3]]),
     "masked write": lambda x: x.index_put_((x > 2,), x[0].clone()),
 }

@@ -1,5 +1,6 @@
 """Each program is traced once. At every small size, the guards accept just when eager runs."""
 
+import math
 from itertools import product
 
 import pytest
@@ -10,6 +11,18 @@ import symshape as ss
 from tests.tracer.oracle import assert_matches, assert_shapes
 
 W = torch.randn(4, 2, 3)
+RECURRENT = [
+    torch.nn.GRU(2, 3, batch_first=True, bidirectional=True),
+    torch.nn.RNN(2, 3, 2),
+    torch.nn.LSTM(2, 3, proj_size=2),
+]
+
+
+def written(x, index, value):
+    x[index] = value
+    return x + 0
+
+
 PROGRAMS = {
     "pointwise": lambda x: (x.sin() * 2 + x[:1]).clamp(min=x.shape[0]),
     "promotion": lambda x: (x.long() / 2, x.long() // 2, x.half() + x.double()[0, 0, 0], x > 0),
@@ -43,12 +56,40 @@ PROGRAMS = {
     "float sizes": lambda x: x * (x.shape[2] ** -0.5) + x.shape[0] / x.shape[2],
     "random": lambda x: F.dropout(x + torch.randn_like(x), 0.5),
     "writes": lambda x: x.mul_(2)[:, 0].add_(1).clone(),
+    "index by a size": lambda x: (x[:, :, x.shape[2] - 1], x[x.shape[0] // 2, ..., None]),
+    "write by a size": lambda x: written(x, (..., x.shape[2] - 1), x[..., 0] * 2),
+    "write by tensors": lambda x: written(x, (torch.arange(x.shape[0]), 0), x[:, 1] + 1),
+    "list of sizes": lambda x: x[..., [0, x.shape[2] - 1]],
+    "einsum": lambda x: (
+        torch.einsum("...n,b...", x[0], x[:, :, 0]),
+        torch.einsum("bcn,bcm", x, x),
+    ),
+    "tensordot": lambda x: torch.tensordot(x, x, ([2], [2])),
+    "distances": lambda x: (torch.cdist(x, x[0]), F.cosine_similarity(x, x + 1, -1)),
+    "bilinear": lambda x: F.bilinear(x.mT, x.mT, W[..., :2]),
+    "regression losses": lambda x: tuple(
+        loss(x, x.cos(), reduction=reduction)
+        for loss in (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss)
+        for reduction in ("none", "mean")
+    ),
+    "class losses": lambda x: F.cross_entropy(x, x.argmin(1), reduction="none"),
+    "out": lambda x: (torch.add(x, 1, out=x.new_empty(0)), torch.mul(x, x, out=x + 1)),
+    "scatter": lambda x: (x.scatter(2, x.argsort(2), x), x.index_add(0, x[:, 0, 0].argsort(), x)),
+    "recurrent": lambda x: tuple(layer(x.mT)[0] for layer in RECURRENT),
+    "math": lambda x: x / math.sqrt(x.shape[2]) * math.log2(x.shape[2]) * math.pow(x.shape[0], 2),
+    "linspace": lambda x: x + torch.linspace(0, 1, x.shape[2]),
+    "window of a size": lambda x: (F.avg_pool1d(x, x.shape[2]), F.max_pool2d(x, x.shape[1:])),
+    "one hot": lambda x: F.one_hot(x.argmax(2), x.shape[2]),
+    "scaled attention": lambda x: F.scaled_dot_product_attention(x, x, x, scale=1 / x.shape[2]),
+    "tensor_split": lambda x: (*x.tensor_split(3, 2), *x.tensor_split([1, x.shape[0]], 2)),
+    "divmod": lambda x: x.new_ones(divmod(x.shape[2], 3)),
     "torch's meta kernel": lambda x: torch.linalg.cross(x[..., :3], x[..., -3:].flip(0), dim=2),
 }
 # Here torch's own description adds a guard that eager does not need.
-NARROWER = {"matmul", "torch's meta kernel"}
+NARROWER = {"torch's meta kernel"}
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_rule_agrees_with_eager(name):
     program = PROGRAMS[name]

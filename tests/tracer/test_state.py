@@ -65,7 +65,7 @@ def test_state_that_is_rebound_is_refused():
 
 
 def test_changing_an_argument_container_is_refused():
-    with pytest.raises(ss.UnsupportedError, match="among its arguments"):
+    with pytest.raises(ss.UnsupportedError, match="its argument items"):
         ss.trace(lambda items: items.pop(), ([R(3)],))
 
 
@@ -113,13 +113,30 @@ def test_gradients_match_and_respect_no_grad():
     torch.testing.assert_close(ours, theirs)
 
 
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, scale: x.view_as(x) * scale)
+    backward = staticmethod(lambda ctx, gradient: (-gradient, None))
+
+
+def test_a_custom_backward_is_used():
+    def model(x):
+        return Reverse.apply(x.sin(), x.shape[0]).cos().sum()
+
+    trace, x = ss.trace(model, (R(3, requires_grad=True),)), R(5, requires_grad=True)
+    torch.testing.assert_close(trace(x), model(x))
+    torch.testing.assert_close(*(torch.autograd.grad(f(x), x) for f in (trace, model)))
+    assert not ss.trace(model, (R(3),)).accepts(x)
+
+
 def test_a_custom_backward_is_never_dropped_silently():
-    class Reverse(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: x * 1)
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: (ctx.mark_dirty(x), x.mul_(2))[1])
         backward = staticmethod(lambda ctx, gradient: -gradient)
 
-    result = ss.trace(Reverse.apply, (R(3),))(R(3, requires_grad=True))
-    with pytest.raises(ss.UnsupportedError, match="custom"):
+    x = R(3, requires_grad=True)
+    result = ss.trace(lambda x: Double.apply(x + 1) + x, (x,))(x)
+    torch.testing.assert_close(result, 3 * x + 2)
+    with pytest.raises(ss.UnsupportedError, match="custom autograd function Double"):
         result.sum().backward()
 
 

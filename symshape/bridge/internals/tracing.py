@@ -1,17 +1,17 @@
 """The private torch names that tracing relies on."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._dispatch.python import enable_python_dispatcher
+from torch._library import fake_impl, simple_registry
 from torch._ops import OpOverload
 from torch.fx.experimental.sym_node import SymNode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode_temporarily
 
 __all__ = ["OpOverload", "SymNode", "enable_python_dispatcher"]
 
@@ -21,6 +21,9 @@ Kernel = Callable[..., Any]
 no_torch_function: Any = torch._C._disabled_torch_function_impl
 CHECK_FUNCTION = "torch._check"
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
+PACK_SEQUENCE = torch._pack_padded_sequence
+# Attributes that tell how a tensor came about, which no guard can cover.
+HISTORY_GETTERS = (torch.Tensor._base.__get__, torch.Tensor._version.__get__)  # type: ignore[union-attr, attr-defined]
 
 
 class DispatchMode(TorchDispatchMode):
@@ -85,31 +88,21 @@ def as_the_caller() -> AbstractContextManager[Any]:
     return torch.overrides.enable_reentrant_dispatch()
 
 
-def caller_autocasts() -> bool:
-    with as_the_caller():
-        return bool(torch._C._is_any_autocast_enabled())
-
-
-def inside_custom_function() -> bool:
-    """Whether the forward of a `torch.autograd.Function` is running."""
-    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-
-
-_flag_lock = threading.Lock()
-_flag_holders: list[bool] = []  # the flag's earlier value, once for each running trace
-
-
 @contextmanager
-def announced_as_compiling() -> Iterator[None]:
-    """Libraries skip their value-dependent shortcuts while `torch.compiler.is_compiling()`."""
-    with _flag_lock:
-        _flag_holders.append(torch.compiler._is_compiling_flag)
-        torch.compiler._is_compiling_flag = True
-    try:
+def as_a_dispatch_mode() -> Iterator[None]:
+    """The state in which the innermost dispatch mode is called."""
+    with _pop_mode_temporarily(), without_torch_function(), without_autocast():
         yield
-    finally:
-        with _flag_lock:
-            torch.compiler._is_compiling_flag = _flag_holders.pop()
+
+
+def autocasts() -> bool:
+    return bool(torch._C._is_any_autocast_enabled())
+
+
+def caller_autocasts() -> bool:
+    with suppress(RuntimeError), as_the_caller():
+        return autocasts()
+    return False  # the call did not come through the dispatcher, so autocast never saw it
 
 
 class Schema(NamedTuple):
@@ -117,10 +110,13 @@ class Schema(NamedTuple):
 
     names: tuple[str, ...]
     written: tuple[str, ...]  # the arguments that it changes
+    outs: tuple[str, ...]  # those of them that it only fills
     returned: tuple[str | None, ...]  # for each result, the argument that it may alias
     makes_tensor: bool  # whether it takes a device
     composite: bool  # whether torch defines it through other operators
     autocast: bool  # whether autocast has a policy for it
+    random: bool
+    restrides: bool  # whether it changes the metadata of its first argument, not the values
 
 
 @cache
@@ -138,23 +134,31 @@ def schema_of(op: OpOverload) -> Schema:
     return Schema(
         names=tuple(a.name for a in arguments),
         written=tuple(name for name, info in aliased if info.is_write),
+        outs=tuple(a.name for a in arguments if a.is_out),
         returned=tuple(map(source, op._schema.returns)),
         makes_tensor=any(a.name == "device" and a.kwarg_only for a in arguments),
         composite=known and op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd),
         autocast=known and op.has_kernel_for_dispatch_key(DispatchKey.AutocastCPU),
+        random=torch.Tag.nondeterministic_seeded in op.tags,
+        restrides=torch.Tag.inplace_view in op.tags,
     )
 
 
 @cache
 def functional_form(op: OpOverload) -> OpOverload | None:
-    """The operator that returns what an in-place one writes: `add.Tensor` for `add_.Tensor`."""
+    """The operator that returns what `op` writes: `add.Tensor` for `add_.Tensor` and `add.out`."""
     name = op.overloadpacket.__name__
-    packet = getattr(getattr(torch.ops, op.namespace), name[:-1], None) if name[-1] == "_" else None
-    types = [(a.name, str(a.type)) for a in op._schema.arguments]
+    if name.endswith("__"):
+        name = name.replace("__i", "__", 1)
+    elif name.endswith("_"):
+        name = name[:-1]
+    packet = getattr(getattr(torch.ops, op.namespace), name, None)
+    types = [(a.name, str(a.type)) for a in op._schema.arguments if not a.is_out]
     for overload in packet.overloads() if packet else ():
         candidate: OpOverload = getattr(packet, overload)
-        if [(a.name, str(a.type)) for a in candidate._schema.arguments] == types:
-            return candidate
+        same = [(a.name, str(a.type)) for a in candidate._schema.arguments] == types
+        if same and not schema_of(candidate).written:
+            return candidate if torch._C._dispatch_has_kernel(candidate.name()) else None
     return None
 
 
@@ -166,9 +170,40 @@ def python_kernels(op: OpOverload) -> list[Kernel]:
     return [kernel for kernel in found if kernel is not None]
 
 
-def own_tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    """Parameters, buffers and plain tensor attributes, without those of submodules."""
-    for table in (module._parameters, module._buffers, vars(module)):
-        for name, value in table.items():
-            if isinstance(value, torch.Tensor):
-                yield name, value
+def registered_fake_kernel(op: OpOverload) -> Kernel | None:
+    """What `torch.library.register_fake` was given for a custom operator."""
+    kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel
+    return None if kernel is None else kernel.func
+
+
+def fake_kernel_context(context: object) -> AbstractContextManager[Any]:
+    """Inside, `torch.library.get_ctx()` gives `context`."""
+    manager: AbstractContextManager[Any] = fake_impl.set_ctx_getter(lambda: context)
+    return manager
+
+
+def positional_names(op: OpOverload) -> list[str]:
+    return [a.name for a in op._schema.arguments if not a.kwarg_only]
+
+
+def list_parameters(op: OpOverload) -> set[str]:
+    return {a.name for a in op._schema.arguments if isinstance(a.type, torch.ListType)}
+
+
+def find_operator(name: str) -> OpOverload | None:
+    """The dispatcher's operator that prints as `name`, such as `aten.add.Tensor`."""
+    found: Any = torch.ops
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    known = isinstance(found, OpOverload) and str(found) == name
+    return found if known and torch._C._dispatch_has_kernel(found.name()) else None
+
+
+def same_generator(first: torch.Generator, second: torch.Generator) -> bool:
+    """A generator that has passed through the dispatcher comes back as another Python object."""
+    return bool(first._cdata == second._cdata)  # type: ignore[attr-defined]
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether a transform of `torch.func` has wrapped `tensor`."""
+    return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))

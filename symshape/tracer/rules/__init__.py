@@ -6,7 +6,10 @@ from symshape.tracer.rules import (  # noqa: F401  (importing a family registers
     elementwise,
     indexing,
     layers,
+    losses,
     mutation,
+    products,
+    recurrent,
     views,
     windows,
 )

@@ -33,6 +33,7 @@ class Call:
     ) -> None:
         self.mode, self.op, self.args, self.kwargs = mode, op, args, kwargs
         self.made: list[SymInt] = []
+        self._inside_another = mode.depth > 0
         leaves: list[Any] = []
         self.map(leaves.append)
         self.metas = [leaf for leaf in leaves if isinstance(leaf, Meta)]
@@ -77,7 +78,7 @@ class Call:
 
     def unknown(self, low: int | None = 0, high: Size | None = None) -> SymInt:
         """A new symbol for a number that depends on data."""
-        if self.mode.depth:
+        if self._inside_another:
             raise ReadsData
         ledger = self.mode.ledger
         limit = None if isinstance(high, Symbolic) else high

@@ -68,6 +68,11 @@ def eye(call: Call, *sizes: Size, **options: Any) -> Any:
     return _made(call, (sizes[0], sizes[-1]), torch.get_default_dtype())
 
 
+@rule("linspace logspace")
+def spaced(call: Call, start: Any, end: Any, steps: Size, *base: float, **options: Any) -> Any:
+    return _made(call, [steps], _dtype_for(start, end, 1.0))
+
+
 @rule("empty_strided")
 def empty_strided(call: Call, shape: Shape, strides: Shape, **options: Any) -> Any:
     return _made(call, shape, torch.get_default_dtype(), strides)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from symshape import shapes
+from symshape.bridge.internals.tracing import schema_of
 from symshape.shapes.sizes import (
     Shape,
     Size,
@@ -151,3 +152,43 @@ def index_put(
     if call.op is torch.ops.aten.index_put_.default:
         return Same()
     return x.new(order=x.order, certain=x.certain and x.dense)
+
+
+@rule("scatter.src scatter.value scatter_add scatter_reduce.two")
+@rule("scatter_.src scatter_.value scatter_add_ scatter_reduce_.two")
+def scatter(call: Call, x: Meta, dim: int, index: Meta, source: Any, *rest: Any, **kw: Any) -> Any:
+    if not (x.rank and index.rank == x.rank) or known(index.numel == 0):
+        return NotImplemented
+    _require_indices(index)
+    problem, dim = "cannot scatter {} into {} with the indices {}", wrap_dim(dim, x.rank)
+    if isinstance(source, Meta):
+        require((source.dtype, source.rank) == (x.dtype, x.rank), problem, source, x, index)
+    for other, taken in enumerate(index.shape):
+        limits = [x.shape[other]] if other != dim else []
+        for limit in limits + ([source.shape[other]] if isinstance(source, Meta) else []):
+            require((taken <= limit) | (index.numel == 0), problem, source, x, index)
+    return _updated(call, x)
+
+
+@rule("index_add index_add_ index_copy index_copy_")
+def index_update(call: Call, x: Meta, dim: int, index: Meta, source: Meta, **options: Any) -> Any:
+    if not (x.rank and source.rank == x.rank and index.rank <= 1):
+        return NotImplemented
+    _require_indices(index)
+    problem, dim = "cannot put {} into {} at the indices {}", wrap_dim(dim, x.rank)
+    require(source.dtype == x.dtype, problem, source, x, index)
+    for size, expected in zip(source.shape, with_size(x.shape, dim, index.numel), strict=True):
+        require(size == expected, problem, source, x, index)
+    return _updated(call, x)
+
+
+@rule("masked_scatter_")
+def masked_scatter(call: Call, x: Meta, mask: Meta, source: Meta) -> Same:
+    require(mask.dtype == torch.bool, "a mask must have the dtype bool, got {}", mask)
+    require(source.dtype == x.dtype, "cannot put {} into {}: the dtypes differ", source, x)
+    shapes.expand(mask.shape, x.shape)
+    return Same()
+
+
+def _updated(call: Call, x: Meta) -> Meta | Same:
+    return Same() if schema_of(call.op).written else x.new(order=x.order, certain=False)

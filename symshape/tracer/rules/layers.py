@@ -49,9 +49,9 @@ def matrix_product(call: Call, *tensors: Meta, **scales: Any) -> Meta:
 
 @rule("linear")
 def linear(call: Call, x: Meta, weight: Meta, bias: Meta | None = None) -> Any:
+    require_alike(call, x, weight)
     if weight.rank > 2 or (bias is not None and bias.dtype != x.dtype):
         return NotImplemented
-    require_alike(call, x, weight)
     shape = shapes.matmul(x.shape, weight.shape[::-1])
     if bias is not None:
         shapes.expand(bias.shape, shape)
@@ -80,10 +80,19 @@ def attention(
     return query.new(shape, order=query.order if fused else None, certain=False)
 
 
+def _require_parameter_dtype(call: Call, x: Meta) -> None:
+    """A norm's parameters have the dtype of its input, or float32 beside a narrower float."""
+    allowed = (x.dtype, torch.float32) if x.dtype.itemsize == 2 else (x.dtype,)
+    for meta in call.metas[1:] if x.device.type == "cpu" else ():
+        require(meta.dtype in allowed, "{} cannot apply {} to {}", call.op, meta, x)
+
+
 @rule("layer_norm rms_norm")
 def layer_norm(call: Call, x: Meta, normalized: Shape, *rest: Any) -> Meta:
     require(1 <= len(normalized) <= x.rank, "cannot normalise {} over {}", x, normalized)
     _require_shape(call, [x.new(x.shape[-len(normalized) :]), *call.metas[1:]], normalized)
+    if call.op is torch.ops.aten.layer_norm.default:
+        _require_parameter_dtype(call, x)
     return x.new(certain=x.certain and x.row_major)
 
 
@@ -93,6 +102,7 @@ def channel_norm(call: Call, x: Meta, *rest: Any) -> Meta:
         return x.new()
     require(x.rank >= 2, "{} needs a batch and channels, got {}", call.op, x)
     _require_shape(call, call.metas[1:], x.shape[1:2])
+    _require_parameter_dtype(call, x)
     groups = call.named.get("num_groups", 1)
     require(x.shape[1] % groups == 0, "cannot split the channels of {} in {} groups", x, groups)
     return x.new(order=x.order, certain=x.certain and x.row_major)

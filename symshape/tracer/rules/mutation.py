@@ -58,6 +58,31 @@ def view_in_place(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Any:
     return Same(result.meta)
 
 
+@family(lambda op: bool(schema_of(op).outs and functional_form(op)), priority=3)
+def into_out(call: Call, *args: Any, **kwargs: Any) -> Any:
+    """An `out=` form gives the shapes that the plain form gives."""
+    names, plain = schema_of(call.op).outs, functional_form(call.op)
+    assert plain is not None
+    plain_rule = rule_for(plain)
+    targets = [kwargs.pop(name) for name in names]
+    if plain_rule is None or not all(isinstance(target, Meta) for target in targets):
+        return NotImplemented
+    inner = Call(call.mode, plain, args, kwargs)
+    result = plain_rule(inner, *args, **kwargs)
+    call.made += inner.made
+    metas = result if type(result) is tuple else (result,)
+    if len(metas) != len(targets) or not all(isinstance(meta, Meta) for meta in metas):
+        return NotImplemented
+    written = []
+    for name, target, meta in zip(names, targets, metas, strict=True):
+        require(torch.can_cast(meta.dtype, target.dtype), "cannot write {} to {}", meta, target)
+        empty = known(target.numel == 0) and target.rank == 1  # made only to be resized
+        resized = target.viewed(meta.shape, order=meta.order, certain=False)
+        changes = empty or call.resizes(target, meta.shape)
+        written.append(Same(resized if changes else None, call.position_of(name)))
+    return tuple(written) if type(result) is tuple else written[0]
+
+
 @rule("resize_")
 def resize(call: Call, x: Meta, shape: Shape, memory_format: Any = None) -> Same:
     for size in shape:

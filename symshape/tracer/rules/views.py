@@ -252,6 +252,36 @@ def chunk(call: Call, x: Meta, chunks: int, dim: int = 0) -> list[Alias]:
     return split(call, x, simplified((size + chunks - 1) // chunks), dim)
 
 
+@rule("tensor_split.sections")
+def split_evenly(call: Call, x: Meta, sections: Size, dim: int = 0) -> list[Alias]:
+    dim, count = _axis(x, dim), int(sections)
+    require(count >= 1, "the number of sections must be positive, got {}", count)
+    # The first `size % count` parts have one element more.
+    sizes = [(x.shape[dim] + count - 1 - i) // count for i in range(count)]
+    return [
+        _window(x, dim, simplified(sym_sum(sizes[:i])), simplified(size))
+        for i, size in enumerate(sizes)
+    ]
+
+
+@rule("tensor_split.indices")
+def split_at(call: Call, x: Meta, indices: Shape, dim: int = 0) -> list[Alias]:
+    bounds = zip([None, *indices], [*indices, None], strict=True)
+    return [slice_(call, x, dim, start, end) for start, end in bounds]
+
+
+@rule("view_as reshape_as expand_as")
+def shaped_like(call: Call, x: Meta, other: Meta) -> Any:
+    name = call.op.overloadpacket.__name__
+    return {"view_as": view, "reshape_as": reshape, "expand_as": expand}[name](call, x, other.shape)
+
+
+@rule("broadcast_tensors")
+def broadcast_tensors(call: Call, tensors: Sequence[Meta]) -> list[Alias | Same]:
+    shape = shapes.broadcast(*[x.shape for x in tensors])
+    return [expand(call, x, shape)._replace(source=i) for i, x in enumerate(tensors)]
+
+
 @rule("diagonal")
 def diagonal(call: Call, x: Meta, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Alias:
     rows, columns = wrap_dim(dim1, x.rank), wrap_dim(dim2, x.rank)

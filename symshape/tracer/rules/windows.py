@@ -73,7 +73,7 @@ def _require_image(call: Call, x: Meta, count: int) -> None:
 
 
 @rule(_each_rank("max_pool#d max_pool#d_with_indices avg_pool#d"))
-def pool(call: Call, x: Meta, kernel: Shape, *rest: Any) -> Any:
+def pool(call: Call, x: Meta, kernel: Shape, *rest: Any, **options: Any) -> Any:
     named, count = call.named, _axis_count(call)
     _require_image(call, x, count)
     kernel, padding = per_axis(kernel, count), per_axis(named.get("padding", 0), count)

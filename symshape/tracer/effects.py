@@ -1,0 +1,29 @@
+"""Which tensors an operator writes to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from symshape.bridge.internals.tracing import OpOverload, schema_of
+
+aten = torch.ops.aten
+
+# These update running statistics if the named flag is set, though their schemas do not say so.
+_UPDATE_STATISTICS = {
+    aten.batch_norm.default: "training",
+    aten.native_batch_norm.default: "training",
+    aten.instance_norm.default: "use_input_stats",
+}
+
+
+def written_arguments(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments whose values change, be they tensors or the nodes that stand for tensors."""
+    schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)
+    if not (schema.written or flag) or schema.restrides or op is aten.requires_grad_.default:
+        return []
+    named = dict(zip(schema.names, args, strict=False), **kwargs)
+    names = ("running_mean", "running_var") if flag and named[flag] else schema.written
+    values = [named.get(name) for name in names]
+    items = [item for v in values for item in (v if isinstance(v, (list, tuple)) else [v])]
+    return [item for item in items if item is not None]

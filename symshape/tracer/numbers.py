@@ -1,0 +1,184 @@
+"""The sizes that a traced program sees: torch's symbolic scalars, made to act as Python's do."""
+
+import ast
+import linecache
+import re
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from numbers import Integral
+from types import FrameType
+from typing import Any
+
+import torch
+
+from symshape.algebra.calls import constant
+from symshape.bridge.internals.wrappers import is_ragged
+from symshape.bridge.node import TorchNode
+from symshape.bridge.scalars import TORCH_SCALARS
+
+# torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
+_INSIDER = re.compile(r"(symshape|torch(?!\.nn\.modules|\.distributions))(\.|$)")
+_REPORTING_CALL = re.compile(r"print|log|warn|info|debug|error|check|assert", re.IGNORECASE)
+
+
+def _caller() -> FrameType | None:
+    """The frame that asks about a number, unless it knows about symbols."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("abc", __name__):
+        frame = frame.f_back
+    return None if _INSIDER.match(str(frame.f_globals.get("__name__"))) else frame
+
+
+@lru_cache(maxsize=32)
+def _reporting_lines(source: str) -> frozenset[int]:
+    """The lines of statements whose text is only shown to people: `raise`, `print` and the like."""
+    try:
+        statements = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return frozenset()
+    lines: set[int] = set()
+    for statement in statements:
+        match statement:
+            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
+                if not _REPORTING_CALL.search(name):
+                    continue
+            case ast.Raise() | ast.Assert():
+                pass
+            case _:
+                continue
+        lines.update(range(statement.lineno, (statement.end_lineno or statement.lineno) + 1))
+    return frozenset(lines)
+
+
+def _only_reports(frame: FrameType) -> bool:
+    source = "".join(linecache.getlines(frame.f_code.co_filename))
+    return frame.f_lineno in _reporting_lines(source)
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        node = self.node
+        scalars = node.scalars
+        if isinstance(other, TORCH_SCALARS):
+            if symbol in ("==", "!=") and is_ragged(other):
+                return symbol == "!="
+            operand = other.node
+        elif isinstance(other, (int, float, Integral)):
+            plain = float(other) if isinstance(other, float) else other
+            plain = plain if isinstance(plain, (bool, float)) else int(plain)
+            operand = scalars.node(constant(node.value.algebra, plain))
+        else:
+            return NotImplemented
+        left, right = (operand, node) if reflected else (node, operand)
+        return scalars.number(scalars.binary(symbol, left, right))
+
+    return method
+
+
+def _pair(symbol: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _operator(symbol), _operator(symbol, reflected=True)
+
+
+def _function(name: str) -> Callable[[Any], Any]:
+    return lambda self: self.node.scalars.number(self.node.scalars.unary(name, self.node))
+
+
+class Traced:
+    """Whatever needs the value itself, as a hash or a text does, fixes it with a guard."""
+
+    node: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(size, int)` true for the program."""
+        pretend = self.node.scalars.active and _caller() is not None
+        return self.node.pytype if pretend else type(self)
+
+    def _value(self) -> Any:
+        node: TorchNode = self.node
+        return node.bool_() if node.pytype is bool else node.scalars.specialize(node.value)
+
+    def __hash__(self) -> int:
+        self.node.scalars.hashed = True
+        return hash(self._value())
+
+    def __format__(self, spec: str) -> str:
+        frame = _caller() if self.node.scalars.active else None
+        if frame is None or _only_reports(frame):
+            return str(self.node)
+        return format(self._value(), spec)
+
+    def __repr__(self) -> str:
+        return self.__format__("")
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return self.node.scalars.number(self.node.round(ndigits))
+
+    __add__, __radd__ = _pair("+")
+    __sub__, __rsub__ = _pair("-")
+    __mul__, __rmul__ = _pair("*")
+    __truediv__, __rtruediv__ = _pair("/")
+    __floordiv__, __rfloordiv__ = _pair("//")
+    __mod__, __rmod__ = _pair("%")
+    __pow__, __rpow__ = _pair("**")
+    __lshift__, __rlshift__ = _pair("<<")
+    __rshift__, __rrshift__ = _pair(">>")
+    __and__, __rand__ = _pair("&")
+    __or__, __ror__ = _pair("|")
+    __xor__, __rxor__ = _pair("^")
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+    __pos__, __neg__, __abs__ = _function("pos"), _function("neg"), _function("abs")
+    __floor__, __ceil__, __trunc__ = _function("floor"), _function("ceil"), _function("trunc")
+    __invert__ = _function("invert")
+
+
+class TracedInt(Traced, torch.SymInt):
+    pass
+
+
+class TracedFloat(Traced, torch.SymFloat):
+    pass
+
+
+class TracedBool(Traced, torch.SymBool):
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Stays symbolic where torch allows that. A flag such as `is_causal` is a branch."""
+
+        def call(convert: Callable[[Any], Any]) -> Any:
+            def walk(value: Any) -> Any:
+                if type(value) in (list, tuple):
+                    return type(value)(map(walk, value))
+                return convert(value) if type(value) is cls else value
+
+            return func(*walk(tuple(args)), **{k: walk(v) for k, v in (kwargs or {}).items()})
+
+        try:
+            return call(lambda flag: torch.SymBool(flag.node))
+        except TypeError:
+            return call(bool)
+
+
+WRAPPERS: dict[type, type] = {int: TracedInt, float: TracedFloat, bool: TracedBool}
+
+
+def as_traced(value: Any) -> Any:
+    """torch gives back its own plain wrapper for each number that passes through it."""
+    if type(value) in TORCH_SCALARS and type(value.node) is TorchNode:
+        return value.node.scalars.number(value.node)
+    return value

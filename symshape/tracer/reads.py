@@ -1,0 +1,11 @@
+"""What, besides sizes, can steer a program. What it never read needs no guard."""
+
+from enum import Enum
+
+
+class Read(Enum):
+    LAYOUT = "layout"  # the strides of the dimensions that have more than one element
+    STRIDES = "strides"
+    OFFSET = "offset"
+    REQUIRES_GRAD = "requires_grad"
+    GRAD_MODE = "grad mode"

@@ -1,0 +1,110 @@
+"""What a trace takes: the names of its arguments, their structure, and the leaves in them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from symshape.errors import GuardError, InputError
+from symshape.shapes.sizes import Size
+from symshape.tracer.constants import snapshot
+from symshape.tracer.meta import Meta
+from symshape.tracer.trees import Tree
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass
+class Leaf:
+    """A tensor (with `meta`), a symbolic int (with `size`) or a constant, in some argument."""
+
+    label: str
+    meta: Meta | None = None
+    size: Size | None = None
+    constant: Any = None  # a snapshot
+    shown: str = ""  # the constant, for messages
+    requires_grad: bool = False
+    inner: bool = False  # whether it is a part of a tensor subclass
+    same_as: int | None = None  # the earlier leaf that is the same tensor
+    in_graph: bool = False  # whether the graph has a placeholder for it
+    # Snapshots of the attributes that the program looked up on a tensor; None for a missing one.
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[Size, ...] | None:
+        if self.meta is not None:
+            return self.meta.shape
+        return None if self.size is None else (self.size,)
+
+
+@dataclass
+class Parameters:
+    """What the model's own signature says."""
+
+    positional: list[str]
+    declared: list[str]
+    defaults: dict[str, Any]
+
+    @staticmethod
+    def of(model: Any) -> Parameters:
+        function = model.forward if isinstance(model, torch.nn.Module) else model
+        try:
+            found = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # a built-in function
+            found = []
+        found = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return Parameters(
+            [p.name for p in found if p.kind in _POSITIONAL],
+            [p.name for p in found],
+            {p.name: p.default for p in found if p.default is not p.empty},
+        )
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = self.positional
+        named = {names[i] if i < len(names) else f"arg{i}": arg for i, arg in enumerate(args)}
+        if repeated := named.keys() & kwargs.keys():
+            raise InputError(f"the argument {min(repeated)} is given by position and by keyword")
+        return named | dict(kwargs)
+
+
+@dataclass
+class Signature:
+    parameters: Parameters
+    positional_count: int
+    trees: dict[str, Tree]
+    leaves: list[Leaf]
+
+    def __post_init__(self) -> None:
+        self._flat = all(tree.cls is None for tree in self.trees.values())
+        self._all_positional = self.positional_count == len(self.trees)
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """The arguments of a call in the traced order, or `GuardError`."""
+        if self._all_positional and not kwargs and len(args) == self.positional_count:
+            return args
+        named, defaults = self.parameters.by_name(args, kwargs), self.parameters.defaults
+        for name in named.keys() - self.trees.keys():
+            if name in defaults and snapshot(named[name]) == snapshot(defaults[name]):
+                del named[name]
+        named = {n: defaults[n] for n in self.trees if n in defaults} | named
+        # The program can see in which order it got the arguments that it does not declare.
+        have, want = (
+            [n for n in ns if n not in self.parameters.declared] for ns in (named, self.trees)
+        )
+        if named.keys() != self.trees.keys() or have != want:
+            raise GuardError(f"the trace takes the arguments {list(self.trees)}, got {list(named)}")
+        return [named[name] for name in self.trees]
+
+    def values(self, arguments: Sequence[Any], differentiable: bool = False) -> Sequence[Any]:
+        """The value of each leaf, or `GuardError`."""
+        if self._flat:
+            return arguments
+        values: list[Any] = []
+        for (name, tree), argument in zip(self.trees.items(), arguments, strict=True):
+            if problem := tree.extract(argument, values, f"argument {name}", differentiable):
+                raise GuardError(problem)
+        return values
