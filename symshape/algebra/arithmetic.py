@@ -35,6 +35,8 @@ def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
     """`a + factor*b`."""
     if b.value is not None:
         return shift(a, factor * b.value)
+    if a.value is not None:
+        return shift(scale(b, factor), a.value)
     memo, key = a.algebra.memo, (add, a, b, factor)
     result: Expr | None = memo.get(key)
     if result is None:
@@ -63,18 +65,28 @@ def shift(a: Expr, amount: int) -> Expr:
     if not amount:
         return a
     constant = a.constant_term + amount
-    terms = variable_terms(a)
+    terms = a.terms[:-1] if a.constant_term else a.terms
     return a.algebra.ordered((*terms, ((), constant)) if constant else terms, a)
 
 
 def scale(a: Expr, factor: int) -> Expr:
     if factor in (0, 1):
-        return a if factor else a.algebra.integer(0)
+        return a if factor else a.algebra.zero
+    if a.value is not None:
+        return a.algebra.integer(a.value * factor)
     memo, key = a.algebra.memo, (scale, a, factor)
     result: Expr | None = memo.get(key)
     if result is None:
         result = memo[key] = a.algebra.ordered(tuple([(m, c * factor) for m, c in a.terms]), a)
     return result
+
+
+def complement(a: Expr) -> Expr:
+    """`-a - 1`, which is non-negative just when `a` is not."""
+    terms = [(m, -c) for m, c in a.terms if m]
+    if a.constant_term != -1:
+        terms.append(((), -a.constant_term - 1))
+    return a.algebra.ordered(tuple(terms), a)
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
@@ -192,12 +204,10 @@ def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     result: tuple[Expr, int, int] | None = memo.get(key)
     if result is None:
         factor = content(a) if a.terms[0][1] > 0 else -content(a)
-        form = shift(a, -a.constant_term)
-        if factor in (1, -1):
-            form = scale(form, factor)
-        else:
-            form = a.algebra.ordered(tuple([(m, c // factor) for m, c in form.terms]), a)
-        result = memo[key] = form, factor, a.constant_term
+        terms = variable_terms(a)
+        if factor != 1:
+            terms = tuple([(m, c // factor) for m, c in terms])
+        result = memo[key] = a.algebra.ordered(terms, a), factor, a.constant_term
     return result
 
 
@@ -209,6 +219,8 @@ def split_linear(a: Expr, atom: Atom) -> tuple[Expr, Expr] | None:
         degree = monomial.count(atom.serial)
         if degree > 1:
             return None
-        others = tuple(serial for serial in monomial if serial != atom.serial)
-        (factor if degree else rest)[others] = coefficient
+        if degree:
+            factor[tuple([serial for serial in monomial if serial != atom.serial])] = coefficient
+        else:
+            rest[monomial] = coefficient
     return a.algebra.polynomial(factor), a.algebra.polynomial(rest)

@@ -14,7 +14,7 @@ from symshape.algebra.arithmetic import (
     subtract,
     variable_terms,
 )
-from symshape.algebra.nodes import Expr, Monomial, Quotient, term_order
+from symshape.algebra.nodes import Algebra, Expr, Monomial, Quotient, Term, term_order
 
 _MAX_DIVISION_STEPS = 512
 
@@ -29,6 +29,8 @@ def floordiv(a: Expr, b: Expr) -> Expr:
 
 
 def mod(a: Expr, b: Expr) -> Expr:
+    if b.value is not None:
+        return add(a, floordiv(a, b), -b.value)
     return subtract(a, multiply(factored(b) if is_factored(a) else b, floordiv(a, b)))
 
 
@@ -57,11 +59,12 @@ def _by_constant(a: Expr, divisor: int) -> Expr:
         return algebra.integer(0)  # undefined, so any value will do
     if divisor < 0:
         a, divisor = scale(a, -1), -divisor  # a / -d and -a / d are the same rational
-    whole, sign = algebra.integer(0), 1  # the result is always whole + sign*(a // divisor)
+    whole, sign = algebra.zero, 1  # the result is always whole + sign*(a // divisor)
     while True:
         # (d*k + r) // d == k + r // d
-        multiples = algebra.polynomial({m: _whole_part(m, c, divisor) for m, c in a.terms})
-        whole, a = add(whole, multiples, sign), add(a, multiples, -divisor)
+        if parts := {m: k for m, c in a.terms if (k := _whole_part(m, c, divisor))}:
+            multiples = algebra.polynomial(parts)
+            whole, a = add(whole, multiples, sign), add(a, multiples, -divisor)
         if a.value is not None:
             return whole
         if (common := gcd(content(a), divisor)) > 1:
@@ -93,19 +96,27 @@ def _by_polynomial(a: Expr, b: Expr) -> Expr:
     if len(variable_terms(rest)) >= len(variable_terms(a)):
         whole, rest = a.algebra.integer(0), a
     # (f*x) // (f*y) == x // y, and f is not zero because f*y is not
-    terms = rest.terms + b.terms
-    shared = Counter(terms[0][0])
-    for monomial, _ in terms:
-        shared &= Counter(monomial)
-    factor = a.algebra.polynomial({tuple(sorted(shared.elements())): gcd(*[c for _, c in terms])})
+    factor = _common_factor(a.algebra, rest.terms + b.terms)
     if factor.value != 1:
         return add(whole, floordiv(long_division(rest, factor)[0], long_division(b, factor)[0]))
     return add(whole, a.algebra.intern(Quotient, (rest, b)).expr)
 
 
+def _common_factor(algebra: Algebra, terms: tuple[Term, ...]) -> Expr:
+    shared = terms[0][0]
+    for monomial, _ in terms:
+        if shared and not set(shared).isdisjoint(monomial):
+            shared = tuple((Counter(shared) & Counter(monomial)).elements())
+        else:
+            shared = ()
+    return algebra.ordered(((shared, gcd(*[c for _, c in terms])),))
+
+
 def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Polynomials `(q, r)` with `a == q*b + r`, for `b` other than 0."""
     leading, leading_coefficient = b.terms[0]
+    if len(leading) > a.degree:
+        return a.algebra.zero, a
     pending = dict(a.terms)
     quotient: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}

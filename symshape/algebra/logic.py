@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from symshape.algebra.arithmetic import content, primitive_form, scale, shift, subtract
+from symshape.algebra.arithmetic import complement, content, primitive_form, scale, shift, subtract
 from symshape.algebra.division import as_quotient
 from symshape.algebra.nodes import (
     Algebra,
@@ -59,9 +59,11 @@ def relation(operator: str, expr: Expr) -> Predicate:
     """`expr <operator> 0` for any of Python's six comparisons."""
     if operator in ("==", "!="):
         return zero(expr) if operator == "==" else negate(zero(expr))
-    if operator in ("<", "<="):
-        expr = scale(expr, -1)
-    return nonnegative(expr if operator in ("<=", ">=") else shift(expr, -1))
+    if operator == "<":
+        return nonnegative(complement(expr))
+    if operator == "<=":
+        return nonnegative(scale(expr, -1))
+    return nonnegative(expr if operator == ">=" else shift(expr, -1))
 
 
 def negate(predicate: Predicate) -> Predicate:
@@ -97,11 +99,11 @@ def junction(algebra: Algebra, conjunctive: bool, operands: Iterable[Predicate])
             parts.update(dict.fromkeys(operand.children))
         elif operand is not neutral:
             parts[operand] = None
+    if len(parts) < 2:
+        return next(iter(parts), neutral)
     # Negating every part here also means that negating the whole never recurses deeply.
     if absorbing in parts or any(negate(part) in parts for part in parts):
         return absorbing
-    if len(parts) < 2:
-        return next(iter(parts), neutral)
     return algebra.intern(Junction, by_serial(parts), conjunctive)
 
 

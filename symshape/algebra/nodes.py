@@ -42,29 +42,26 @@ class Node:
 class Expr(Node):
     """An integer polynomial. No coefficient is zero; terms run from the highest degree down."""
 
-    __slots__ = ("terms", "value")
+    __slots__ = ("constant_term", "degree", "terms", "value")
     children: tuple[Atom, ...]
 
     def __init__(self, algebra: Algebra, terms: tuple[Term, ...], like: Expr | None) -> None:
         self.terms = terms
+        self.degree: int = len(terms[0][0]) if terms else 0
+        self.constant_term: int = terms[-1][1] if terms and not terms[-1][0] else 0
+        self.value = None if self.degree else self.constant_term
         if like is not None:
-            super().__init__(algebra, ())
+            # Most polynomials are made this way, so it does without `Node.__init__`.
+            self.algebra, self.serial = algebra, algebra.next_serial
+            algebra.next_serial += 1
             self.children, self.symbols, self.depth = like.children, like.symbols, like.depth
-        elif self.degree > 1:
+            return
+        atoms = algebra.atoms
+        if self.degree > 1:
             serials = sorted({serial for monomial, _ in terms for serial in monomial})
-            super().__init__(algebra, tuple([algebra.atoms[serial] for serial in serials]))
+            Node.__init__(self, algebra, tuple([atoms[serial] for serial in serials]))
         else:
-            atoms = algebra.atoms
-            super().__init__(algebra, tuple([atoms[m[0]] for m, _ in terms if m]))
-        self.value = None if self.children else self.constant_term
-
-    @property
-    def degree(self) -> int:
-        return len(self.terms[0][0]) if self.terms else 0
-
-    @property
-    def constant_term(self) -> int:
-        return self.terms[-1][1] if self.terms and not self.terms[-1][0] else 0
+            Node.__init__(self, algebra, tuple([atoms[m[0]] for m, _ in terms if m]))
 
     @property
     def atom(self) -> Atom | None:
@@ -238,6 +235,7 @@ class Algebra:
         self._nodes: dict[Hashable, Any] = {}
         self._polynomials: dict[tuple[Term, ...], Expr] = {}
         self._constants: dict[int, Expr] = {}
+        self.zero = self.ordered(())
         self.true, self.false = Truth(self, True), Truth(self, False)
 
     def intern(self, kind: type[N], children: tuple[Node, ...], *details: Hashable) -> N:
@@ -248,8 +246,9 @@ class Algebra:
         return node
 
     def polynomial(self, coefficients: Mapping[Monomial, int]) -> Expr:
-        terms = sorted([term for term in coefficients.items() if term[1]])
+        terms = [term for term in coefficients.items() if term[1]]
         if len(terms) > 1:
+            terms.sort()
             if max(map(len, coefficients)) > 1:
                 terms.sort(key=term_order)
             elif not terms[0][0]:
@@ -266,7 +265,8 @@ class Algebra:
     def integer(self, value: int) -> Expr:
         expr = self._constants.get(value)
         if expr is None:
-            expr = self._constants[value] = self.ordered((((), value),) if value else ())
+            terms = (((), value),) if value else ()
+            expr = self._constants[value] = self.ordered(terms, self.zero)
         return expr
 
     def real(self, value: float) -> RealConstant:
@@ -306,10 +306,12 @@ def fold(
     while stack:
         node = stack[-1]
         if node not in results:
-            below = node.children if children is None else children(node)
-            pending = [child for child in below if child not in results]
-            if pending:
-                stack.extend(reversed(pending))
+            height = len(stack)
+            for child in node.children if children is None else children(node):
+                if child not in results:
+                    stack.append(child)
+            if len(stack) > height:
+                stack[height:] = stack[: height - 1 : -1]  # the first child goes first
                 continue
             results[node] = visit(node)
         stack.pop()

@@ -20,6 +20,8 @@ class Domain(Protocol):
 
 
 _RING = {"+": arithmetic.add, "-": arithmetic.subtract, "*": arithmetic.multiply}
+_DIVISIONS = {"//": division.floordiv, "%": division.mod}
+_MIRRORED = {"<": ">", "<=": ">="}
 
 
 def as_integer(node: Node) -> Expr:
@@ -36,7 +38,7 @@ def as_real(node: Node) -> Node:
 
 def as_predicate(node: Node) -> Predicate:
     """Python's truth value of a number."""
-    return node if isinstance(node, Predicate) else compare("!=", node, node.algebra.integer(0))
+    return node if isinstance(node, Predicate) else compare("!=", node, node.algebra.zero)
 
 
 def _as_number(node: Node) -> Node:
@@ -44,21 +46,28 @@ def _as_number(node: Node) -> Node:
 
 
 def compare(operator: str, a: Node, b: Node) -> Predicate:
+    if type(a) is Expr and type(b) is Expr:
+        if operator in _MIRRORED:
+            operator, a, b = _MIRRORED[operator], b, a
+        return logic.relation(operator, arithmetic.add(a, b, -1))
     if isinstance(a, Predicate) and isinstance(b, Predicate) and operator in ("==", "!="):
         same = if_else(a, b, logic.negate(b))
         assert isinstance(same, Predicate)
         return same if operator == "==" else logic.negate(same)
     a, b = _as_number(a), _as_number(b)
-    if isinstance(a, Expr) and isinstance(b, Expr):
-        if operator in ("<", "<="):
-            operator, a, b = operator.replace("<", ">"), b, a
-        return logic.relation(operator, arithmetic.subtract(a, b))
+    if type(a) is Expr and type(b) is Expr:
+        return compare(operator, a, b)
     return as_predicate(call(operator, a, b))
 
 
 def binary(operator: str, a: Node, b: Node, domain: Domain) -> Node:
-    if type(a) is Expr and type(b) is Expr and operator in _RING:
-        return _RING[operator](a, b)
+    if type(a) is Expr and type(b) is Expr:
+        if operator in _RING:
+            return _RING[operator](a, b)
+        if operator in _DIVISIONS:
+            if not b.value:
+                domain.require(as_predicate(b), DivisionByZeroError, "division by zero")
+            return _DIVISIONS[operator](a, b)
     if operator in TESTS:
         return compare(operator, a, b)
     if operator in ("&", "|", "^"):
@@ -70,13 +79,11 @@ def binary(operator: str, a: Node, b: Node, domain: Domain) -> Node:
     a, b = _as_number(a), _as_number(b)
     if operator == "**":
         return _power(a, b, domain)
+    if operator != "/" and type(a) is Expr and type(b) is Expr:
+        return binary(operator, a, b, domain)
     if operator in ("/", "//", "%"):
         domain.require(as_predicate(b), DivisionByZeroError, "division by zero")
-    if operator == "/" or not (isinstance(a, Expr) and isinstance(b, Expr)):
-        return call(operator, a, b)
-    if operator in _RING:
-        return _RING[operator](a, b)
-    return division.floordiv(a, b) if operator == "//" else division.mod(a, b)
+    return call(operator, a, b)
 
 
 def _bitwise(operator: str, a: Node, b: Node) -> Node:
@@ -125,7 +132,7 @@ def unary(function: str, a: Node) -> Node:
     """`pos`, `neg`, `abs`, `invert`, a rounding function or a function from `math`."""
     a = _as_number(a)
     if function == "invert":
-        return arithmetic.shift(arithmetic.scale(as_integer(a), -1), -1)
+        return arithmetic.complement(as_integer(a))
     if function == "pos":
         return a
     if function == "float":

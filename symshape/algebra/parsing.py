@@ -1,6 +1,7 @@
 """Reads Python expression syntax into nodes. The text is parsed and walked, never run."""
 
 import ast
+import re
 import warnings
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from symshape.algebra.nodes import Algebra, Node, Predicate
 from symshape.errors import InputError, LimitError, SymshapeError
 
 MAX_CHARACTERS = 50_000
+# Python's parser warns about strings with odd escapes, and about numbers such as `1if`.
+_DRAWS_WARNING = re.compile(r"\\|\d\.?[a-zA-Z]")
 
 _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
@@ -40,6 +43,8 @@ def syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise LimitError(f"an expression may have at most {MAX_CHARACTERS} characters")
     try:
+        if not _DRAWS_WARNING.search(text):
+            return ast.parse(text.strip(), mode="eval").body
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(text.strip(), mode="eval").body
@@ -70,10 +75,15 @@ class _Reader:
         self._algebra, self._lookup, self._domain, self._reached = algebra, lookup, domain, reached
 
     def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
-        self._domain.require(logic.any_of(logic.negate(self._reached), condition), error, problem)
+        self._domain.require(self._if_reached(condition), error, problem)
 
     def branch(self, condition: Predicate) -> bool:
-        return self._domain.branch(logic.any_of(logic.negate(self._reached), condition))
+        return self._domain.branch(self._if_reached(condition))
+
+    def _if_reached(self, condition: Predicate) -> Predicate:
+        if self._reached is self._algebra.true:
+            return condition
+        return logic.any_of(logic.negate(self._reached), condition)
 
     def _when(self, condition: Predicate) -> "_Reader":
         reached = logic.all_of(self._reached, condition)
@@ -81,20 +91,20 @@ class _Reader:
 
     def read(self, tree: ast.expr) -> Node:
         match tree:
-            case ast.Constant(value=int() | float() as value):
-                return constant(self._algebra, value)
-            case ast.Name(id=name):
-                return self._lookup(name)
+            case ast.Name():
+                return self._lookup(tree.id)
             case ast.BinOp():
                 return self._binary(tree)
+            case ast.Constant() if isinstance(tree.value, (int, float)):
+                return constant(self._algebra, tree.value)
+            case ast.Compare():
+                return self._comparison(tree)
             case ast.UnaryOp(op=op, operand=operand):
                 value_node = self.read(operand)
                 logical = isinstance(op, ast.Invert) and isinstance(value_node, Predicate)
                 if logical or isinstance(op, ast.Not):
                     return logic.negate(operators.as_predicate(value_node))
                 return operators.unary(_OPERATORS[type(op)], value_node)
-            case ast.Compare():
-                return self._comparison(tree)
             case ast.BoolOp(op=op, values=values):
                 return self._short_circuit(isinstance(op, ast.And), values)
             case ast.IfExp(test=test, body=body, orelse=orelse):
@@ -122,12 +132,12 @@ class _Reader:
         return result
 
     def _comparison(self, tree: ast.Compare) -> Node:
-        left = self.read(tree.left)
-        holds: Predicate = self._algebra.true
-        for op, comparator in zip(tree.ops, tree.comparators, strict=True):
-            right = self._when(holds).read(comparator)
-            holds = logic.all_of(holds, operators.compare(_operator(op, tree), left, right))
-            left = right
+        left, right = self.read(tree.left), self.read(tree.comparators[0])
+        holds = operators.compare(_operator(tree.ops[0], tree), left, right)
+        for position in range(1, len(tree.ops)):
+            left, right = right, self._when(holds).read(tree.comparators[position])
+            link = operators.compare(_operator(tree.ops[position], tree), left, right)
+            holds = logic.all_of(holds, link)
         return holds
 
     def _short_circuit(self, conjunctive: bool, trees: list[ast.expr]) -> Node:

@@ -31,11 +31,10 @@ from symshape.algebra.nodes import (
 def rebuild(node: Node, images: Mapping[Node, Any], algebra: Algebra) -> Node:
     """`node` with each child replaced by its image. The image of an atom is a polynomial."""
     parts = [images[child] for child in node.children]
-    if algebra is node.algebra and all(
-        part is (child.expr if isinstance(child, Atom) else child)
-        for part, child in zip(parts, node.children, strict=True)
-    ):
-        return node.expr if isinstance(node, Atom) else node
+    if algebra is node.algebra:
+        own = [atom.expr for atom in node.children] if type(node) is Expr else list(node.children)
+        if parts == own:
+            return node.expr if isinstance(node, Atom) else node
     if isinstance(node, Expr):
         return _rebuild_polynomial(node, images, algebra)
     if isinstance(node, Relation):

@@ -219,7 +219,8 @@ class Ledger:
                 raise error(f"{problem}: {self._false_for_example(condition)}")
 
     def assume(self, condition: Predicate, kind: Kind = Kind.ASSUMPTION) -> None:
-        if self.hint(condition) is False and self.prover.decide(condition) is not False:
+        refuted = self.hints and self.hint(condition) is False
+        if refuted and self.prover.decide(condition) is not False:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
         self._commit(Entry(kind, condition, user_location(), condition))
 

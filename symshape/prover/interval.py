@@ -76,6 +76,8 @@ class Interval(NamedTuple):
         return Interval(_plus(self.low, other.low), _plus(self.high, other.high))
 
     def times(self, other: Interval) -> Interval:
+        if self.low >= 0 and other.low >= 0:
+            return Interval(_times(self.low, other.low), _times(self.high, other.high))
         corners = [_times(a, b) for a in self for b in other]
         return Interval(min(corners), max(corners))
 
@@ -83,8 +85,14 @@ class Interval(NamedTuple):
         """The values of `factor*x + offset` for `x` in here."""
         if factor == 1 and not offset:
             return self
-        low, high = self if factor >= 0 else (self.high, self.low)
-        return Interval(_plus(_times(low, factor), offset), _plus(_times(high, factor), offset))
+        if not factor:
+            return Interval(offset, offset)
+        low, high = self if factor > 0 else (-self.high, -self.low)
+        size = abs(factor)
+        return Interval(
+            low * size + offset if type(low) is int else low,
+            high * size + offset if type(high) is int else high,
+        )
 
     def preimage(self, factor: int, offset: int = 0) -> Interval:
         """The integers `x` for which `factor*x + offset` is in here."""
@@ -93,6 +101,8 @@ class Interval(NamedTuple):
         return Interval(-_floor_over(-low, abs(factor)), _floor_over(high, abs(factor)))
 
     def power(self, degree: int) -> Interval:
+        if degree == 1:
+            return self
         base = self
         if degree % 2 == 0:
             # An even power depends on the magnitude, which is least at the point nearest to 0.
@@ -102,6 +112,8 @@ class Interval(NamedTuple):
     def widened(self) -> Interval:
         """With ends of a bounded length: repeated squaring would otherwise fill the memory."""
         low, high = self
+        if -_LARGEST <= low <= _LARGEST and (high == inf or -_LARGEST <= high <= _LARGEST):
+            return self
         return Interval(
             -inf if low < -_LARGEST else min(low, _LARGEST),
             inf if high > _LARGEST else max(high, -_LARGEST),
@@ -109,8 +121,10 @@ class Interval(NamedTuple):
 
     def floordiv(self, divisor: Interval) -> Interval:
         """The values of `x // d` for every `d` in `divisor` but 0."""
+        if 0 < divisor.low == divisor.high:
+            return Interval(_floor_over(self.low, divisor.low), _floor_over(self.high, divisor.low))
         result = NOTHING
-        for sign in (1, -1):  # x // -d == -x // d
+        for sign in (1, -1) if divisor.low < 0 else (1,):  # x // -d == -x // d
             numerator, positive = self.affine(sign), divisor.affine(sign).meet(Interval(1, inf))
             if not positive.empty:
                 corners = [_floor_over(x, d) for x in numerator for d in positive]

@@ -18,6 +18,7 @@ from symshape.algebra.nodes import (
     Predicate,
     Quotient,
     RealTest,
+    Relation,
     Symbol,
     fold,
 )
@@ -54,8 +55,13 @@ class Normalizer:
             self._results.update(self._deep_results)
 
     def __call__(self, node: N) -> N:
-        normal: N = self._results.get(node) or fold(node, self._visit, self._results, self._parts)
-        return normal
+        normal: N | None = self._results.get(node)
+        if normal is not None:
+            return normal
+        if type(node) is Relation and self._is_plain(node.expr):
+            answer = self._inspect(node)
+            return node if answer is None else node.algebra.truth(answer)  # type: ignore[return-value]
+        return fold(node, self._visit, self._results, self._parts)  # type: ignore[no-any-return]
 
     def _is_plain(self, node: Node) -> bool:
         """Whether it is a polynomial in symbols that all stay as they are."""

@@ -28,10 +28,11 @@ from symshape.prover.interval import EVERYTHING, End, Interval
 
 
 def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -> Interval:
-    result = Interval(1, 1)
+    result = None
     for serial, repeats in groupby(monomial):
-        result = result.times(factor_range(serial).power(len(list(repeats)))).widened()
-    return result
+        factor = factor_range(serial).power(len(list(repeats)))
+        result = factor if result is None else result.times(factor).widened()
+    return result or Interval(1, 1)
 
 
 class Ranges:
@@ -69,7 +70,13 @@ class Ranges:
         if len(monomial) == 1:
             return self.of_atom(monomial[0])
         interval = product_range(monomial, self.of_atom)
-        return interval.meet(self._known.get(self._algebra.ordered(((monomial, 1),)), EVERYTHING))
+        if not (self._known and monomial):
+            return interval
+        return self._met_with_fact(interval, self._algebra.ordered(((monomial, 1),)))
+
+    def _met_with_fact(self, interval: Interval, form: Expr) -> Interval:
+        known = self._known.get(form)
+        return interval if known is None else interval.meet(known)
 
     def _polynomial(self, expr: Expr) -> Interval:
         if expr.value is not None:
@@ -78,10 +85,12 @@ class Ranges:
             return self.of_atom(expr.children[0].serial).affine(
                 expr.terms[0][1], expr.constant_term
             )
+        if not (self._known or expr.depth):
+            return self._sum(expr.terms)
         form, factor, offset = primitive_form(expr)
         if form is not expr:
             return self.of(form).affine(factor, offset)
-        interval = self._sum(form.terms).meet(self._known.get(form, EVERYTHING))
+        interval = self._met_with_fact(self._sum(form.terms), form)
         view = with_remainders(form)
         return interval if view is form else interval.meet(self._sum(view.terms))
 
@@ -115,7 +124,7 @@ class Ranges:
 
     def _visit(self, atom: Node) -> Interval:
         assert isinstance(atom, Atom)
-        interval = self._by_definition(atom).meet(self._known.get(atom.expr, EVERYTHING))
+        interval = self._met_with_fact(self._by_definition(atom), atom.expr)
         self._atoms[atom.serial] = interval
         return interval
 
