@@ -56,7 +56,9 @@ def as_quotient(a: Expr) -> tuple[Expr, int] | None:
 def _by_constant(a: Expr, divisor: int) -> Expr:
     algebra = a.algebra
     if divisor == 0:
-        return algebra.integer(0)  # undefined, so any value will do
+        return algebra.zero  # undefined, so any value will do
+    if divisor == 1:
+        return a
     if divisor < 0:
         a, divisor = scale(a, -1), -divisor  # a / -d and -a / d are the same rational
     whole, sign = algebra.zero, 1  # the result is always whole + sign*(a // divisor)

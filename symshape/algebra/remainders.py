@@ -40,16 +40,14 @@ def _weight(expr: Expr) -> int:
 
 
 def _replace_quotient(expr: Expr, quotient: Quotient) -> Expr:
-    parts = split_linear(expr, quotient)
-    if parts is None or parts[0].value == 0:
+    numerator, divisor = quotient.children
+    coefficients = [c for monomial, c in expr.terms if quotient.serial in monomial]
+    modulus = divisor.value and gcd(divisor.value, *coefficients)
+    if not coefficients or modulus == 1 or (parts := split_linear(expr, quotient)) is None:
         return expr
     factor, rest = parts
-    numerator, divisor = quotient.children
-    if divisor.value is not None:
+    if divisor.value and modulus:
         # x // (c*d) == (x // c) // d, so a multiple of d alone is enough to form a remainder.
-        modulus = gcd(divisor.value, *[coefficient for _, coefficient in factor.terms])
-        if modulus == 1:
-            return expr
         numerator = floordiv(numerator, expr.algebra.integer(divisor.value // modulus))
         divisor = expr.algebra.integer(modulus)
     times, left_over = long_division(factor, divisor)

@@ -44,7 +44,11 @@ def _extremum(function: str, values: tuple[Any, ...]) -> Any:
     ledger = _ledger_of(values)
     if ledger is None:
         return max(values) if function == "max" else min(values)
-    return wrap(ledger, operators.extremum(function, [node_of(ledger, v) for v in values]))
+    nodes = [node_of(ledger, value) for value in values]
+    key = function, *nodes
+    if (result := ledger.results.get(key)) is None:
+        result = ledger.results[key] = wrap(ledger, operators.extremum(function, nodes))
+    return result
 
 
 def sym_max(first: Scalar, second: Scalar, *others: Scalar) -> Any:

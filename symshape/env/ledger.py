@@ -5,11 +5,11 @@ from __future__ import annotations
 import keyword
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import Number, constant, constant_value
@@ -70,6 +70,8 @@ class Ledger:
         self.entries: list[Entry] = []  # in order: each may rely on those before it
         self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
         self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
+        self.results: dict[Hashable, Any] = {}  # of operators that depend on no fact
+        self._settled: dict[Predicate, bool] = {}  # what the lasting facts have answered
         self.frozen = False
         self.suppressing = False
         self.check_function = "env.check"  # how the user's program states a fact
@@ -111,6 +113,7 @@ class Ledger:
             while len(self.answers) > answers:
                 self.answers.popitem()
             self._provers = provers
+            self._settled.clear()
             del self.entries[entries:]
             for name in list(self.origins)[names:]:
                 for table in (self.origins, self.symbols, self.hints, self.guesses):
@@ -165,9 +168,12 @@ class Ledger:
 
     def branch(self, condition: Predicate, default: bool | None = None) -> bool:
         """Decide; else follow the hints and guard; else fall back on `default`."""
+        answer = self._settled.get(condition)
+        if answer is not None:
+            return answer
         answer = self.prover.decide(condition)
         if answer is not None:
-            self._note_answer(condition if answer else logic.negate(condition))
+            self._note_answer(condition, answer)
             return answer
         hint = self.guess(condition)
         if hint is not None:
@@ -204,6 +210,8 @@ class Ledger:
 
     def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
         """Make `condition` a fact, through a guard or a runtime assert, or raise `error`."""
+        if self._settled.get(condition):
+            return
         answer = self.prover.decide(condition)
         if answer is False:
             raise error(f"{problem}: {self._impossible(condition)}")
@@ -234,7 +242,10 @@ class Ledger:
             self._provers.pop()
             self.suppositions = self.suppositions[:-1]
 
-    def _note_answer(self, claim: Predicate) -> None:
+    def _note_answer(self, condition: Predicate, answer: bool = True) -> None:
+        if not self.suppositions:
+            self._settled[condition] = answer
+        claim = condition if answer else logic.negate(condition)
         key = claim, self.suppositions
         if claim.symbols and key not in self.answers:
             self.answers[key] = Answer(claim, len(self.entries), self.suppositions, user_location())

@@ -1,6 +1,7 @@
 """Finds the line of the user's program on whose behalf symshape is working."""
 
 import sys
+from functools import lru_cache
 from typing import NamedTuple
 
 # Frames of these packages only pass a question along.
@@ -15,8 +16,13 @@ class Location(NamedTuple):
         return f"{self.filename}:{self.lineno}"
 
 
+@lru_cache(maxsize=1024)
+def _is_plumbing(module: object) -> bool:
+    return str(module).partition(".")[0] in _PLUMBING
+
+
 def user_location() -> Location:
     frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING:
+    while frame.f_back and _is_plumbing(frame.f_globals.get("__name__")):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)

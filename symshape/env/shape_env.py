@@ -257,6 +257,8 @@ class ShapeEnv:
         ]
 
     def _predicate(self, cond: Condition) -> Predicate:
+        if type(cond) is SymBool and cond._ledger is self._ledger:
+            return cond._node
         node = node_of(self._ledger, cond)
         if not isinstance(node, Predicate):
             raise InputError(f"expected a condition, got the number {cond}; compare it with 0")

@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from symshape.algebra import logic, operators
-from symshape.algebra.calls import call, constant
+from symshape.algebra.calls import TESTS, call, constant
 from symshape.algebra.nodes import Expr, Node, Predicate, Real
 from symshape.algebra.printing import show
 from symshape.env.ledger import Ledger
@@ -21,13 +21,25 @@ Operator = Callable[[Any, Any], Any]
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Operator:
-    def method(self: Symbolic, other: object) -> Any:
-        ledger = self._ledger
+    # These never ask the environment anything, so their results can be remembered.
+    total = symbol in ("+", "-", "*", "&", "|", "^", *TESTS)
+    total_with_a_constant = symbol in ("//", "%") and not reflected
+
+    def method(self: Symbolic, other: Any) -> Any:
+        ledger, kind = self._ledger, type(other)
+        key = None
+        if kind is int or kind is SymInt or kind is SymBool:
+            key = method, self._node, other if kind is int else other._node
+            if (result := ledger.results.get(key)) is not None:
+                return result
         operand = try_node(ledger, other)
         if operand is None:
             return NotImplemented
         left, right = (operand, self._node) if reflected else (self._node, operand)
-        return wrap(ledger, operators.binary(symbol, left, right, ledger))
+        result = wrap(ledger, operators.binary(symbol, left, right, ledger))
+        if key and (total or (total_with_a_constant and kind is int)):
+            ledger.results[key] = result
+        return result
 
     return method
 
@@ -130,6 +142,9 @@ class SymBool(Symbolic):
 
     __slots__ = ()
     _node: Predicate
+
+    def __bool__(self) -> bool:
+        return self._ledger.branch(self._node)
 
     def __invert__(self) -> SymBool:
         return SymBool(self._ledger, logic.negate(self._node))

@@ -1,0 +1,26 @@
+"""Times rivals by turns, so that a busy machine slows all of them alike."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+
+# CPU seconds, one figure for each round.
+Sample = list[float]
+
+
+def sample(*rivals: Callable[[], object], rounds: int = 5) -> list[Sample]:
+    samples: list[Sample] = [[] for _ in rivals]
+    for _ in range(rounds):
+        for run, times in zip(rivals, samples, strict=True):
+            gc.collect()
+            start = time.process_time()
+            run()
+            times.append(time.process_time() - start)
+    return samples
+
+
+def ratio(numerator: Sample, denominator: Sample) -> str:
+    """The median of the rounds' ratios, with the least and the greatest."""
+    ratios = [a / b for a, b in zip(numerator, denominator, strict=True)]
+    return f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
