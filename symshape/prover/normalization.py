@@ -58,7 +58,7 @@ class Normalizer:
         normal: N | None = self._results.get(node)
         if normal is not None:
             return normal
-        if type(node) is Relation and self._is_plain(node.expr):
+        if isinstance(node, Relation) and self._is_plain(node.expr):
             answer = self._inspect(node)
             return node if answer is None else node.algebra.truth(answer)  # type: ignore[return-value]
         return fold(node, self._visit, self._results, self._parts)  # type: ignore[no-any-return]
