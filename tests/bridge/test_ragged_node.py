@@ -57,7 +57,7 @@ def test_an_order_is_answered_just_when_all_rows_agree(lengths, compare):
         *("int(j)", "float(j)", "range(j)", "j + 1", "1 + j", "j - 1", "1 - j", "j // 2", "j / 2"),
         *("2 / j", "j % 2", "-j", "j ** 2", "j ** 0.5", "j * 0.5", "j * j", "j * -1"),
         *("dense / j", "dense * (2 * j)", "dense.div_(j)", "dense.pow(j)", "dense[:j]"),
-        *("torch.arange(j)", "torch.zeros(2, j)", "torch.add(dense, dense, alpha=j)"),
+        *("torch.arange(j)", "torch.eye(j)", "torch.add(dense, dense, alpha=j)"),
     ],
 )
 @pytest.mark.parametrize("source", ["x.shape[1]", "x.size(1)", "x.size()[1]"])
