@@ -1,17 +1,17 @@
 """A condition together with the line that it came from."""
 
-from dataclasses import dataclass
-
 from symshape.env.location import Location
 from symshape.env.values import SymBool
 
 
-@dataclass(frozen=True, eq=False)
+# Not a dataclass: importing that module would take a third of the time of `import symshape`.
 class Guard:
     """A condition that the program relied on, and the user's line that asked for it."""
 
-    condition: SymBool
-    location: Location
+    __slots__ = ("condition", "location")
+
+    def __init__(self, condition: SymBool, location: Location) -> None:
+        self.condition, self.location = condition, location
 
     def __repr__(self) -> str:
         return f"{self.condition}  # {self.location}"

@@ -7,7 +7,6 @@ import os
 import unicodedata
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,8 +39,7 @@ class Kind(Enum):
     INVARIANT = "invariant"  # true by construction, as between the companions of a ragged dim
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     kind: Kind
     predicate: Predicate
     location: Location

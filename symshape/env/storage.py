@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symshape.algebra.nodes import Expr, Node, Predicate
@@ -138,7 +138,7 @@ def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> Non
     except ContradictionError as error:
         raise InputError(f"{record.where} conflicts with the rest: {error}") from None
     location = _location(record)
-    ledger.entries[count:] = [replace(new, location=location) for new in ledger.entries[count:]]
+    ledger.entries[count:] = [new._replace(location=location) for new in ledger.entries[count:]]
 
 
 def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:

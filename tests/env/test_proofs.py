@@ -1,6 +1,5 @@
 import itertools
 import sys
-from dataclasses import replace
 
 import pytest
 import z3
@@ -137,7 +136,7 @@ def test_validation_names_a_wrongly_simplified_guard():
     env = ss.ShapeEnv()
     n, _ = program(env)
     entries = env._ledger.entries
-    entries[0] = replace(entries[0], predicate=(n % 4 == 0)._node)
+    entries[0] = entries[0]._replace(predicate=(n % 4 == 0)._node)
     with pytest.raises(ss.ValidationError, match=r"guard n % 4 == 0, .* for n % 8 == 0, .* n=4"):
         env.validate()
 
