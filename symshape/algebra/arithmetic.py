@@ -21,6 +21,7 @@ MAX_DEGREE = 4096
 MAX_POWER_BITS = 1 << 13
 # A product of two sums with more terms than this stays factored.
 MAX_EXPANDED_TERMS = 128
+_FAR_LONGER = 8
 
 
 def linear_combination(algebra: Algebra, parts: Iterable[tuple[Expr, int]]) -> Expr:
@@ -39,12 +40,25 @@ def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
         return shift(scale(b, factor), a.value)
     memo, key = a.algebra.memo, (add, a, b, factor)
     result: Expr | None = memo.get(key)
-    if result is None:
+    if result is None and len(a.terms) > _FAR_LONGER * len(b.terms):
+        result = memo[key] = _with_terms_inserted(a, b, factor)
+    elif result is None:
         coefficients = dict(a.terms)
         for monomial, coefficient in b.terms:
             coefficients[monomial] = coefficients.get(monomial, 0) + coefficient * factor
         result = memo[key] = a.algebra.polynomial(coefficients)
     return result
+
+
+def _with_terms_inserted(a: Expr, b: Expr, factor: int) -> Expr:
+    """`add` for a long `a`. The result shares its terms, so a running sum allocates little."""
+    terms = list(a.terms)
+    for monomial, coefficient in b.terms:
+        position = bisect_left(terms, term_order((monomial, 0)), key=term_order)
+        found = position < len(terms) and terms[position][0] == monomial
+        total = coefficient * factor + (terms[position][1] if found else 0)
+        terms[position : position + found] = [(monomial, total)] if total else []
+    return a.algebra.ordered(tuple(terms))
 
 
 def subtract(a: Expr, b: Expr) -> Expr:
