@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from symshape import nested as nested
     from symshape import shapes
     from symshape import testing as testing
+    from symshape.assisting import from_torch as from_torch
     from symshape.env.proofs import Proof
     from symshape.env.validation import Validation
     from symshape.tracer import Trace as Trace
@@ -75,6 +76,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("trace", "Trace"):
         return getattr(import_module("symshape.tracer"), name)
+    if name in ("from_torch",):
+        return getattr(import_module("symshape.assisting"), name)
     if name in ("Proof", "Validation"):
         module = "proofs" if name == "Proof" else "validation"
         return getattr(import_module(f"symshape.env.{module}"), name)

@@ -7,7 +7,7 @@ relatives are Python's float operations.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import linear_combination, multiply, scale
@@ -43,6 +43,17 @@ _UNARY = {
 }
 
 
+class Term(NamedTuple):
+    """Stands in for a sympy object that was saved as text, so that no constructor has to run."""
+
+    kind: str  # the name of its class
+    args: tuple["Term", ...] = ()
+    value: Any = None  # a symbol's name, a float, or a numerator and a denominator
+
+    def __str__(self) -> str:
+        return f"{self.kind}({', '.join(map(str, self.args))})" if self.args else str(self.value)
+
+
 def from_sympy(
     expression: Any, algebra: Algebra, lookup: Callable[[Any], Node], domain: Domain
 ) -> Node:
@@ -53,7 +64,7 @@ def from_sympy(
     """
     if isinstance(expression, (int, float)):
         return constant(algebra, expression)
-    if not any(kind.__name__ == "Basic" for kind in type(expression).__mro__):
+    if not any(kind is Term or kind.__name__ == "Basic" for kind in type(expression).__mro__):
         advice = "; read text with env.parse" if isinstance(expression, str) else ""
         raise InputError(f"expected a sympy expression, got {type(expression).__name__}{advice}")
     try:
@@ -62,9 +73,26 @@ def from_sympy(
         raise LimitError("the sympy expression is nested too deeply") from None
 
 
+def is_dense(sizes: Sequence[Expr], strides: Sequence[Expr], algebra: Algebra) -> Predicate:
+    """Whether the dimensions, in order of stride, pack the elements without gap or overlap."""
+    one, conditions = algebra.integer(1), []
+    for position, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
+        packed = one
+        for other, (other_size, other_stride) in enumerate(zip(sizes, strides, strict=True)):
+            inside = operators.compare("<=" if other < position else "<", other_stride, stride)
+            packed = multiply(packed, logic.choose(inside, other_size, one))
+        trivial = operators.compare("<=" if len(sizes) == 1 else "==", size, one)
+        conditions.append(logic.any_of(trivial, operators.compare("==", stride, packed)))
+    return logic.junction(algebra, True, conditions)
+
+
+def _kind(expression: Any) -> str:
+    return expression.kind if isinstance(expression, Term) else type(expression).__name__
+
+
 def _operands(expression: Any) -> Sequence[Any]:
-    if type(expression).__name__ == "Piecewise":
-        return [part for value, condition in expression.args for part in (condition, value)]
+    if _kind(expression) == "Piecewise":
+        return [part for pair in expression.args for part in reversed(pair.args)]
     return tuple(expression.args)
 
 
@@ -92,7 +120,7 @@ class _Reader:
         return self._domain.branch(condition)
 
     def _visit(self, expression: Any) -> tuple[Value, Predicate]:
-        name = type(expression).__name__
+        name = _kind(expression)
         results = [self._results[operand] for operand in _operands(expression)]
         if name in ("Piecewise", "Where", "ITE"):
             return self._branches(results)
@@ -162,6 +190,9 @@ class _Reader:
                 return _unary("float", _unary("trunc", a))
             case "RoundDecimal", [Real() as a, Expr() as digits]:
                 return call("round_to", a, digits)
+            case "IsNonOverlappingAndDenseIndicator", _ if len(operands) % 2 == 0:
+                numbers, rank = [as_integer(_inexact(a)) for a in operands], len(operands) // 2
+                return as_integer(is_dense(numbers[:rank], numbers[rank:], algebra))
             case "Identity", [a]:
                 return a
             case (("And" | "Or"), _):
@@ -181,6 +212,15 @@ class _Reader:
         algebra = self._algebra
         if name in ("BooleanTrue", "BooleanFalse"):
             return algebra.truth(name == "BooleanTrue")
+        match expression:
+            case Term("Symbol"):
+                return self._lookup(expression)
+            case Term("Rational", value=(top, bottom)) if bottom:
+                return ratio(algebra.integer(top), algebra.integer(bottom))
+            case Term("Float", value=value):
+                return algebra.real(value)
+            case Term():
+                raise _refusal(expression)
         if expression.is_Symbol:
             return self._lookup(expression)
         if expression.is_Rational:
@@ -264,5 +304,5 @@ def _refusal(expression: Any) -> UnsupportedError:
     text = str(expression)
     return UnsupportedError(
         f"cannot convert {text if len(text) <= 80 else text[:77] + '...'} from sympy: symshape "
-        f"has no exact counterpart of this {type(expression).__name__}"
+        f"has no exact counterpart of this {_kind(expression)}"
     )

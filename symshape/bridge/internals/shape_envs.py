@@ -1,0 +1,192 @@
+"""Reads torch's `ShapeEnv`. Nothing here changes one."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import sympy
+import torch
+from torch.fx.experimental import symbolic_shapes
+
+from symshape.bridge.internals import lines
+from symshape.bridge.records import NOWHERE, Bounds, EnvRecord, Statement, Variable
+from symshape.env.location import Location
+from symshape.errors import UnsupportedError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ShapeEnv = symbolic_shapes.ShapeEnv
+
+
+def different_internals(difference: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the internals of torch {torch.__version__} differ from those that symshape works with: "
+        f"{difference}. Upgrade symshape, or use torch 2.13"
+    )
+
+
+def reads_internals(function: Callable[P, T]) -> Callable[P, T]:
+    """Turns a missing private name into an error that says what is the matter."""
+
+    @wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except (AttributeError, ImportError) as error:
+            raise different_internals(str(error)) from error
+
+    return checked
+
+
+class Tracked(NamedTuple):
+    """A size of an input, and what the user declared about it."""
+
+    value: Any
+    constraint: Any
+
+
+def tracked_sizes(shape_env: Any) -> dict[str, Tracked]:
+    """By source. torch forgets these once a compilation is over."""
+    found: dict[str, Tracked] = {}
+
+    def visit(source: str, value: Any, context: Any) -> None:
+        if isinstance(value, (int, torch.SymInt)):
+            found[source] = Tracked(value, getattr(context, "constraint", None))
+        elif isinstance(value, torch.Tensor):
+            constraints = (context and context.constraint_sizes) or [None] * value.dim()
+            for dim, size in enumerate(value.shape):
+                found[f"{source}.size()[{dim}]"] = Tracked(size, constraints[dim])
+            for name, inner in getattr(context, "inner_contexts", {}).items():
+                visit(f"{source}.{name}", getattr(value, name), inner)
+
+    for tracked in shape_env.tracked_fakes or ():
+        visit(tracked.source.name, tracked.fake, tracked.symbolic_context)
+    return found
+
+
+def ends(value_range: Any) -> Bounds:
+    low, high = value_range.lower, value_range.upper
+    return int(low) if low.is_Integer else None, int(high) if high.is_Integer else None
+
+
+def variable(shape_env: Any, symbol: Any, tracked: dict[str, Tracked]) -> Variable | None:
+    """None for a float."""
+    if not symbol.is_integer:
+        return None
+    sources = shape_env.var_to_sources.get(symbol)
+    source = sources[0].name if sources else None
+    hint = shape_env.backed_var_to_val.get(symbol)
+    if hint is not None and not hint.is_Integer:
+        ragged = hint._val, hint._coeff
+        return Variable(symbol.name, source, None, (None, None), NOWHERE, ragged=ragged)
+    if hint is None:
+        return Variable(symbol.name, source, None, (None, None), _birthplace(shape_env, symbol))
+    known = shape_env.var_to_range.get(symbol)
+    low, high = (None, None) if known is None else ends(known)
+    dim = shape_env.source_name_to_debug_name.get(source)
+    # Unless a size is declared, torch takes it to be neither 0 nor 1.
+    least = None if not symbol.is_positive or low is None else 2 if low >= 2 and not dim else 0
+    bounds: Bounds = least, None
+    constraint = tracked[source].constraint if source in tracked else None
+    declared = isinstance(constraint, symbolic_shapes.StrictMinMaxConstraint)
+    if declared and constraint is not None:
+        wanted_low, wanted_high = ends(constraint.vr)
+        # A declared end counts only if torch has adopted it, and so will check it.
+        if wanted_low is not None and low is not None and (least or 0) <= wanted_low <= low:
+            bounds = wanted_low, None
+        if wanted_high is not None and high is not None and high <= wanted_high:
+            bounds = bounds[0], wanted_high
+    return Variable(symbol.name, source, int(hint), bounds, NOWHERE, declared, dim)
+
+
+def _birthplace(shape_env: Any, symbol: Any) -> Location:
+    stack = shape_env.var_to_stack.get(symbol)
+    location = NOWHERE if stack is None else lines.in_summary(stack.summary())
+    ends = shape_env.var_to_range_sloc.get(symbol)
+    if location is not NOWHERE or ends is None:
+        return location
+    # Dynamo's stack has no line of the user's. An end that no check has moved still has it.
+    known = [line for line in map(lines.in_sloc, (ends.lower, ends.upper)) if line is not NOWHERE]
+    return min(known, default=NOWHERE)
+
+
+def runtime_asserts(shape_env: Any) -> Iterator[Any]:
+    """Those that torch puts into the graph. It leaves out the ones that it cannot compute there."""
+    for group in list(shape_env.deferred_runtime_asserts.values()):
+        for item in group:
+            if _is_emitted(item.expr):
+                yield item
+
+
+@lru_cache(maxsize=4096)
+def _is_emitted(condition: Any) -> bool:
+    return not symbolic_shapes._has_uninterpretable_sympy_function(condition)
+
+
+def ranges(shape_env: Any) -> Iterator[tuple[Any, Bounds]]:
+    """As guards and checks have narrowed them."""
+    for symbol, value_range in list(shape_env.var_to_range.items()):
+        if symbol.is_Symbol and symbol.is_integer:
+            yield symbol, ends(value_range)
+
+
+def within(symbol: Any, bounds: Bounds) -> list[Any]:
+    """A condition for each closed end."""
+    tests = zip((sympy.Ge, sympy.Le), bounds, strict=True)
+    return [test(symbol, end, evaluate=False) for test, end in tests if end is not None]
+
+
+def range_statements(shape_env: Any, symbol: Any, bounds: Bounds) -> list[Statement]:
+    slocs = shape_env.var_to_range_sloc[symbol]
+    halves = ((bounds[0], None), slocs.lower), ((None, bounds[1]), slocs.upper)
+    return [
+        Statement(condition, lines.in_sloc(sloc))
+        for half, sloc in halves
+        for condition in within(symbol, half)
+    ]
+
+
+def equality(left: Any, right: Any) -> Any:
+    return sympy.Eq(left, right, evaluate=False)
+
+
+def guard_statement(guard: Any) -> Statement:
+    return Statement(guard.expr, lines.in_sloc(guard.sloc))
+
+
+def assert_statement(item: Any) -> Statement:
+    return Statement(item.expr, lines.in_summary(item.stack.summary()))
+
+
+@reads_internals
+def snapshot(shape_env: Any) -> EnvRecord:
+    tracked = tracked_sizes(shape_env)
+    symbols = dict.fromkeys([*shape_env.backed_var_to_val, *shape_env.var_to_range])
+    # A second pass over a graph makes new symbols for its data, and then renames them.
+    renamed = shape_env.unbacked_renamings
+    symbols = {symbol: None for symbol in symbols if symbol.is_Symbol and symbol not in renamed}
+    statements = [guard_statement(guard) for guard in shape_env.guards]
+    asserts = [
+        Statement(condition.xreplace(renamed), location)
+        for condition, location in map(assert_statement, runtime_asserts(shape_env))
+    ]
+    statements += [item for item in asserts if item.location != NOWHERE]
+    for symbol, value in shape_env.replacements.items():
+        if symbol in symbols:
+            sloc = shape_env.replacements_slocs.get(symbol)
+            location = NOWHERE if sloc is None else lines.in_sloc(sloc)
+            statements.append(Statement(equality(symbol, value.xreplace(renamed)), location))
+    for symbol, bounds in ranges(shape_env):
+        if symbol in symbols:
+            statements += range_statements(shape_env, symbol, bounds)
+    # Last, since a range that says the same may still have its line.
+    statements += [item for item in asserts if item.location == NOWHERE]
+    sizes, example = {}, {}
+    for source, (value, _) in tracked.items():
+        symbolic = isinstance(value, torch.SymInt) and hasattr(value.node, "_expr")
+        hint = value.node.hint if symbolic else value
+        if type(hint) is int:
+            sizes[source], example[source] = value.node._expr if symbolic else value, hint
+    variables = [variable(shape_env, symbol, tracked) for symbol in symbols]
+    return EnvRecord([item for item in variables if item], statements, sizes, example)
