@@ -1,5 +1,7 @@
 """Lends the prover to torch.export and torch.compile, and explains their guards."""
 
 from symshape.assisting.importing import from_torch
+from symshape.assisting.recompiles import record_compiles
+from symshape.assisting.session import assist
 
-__all__ = ["from_torch"]
+__all__ = ["assist", "from_torch", "record_compiles"]

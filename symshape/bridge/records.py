@@ -22,6 +22,7 @@ class Variable(NamedTuple):
     bounds: Bounds
     location: Location
     declared: bool = False  # whether torch refuses to narrow the bounds
+    dynamic: bool = False  # whether torch refuses to pin it to one value
     dim: str | None = None  # the name of the `Dim` that it was declared as: "n", or "2*n + 1"
     ragged: tuple[int, int] | None = None  # a nested int's identity and coefficient
 

@@ -78,7 +78,9 @@ def running_frames() -> Iterator[FrameType]:
     """The user's frames in the program that torch is running for a trace, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename not in _ENTRANCES:
-        if not frame.f_code.co_filename.startswith(_PLUMBING):
+        filename, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__", "torch"))
+        generated = filename.startswith("<") and module.partition(".")[0] == "torch"
+        if not (generated or filename.startswith(_PLUMBING)):
             yield frame
         frame = frame.f_back
 

@@ -75,7 +75,8 @@ def variable(shape_env: Any, symbol: Any, tracked: dict[str, Tracked]) -> Variab
     if not symbol.is_integer:
         return None
     sources = shape_env.var_to_sources.get(symbol)
-    source = sources[0].name if sources else None
+    # A view's base may share a size with it, and the user knows only the view.
+    source = min((s.name for s in sources or ()), key=lambda name: "._base" in name, default=None)
     hint = shape_env.backed_var_to_val.get(symbol)
     if hint is not None and not hint.is_Integer:
         ragged = hint._val, hint._coeff
@@ -90,6 +91,7 @@ def variable(shape_env: Any, symbol: Any, tracked: dict[str, Tracked]) -> Variab
     bounds: Bounds = least, None
     constraint = tracked[source].constraint if source in tracked else None
     declared = isinstance(constraint, symbolic_shapes.StrictMinMaxConstraint)
+    dynamic = constraint is not None and not constraint.warn_only
     if declared and constraint is not None:
         wanted_low, wanted_high = ends(constraint.vr)
         # A declared end counts only if torch has adopted it, and so will check it.
@@ -97,18 +99,27 @@ def variable(shape_env: Any, symbol: Any, tracked: dict[str, Tracked]) -> Variab
             bounds = wanted_low, None
         if wanted_high is not None and high is not None and high <= wanted_high:
             bounds = bounds[0], wanted_high
-    return Variable(symbol.name, source, int(hint), bounds, NOWHERE, declared, dim)
+    return Variable(symbol.name, source, int(hint), bounds, NOWHERE, declared, dynamic, dim)
+
+
+def input_symbols(shape_env: Any) -> list[Any]:
+    return list(shape_env.var_to_sources)
+
+
+def is_backed(shape_env: Any, symbol: Any) -> bool:
+    return symbol in shape_env.backed_var_to_val
 
 
 def _birthplace(shape_env: Any, symbol: Any) -> Location:
     stack = shape_env.var_to_stack.get(symbol)
     location = NOWHERE if stack is None else lines.in_summary(stack.summary())
-    ends = shape_env.var_to_range_sloc.get(symbol)
-    if location is not NOWHERE or ends is None:
+    slocs = shape_env.var_to_range_sloc.get(symbol)
+    if location is not NOWHERE or slocs is None:
         return location
-    # Dynamo's stack has no line of the user's. An end that no check has moved still has it.
-    known = [line for line in map(lines.in_sloc, (ends.lower, ends.upper)) if line is not NOWHERE]
-    return min(known, default=NOWHERE)
+    # Dynamo's stack has no line of the user's. The range has, until a check moves its ends.
+    lower, upper = lines.in_sloc(slocs.lower), lines.in_sloc(slocs.upper)
+    low, high = ends(shape_env.var_to_range[symbol])
+    return lower if low is None or lower == upper else upper if high is None else NOWHERE
 
 
 def runtime_asserts(shape_env: Any) -> Iterator[Any]:
@@ -151,6 +162,41 @@ def equality(left: Any, right: Any) -> Any:
     return sympy.Eq(left, right, evaluate=False)
 
 
+def claim(question: Any, answer: bool | int) -> Any:
+    """The condition that a question has this answer."""
+    if isinstance(answer, bool):
+        return question if answer else sympy.Not(question)
+    return equality(question, sympy.Integer(answer))
+
+
+def knowledge(shape_env: Any) -> dict[Any, None]:
+    """The conditions that hold whenever the traced program runs this far, ranges aside."""
+    conditions = [guard.expr for guard in shape_env.guards]
+    conditions += [item.expr for item in runtime_asserts(shape_env)]
+    conditions += [_replacement(*pair) for pair in shape_env.replacements.items()]
+    return dict.fromkeys(conditions)
+
+
+_replacement = lru_cache(maxsize=4096)(equality)
+
+
+def is_absorbed(shape_env: Any, guard: Any) -> bool:
+    """Whether torch has turned a guard into a substitution, which it checks on the inputs."""
+    return shape_env.replace(guard.expr) is sympy.true
+
+
+def remaining_symbols(shape_env: Any, expression: Any) -> set[Any]:
+    """Those that are left after torch's substitutions."""
+    return set(shape_env.replace(expression).free_symbols)
+
+
+def proves_alone(shape_env: Any, guard: Any) -> bool:
+    known = shape_env._maybe_evaluate_static(
+        guard.expr, axioms=(), size_oblivious=guard.size_oblivious
+    )
+    return known is not None
+
+
 def guard_statement(guard: Any) -> Statement:
     return Statement(guard.expr, lines.in_sloc(guard.sloc))
 
@@ -159,13 +205,25 @@ def assert_statement(item: Any) -> Statement:
     return Statement(item.expr, lines.in_summary(item.stack.summary()))
 
 
+def _is_scaffolding(shape_env: Any, symbol: Any) -> bool:
+    """torch makes symbols of its own to rebuild a view of an input, and checks none of them."""
+    sources = shape_env.var_to_sources.get(symbol)
+    return bool(sources) and all(
+        source.is_ephemeral() or type(source).__name__ == "SyntheticLocalSource"
+        for source in sources
+    )
+
+
 @reads_internals
 def snapshot(shape_env: Any) -> EnvRecord:
     tracked = tracked_sizes(shape_env)
-    symbols = dict.fromkeys([*shape_env.backed_var_to_val, *shape_env.var_to_range])
     # A second pass over a graph makes new symbols for its data, and then renames them.
     renamed = shape_env.unbacked_renamings
-    symbols = {symbol: None for symbol in symbols if symbol.is_Symbol and symbol not in renamed}
+    symbols = {
+        symbol: None
+        for symbol in (*shape_env.backed_var_to_val, *shape_env.var_to_range)
+        if symbol.is_Symbol and symbol not in renamed and not _is_scaffolding(shape_env, symbol)
+    }
     statements = [guard_statement(guard) for guard in shape_env.guards]
     asserts = [
         Statement(condition.xreplace(renamed), location)

@@ -1,0 +1,184 @@
+"""The text that is added to torch's two errors."""
+
+import linecache
+from collections.abc import Iterator
+from typing import Any
+
+from symshape.algebra import logic, operators
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Expr, Predicate
+from symshape.algebra.printing import show
+from symshape.assisting import translation
+from symshape.assisting.answers import Knowledge
+from symshape.assisting.mirror import Mirror
+from symshape.assisting.review import GuardReview
+from symshape.bridge.internals import lines, shape_envs, wording
+from symshape.bridge.records import NOWHERE
+from symshape.env.location import Location
+from symshape.env.proofs import describe_point, prove
+from symshape.errors import SymshapeError
+from symshape.explain.accepted import Accepted, accepted
+from symshape.explain.dims import export_dims
+from symshape.explain.projection import project
+from symshape.explain.region import Snapshot
+from symshape.explain.words import counted
+from symshape.prover.solving import connected
+
+_MAX_SHOWN = 5
+_MAX_WIDTH = 300
+
+
+def about_guards(review: GuardReview, *, exporting: bool) -> str:
+    """For "Constraints violated". This uses up the review: it learns the refused guards."""
+    mirror, ledger = review.mirror, review.mirror.ledger
+    blocks, involved = [], 0
+    for (condition, location), holds in review.refused:
+        # Each is broken at sizes that pass those before it, so that a run gets as far as its line.
+        proof = prove(ledger, holds) if len(blocks) < _MAX_SHOWN else None
+        if ledger.prover.proves(holds) if proof is None else proof.holds:
+            continue
+        point = proof is not None and proof.counterexample
+        verdict = "no proof was found, and no sizes that break it"
+        if point:
+            verdict = f"smallest sizes that break it: {_at(mirror, point, holds)}"
+        theirs, ours = mirror.text(condition), show(ledger.prover.simplify(holds))
+        shorter = [f"    that is, {ours}"] if holds.symbols and len(ours) < len(theirs) // 2 else []
+        blocks.append([f"  {_cut(theirs)}", *shorter, *_line(location), f"    {verdict}"])
+        involved |= holds.symbols
+        translation.record(ledger, list(logic.conjuncts(holds)), location)
+    text = []
+    if review.proved:
+        text.append(f"symshape proved {counted(len(review.proved), 'guard')} that torch could not.")
+    if blocks:
+        text.append(f"symshape: the declared sizes do not ensure {counted(len(blocks), 'guard')}:")
+        text += [line for block in blocks[:_MAX_SHOWN] for line in block]
+        text += [f"  and {len(blocks) - _MAX_SHOWN} more"] * (len(blocks) > _MAX_SHOWN)
+    if review.untranslated:
+        count, (first, location) = len(review.untranslated), review.untranslated[0]
+        text.append(f"symshape cannot translate {counted(count, 'guard')}, left to torch. One is:")
+        text += [f"  {_cut(str(first))}", *_line(location)]
+    elif blocks:
+        text += _sizes_that_work(mirror, involved)
+        if exporting and (fix := export_dims(Snapshot(ledger))):
+            text.append(f"Verified fix ({fix.effect.removeprefix('for torch.export, ')}):")
+            text += [f"  {part}" for part in fix.parts]
+    return "\n".join(text)
+
+
+def _sizes_that_work(mirror: Mirror, involved: int) -> Iterator[str]:
+    yield "Sizes that work:"
+    for symbol in mirror.ledger.algebra.symbols_in(involved):
+        places = [mirror.spelling(s) for s, image in mirror.images.items() if image is symbol.expr]
+        place = f" ({places[0]})" if places and places[0] != symbol.name else ""
+        yield f"  {symbol.name}{place}: {accepted(mirror.ledger, symbol.name)}"
+
+
+def about_data(knowledge: Knowledge, shape_env: Any, question: Any) -> str:
+    """For "Could not guard on data-dependent expression", and for its like about an integer."""
+    mirror, location = knowledge.mirror, lines.current_line()
+    try:
+        node, defined = mirror.translate(shape_env, question)
+    except SymshapeError:
+        node = None
+    if not isinstance(node, (Expr, Predicate)):
+        return "\n".join(
+            ["symshape cannot translate this, and left it to torch.", *_line(location)]
+        )
+    names = _Names(mirror, wording.local_names())
+    text = [f"symshape: what the program has stated does not settle {_cut(names.of(question))}"]
+    text += _line(location)
+    text += names.legend(node.symbols)
+    if not mirror.ledger.prover.proves(defined):
+        point = knowledge.example(logic.negate(defined))
+        text += [f"    it divides by zero at {_at(mirror, point, defined)}"] if point else []
+    checks = []
+    for answer, holds, point in _outcomes(knowledge, node, defined):
+        word = str(answer).lower()
+        text.append(f"    smallest values that make it {word}: {_at(mirror, point, holds)}")
+        with mirror.ledger.assuming(holds):
+            settled = knowledge.settle(node, thorough=False) == answer
+            text += _values_for(mirror, node, word)
+        if settled:
+            claim = names.of(shape_envs.claim(question, answer))
+            checks.append(f"  torch._check({wording.without_branches(claim)})")
+    if isinstance(node, Expr):
+        low, high = (
+            "any" if end is None else end for end in mirror.ledger.prover.bounds(node).ends
+        )
+        text.append(f"    its least and greatest values: {low} and {high}")
+    if checks:
+        text.append("Verified fix: state the case that holds for your data, before that line:")
+    return "\n".join(text + checks)
+
+
+def _outcomes(
+    knowledge: Knowledge, node: Expr | Predicate, defined: Predicate
+) -> Iterator[tuple[bool | int, Predicate, dict[str, int]]]:
+    """Two answers that are possible, each with the condition for it and its smallest example."""
+    if isinstance(node, Predicate):
+        for answer, holds in ((True, node), (False, logic.negate(node))):
+            if (point := knowledge.example(logic.all_of(defined, holds))) is not None:
+                yield answer, logic.all_of(defined, holds), point
+        return
+    wanted = defined
+    for _ in range(2):
+        point = knowledge.example(wanted)
+        value = None if point is None else Evaluator(point)(node)
+        if point is None or not isinstance(value, int):
+            return
+        equal = operators.compare("==", node, node.algebra.integer(value))
+        yield value, logic.all_of(defined, equal), point
+        wanted = logic.all_of(wanted, logic.negate(equal))
+
+
+def _values_for(mirror: Mirror, node: Expr | Predicate, word: str) -> Iterator[str]:
+    """Where the question is about one symbol, all of its values that give the supposed answer."""
+    symbols = node.algebra.symbols_in(node.symbols)
+    if len(symbols) == 1:
+        snapshot = Snapshot(mirror.ledger, scoped=True)
+        region, symbol = snapshot.region, snapshot.symbols[symbols[0].name]
+        values = Accepted(region, symbol, project(region, symbol))
+        yield f"      all values of {symbols[0].name} that do: {values.words}"
+
+
+class _Names:
+    """Writes a question as the code at its line could."""
+
+    def __init__(self, mirror: Mirror, local: dict[Any, str]) -> None:
+        self._mirror, self._local = mirror, local
+
+    def of(self, expression: Any) -> str:
+        return wording.python_text(expression, self._name)
+
+    def _name(self, part: Any) -> str | None:
+        if part in self._local or part not in self._mirror.images:
+            return self._local.get(part)
+        return self._mirror.spelling(part) or show(self._mirror.images[part])
+
+    def legend(self, symbols: int) -> Iterator[str]:
+        for theirs, image in self._mirror.images.items():
+            if image.symbols & symbols:
+                ours, name = show(image), self._name(theirs)
+                made = self._mirror.variables[theirs].location
+                origin = [] if made == NOWHERE else [f"read from data at {made}"]
+                if facts := [name] * (name not in (ours, None)) + origin:
+                    yield f"    {ours} is {', '.join(map(str, facts))}"
+
+
+def _at(mirror: Mirror, point: dict[str, int], condition: Predicate) -> str:
+    """The values of the symbols that bear on a condition."""
+    ledger, symbols = mirror.ledger, condition.symbols
+    for fact in connected([entry.predicate for entry in ledger.entries], symbols):
+        symbols |= fact.symbols
+    return describe_point({s.name: point[s.name] for s in ledger.algebra.symbols_in(symbols)})
+
+
+def _line(location: Location) -> list[str]:
+    if location == NOWHERE:
+        return []
+    source = linecache.getline(*location).strip()
+    return [f"    at {location}" + (f": {_cut(source)}" if source else "")]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_WIDTH else text[: _MAX_WIDTH - 3] + "..."

@@ -1,0 +1,102 @@
+"""Answers torch's questions about data from what the program has stated so far."""
+
+from contextlib import suppress
+from typing import Any
+
+from symshape.algebra import logic, operators
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Expr, Node, Predicate
+from symshape.assisting.mirror import Mirror
+from symshape.bridge.internals import shape_envs
+from symshape.bridge.internals.export_calls import ExportCall
+from symshape.bridge.records import Bounds
+from symshape.env.proofs import prove
+from symshape.errors import SymshapeError
+
+
+class Knowledge:
+    """Follows one of torch's environments, and catches up with it only when asked something."""
+
+    def __init__(self, call: ExportCall | None, *, checked_only: bool) -> None:
+        self._call, self._checked_only = call, checked_only
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.mirror = Mirror(self._call, checked_only=self._checked_only)
+        self._conditions: set[Any] = set()
+        self._ranges: dict[Any, Bounds] = {}
+
+    def answer(self, shape_env: Any, question: Any, *, thorough: bool) -> bool | int | None:
+        """If `thorough`, the solver is asked about what the prover leaves open."""
+        self.catch_up(shape_env)
+        try:
+            node, defined = self.mirror.translate(shape_env, question)
+            return self.settle(node, thorough=thorough) if self._holds(defined, thorough) else None
+        except SymshapeError:
+            return None
+
+    def settle(self, node: Node, *, thorough: bool) -> bool | int | None:
+        if isinstance(node, Expr):
+            return self._only_value(node, thorough)
+        if not isinstance(node, Predicate):
+            return None
+        answer = self.mirror.ledger.prover.decide(node)
+        if answer is not None or not thorough:
+            return answer
+        if self._holds(node, True):
+            return True
+        return False if self._holds(logic.negate(node), True) else None
+
+    def example(self, condition: Predicate) -> dict[str, int] | None:
+        """The smallest values that meet the facts and `condition`."""
+        return prove(self.mirror.ledger, logic.negate(condition)).counterexample
+
+    def _holds(self, claim: Predicate, thorough: bool) -> bool:
+        ledger = self.mirror.ledger
+        return ledger.prover.proves(claim) or (thorough and prove(ledger, claim).holds is True)
+
+    def _only_value(self, expr: Expr, thorough: bool) -> int | None:
+        value = self.mirror.ledger.prover.only_value(expr)
+        if value is not None or not thorough:
+            return value
+        point = self.example(expr.algebra.true)
+        candidate = None if point is None else Evaluator(point)(expr)
+        if not isinstance(candidate, int):
+            return None
+        equal = operators.compare("==", expr, expr.algebra.integer(candidate))
+        return candidate if self._holds(equal, True) else None
+
+    def catch_up(self, shape_env: Any) -> None:
+        conditions, ranges = shape_envs.knowledge(shape_env), dict(shape_envs.ranges(shape_env))
+        # torch can take a fact back, as when it compiles a graph for one special size.
+        if not self._conditions.issubset(conditions) or not all(
+            symbol in ranges and _within(ranges[symbol], bounds)
+            for symbol, bounds in self._ranges.items()
+        ):
+            self._start_over()
+        for condition in conditions:
+            if condition not in self._conditions:
+                self._conditions.add(condition)
+                self._learn(shape_env, condition)
+        for symbol, (low, high) in ranges.items():
+            if self._ranges.get(symbol) != (low, high):
+                self._ranges[symbol] = low, high
+                # torch's usual minimum of 2 is its own assumption, whatever was declared.
+                assumed = shape_envs.is_backed(shape_env, symbol) and low is not None and low <= 2
+                for condition in shape_envs.within(symbol, (None if assumed else low, high)):
+                    self._learn(shape_env, condition)
+
+    def _learn(self, shape_env: Any, condition: Any) -> None:
+        # To leave a fact out is always safe.
+        with suppress(SymshapeError):
+            ledger = self.mirror.ledger
+            for fact in self.mirror.translate(shape_env, condition).holds:
+                if not ledger.prover.proves(fact):
+                    ledger.assume(fact)
+
+
+def _within(inner: Bounds, outer: Bounds) -> bool:
+    (low, high), (least, most) = inner, outer
+    return (least is None or (low is not None and low >= least)) and (
+        most is None or (high is not None and high <= most)
+    )

@@ -1,0 +1,219 @@
+"""The points at which torch gives up on a question about sizes, and lets a helper try.
+
+Two matter. A question about data that torch cannot settle raises an error or takes a default. A
+guard that it cannot prove over a declared range is refused once the trace is over. A helper is
+asked only there, so a program that torch handles alone is traced as it would be without one.
+"""
+
+import dataclasses
+import linecache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+import sympy
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.symbolic_shapes import (
+    ConstraintViolationError,
+    GuardOnDataDependentSymNode,
+)
+
+from symshape.bridge.internals import lines, shape_envs
+from symshape.bridge.internals.export_calls import ExportCall
+from symshape.bridge.internals.patches import Function, Patches, Target, attempt
+from symshape.bridge.records import NOWHERE
+
+# What torch can compute in a graph, save and load, whatever its version or back end.
+_PLAIN = frozenset(
+    {
+        *("Symbol", "Integer", "Zero", "One", "NegativeOne", "Add", "Mul", "Max", "Min"),
+        *("FloorDiv", "CleanDiv", "Mod", "PythonMod", "And", "Or"),
+        *("Equality", "Unequality", "LessThan", "GreaterThan"),
+        *("StrictLessThan", "StrictGreaterThan"),
+    }
+)
+
+
+class Review(NamedTuple):
+    kept: list[Any]  # the guards that do not follow from the declarations and from each other
+    advice: Callable[[], str]
+
+
+class Helper(Protocol):
+    def answer(
+        self, shape_env: Any, question: Any, default: bool | None, asserted: bool
+    ) -> bool | int | None:
+        """The value, if it is certain and not just the default. It may be `asserted` later."""
+
+    def advise(self, shape_env: Any, question: Any) -> str:
+        """What to add to the error about a question that has no answer."""
+
+    def review(self, shape_env: Any) -> Review: ...
+
+    def exporting(self, call: ExportCall) -> AbstractContextManager[None]:
+        """Is entered for the length of an export."""
+
+
+patches = Patches[Helper]()
+
+
+@contextmanager
+def helped_by(helper: Helper) -> Iterator[None]:
+    with patches.applied(_TARGETS, helper):
+        _check_behaviour()
+        # torch looks at the innermost frame outside these files, to blame it or to see whether it
+        # is an assert statement. The entry does nothing once our frames are gone.
+        symbolic_shapes.uninteresting_files().add(_settle.__code__.co_filename)
+        yield
+
+
+def _evaluate_expr(original: Function) -> Function:
+    def evaluate(
+        shape_env: Any,
+        question: Any,
+        hint: Any = None,
+        fx_node: Any = None,
+        size_oblivious: bool = False,
+        fallback_value: bool | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        given = shape_env, question, hint, fx_node, size_oblivious, fallback_value, *args
+        helpers = patches.listeners
+        if not helpers:
+            return original(*given, **kwargs)
+        try:
+            result = original(*given, **kwargs)
+        except GuardOnDataDependentSymNode as error:
+            answer = _settle(helpers[0], shape_env, question, None)
+            if answer is None:
+                _append(error, attempt(lambda: helpers[0].advise(shape_env, question)))
+                raise
+            return answer
+        # An answer of torch's own is a sympy object, so this is true only if it had none.
+        if result is fallback_value:
+            answer = _settle(helpers[0], shape_env, question, fallback_value)
+            return result if answer is None else answer
+        return result
+
+    return evaluate
+
+
+def _settle(helper: Helper, shape_env: Any, question: Any, default: bool | None) -> Any:
+    """States the answer as `torch._check` would, so that it is checked, and later passes see it."""
+    asserted = _takes_asserts(shape_env) and _is_plain(question)
+    answer = attempt(lambda: helper.answer(shape_env, question, default, asserted))
+    if answer is None:
+        return None
+    claim = shape_envs.claim(question, answer)
+    if asserted and not shape_env.guard_or_defer_runtime_assert(claim, f"{lines.current_line()}"):
+        return None
+    return sympy.sympify(answer)
+
+
+def _takes_asserts(shape_env: Any) -> bool:
+    return not (
+        shape_env.frozen
+        or shape_env.runtime_asserts_frozen
+        or shape_env._error_on_new_guards
+        or shape_env._suppress_guards_tls()
+    )
+
+
+def _is_plain(question: Any) -> bool:
+    return all(
+        type(part).__name__ in _PLAIN or (part.is_Pow and part.exp.is_Integer and part.exp > 0)
+        for part in sympy.preorder_traversal(question)
+    ) and all(symbol.is_integer for symbol in question.free_symbols)
+
+
+def _produce_guards(original: Function) -> Function:
+    def produce(shape_env: Any, *args: Any, **kwargs: Any) -> Any:
+        helpers = patches.listeners
+        if not helpers or kwargs.get("guards") is not None:
+            return original(shape_env, *args, **kwargs)
+        try:
+            return original(shape_env, *args, **kwargs)
+        except ConstraintViolationError as error:
+            review = attempt(lambda: helpers[0].review(shape_env))
+            if review is None:
+                raise
+            if len(review.kept) == len(shape_env.guards):
+                _append(error, attempt(review.advice))
+                raise
+        # The proved guards stay in the environment, so an exported program still checks them.
+        try:
+            return original(shape_env, *args, **kwargs | {"guards": review.kept})
+        except ConstraintViolationError as error:
+            _append(error, attempt(review.advice))
+            raise
+
+    return produce
+
+
+def _append(error: Exception, advice: str | None) -> None:
+    """In the message, since torch copies that into other errors and drops the rest."""
+    if advice and error.args:
+        error.args = (f"{str(error.args[0]).rstrip()}\n\n{advice}\n", *error.args[1:])
+
+
+def _get_sloc(original: Function) -> Function:
+    def get_sloc(shape_env: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the user's line for a guard, as torch does only under Dynamo."""
+        sloc = original(shape_env, *args, **kwargs)
+        if sloc.maybe_user_loc is None and patches.listeners:
+            line = lines.current_line()
+            if line is not NOWHERE:
+                text = f"{linecache.getline(*line).strip()}  # {line} in traced code"
+                return dataclasses.replace(sloc, maybe_user_loc=text)
+        return sloc
+
+    return get_sloc
+
+
+def _export(original: Function) -> Function:
+    def export(
+        mod: Any, args: Any, kwargs: Any = None, dynamic_shapes: Any = None, **options: Any
+    ) -> Any:
+        if not patches.listeners:
+            return original(mod, args, kwargs, dynamic_shapes, **options)
+        with patches.listeners[0].exporting(ExportCall(mod, args, kwargs or {}, dynamic_shapes)):
+            return original(mod, args, kwargs, dynamic_shapes, **options)
+
+    return export
+
+
+_SHAPES = symbolic_shapes.__name__
+_TARGETS = (
+    Target(
+        _SHAPES,
+        "ShapeEnv._evaluate_expr",
+        _evaluate_expr,
+        ("self", "orig_expr", "hint", "fx_node", "size_oblivious", "fallback_value"),
+    ),
+    Target(_SHAPES, "ShapeEnv.produce_guards_verbose", _produce_guards, keywords=("guards",)),
+    Target(_SHAPES, "ShapeEnv._get_sloc", _get_sloc),
+    Target("torch.export._trace", "_export", _export, ("mod", "args", "kwargs", "dynamic_shapes")),
+)
+
+
+@cache
+@shape_envs.reads_internals
+def _check_behaviour() -> None:
+    """Has torch record a check, and looks for it where the helper will."""
+    shape_env = shape_envs.ShapeEnv(tracked_fakes=[])
+    u = shape_env.create_unbacked_symint()
+    (u >= 3).node.expect_true("", 0)
+    record = shape_envs.snapshot(shape_env)
+    _takes_asserts(shape_env)
+    found = {
+        "a check": [item.expr.free_symbols for item in shape_envs.runtime_asserts(shape_env)]
+        == [{u.node.expr}],
+        "a range": list(shape_envs.ranges(shape_env)) == [(u.node.expr, (3, None))],
+        "a symbol": [variable.hint for variable in record.variables] == [None],
+        "its own files": isinstance(symbolic_shapes.uninteresting_files(), set),
+    }
+    for what, as_expected in found.items():
+        if not as_expected:
+            raise shape_envs.different_internals(f"it keeps {what} in another way")
