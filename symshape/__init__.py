@@ -1,6 +1,6 @@
 """Sound, fast reasoning about symbolic tensor shapes.
 
-The engine imports nothing heavy. `trace`, `Trace` and `nested` load torch when first used.
+The engine imports nothing heavy. `trace`, `load`, `jit` and `nested` load torch when first used.
 """
 
 from importlib import import_module
@@ -34,7 +34,10 @@ if TYPE_CHECKING:
     from symshape.assisting import from_torch as from_torch
     from symshape.env.proofs import Proof
     from symshape.env.validation import Validation
+    from symshape.tracer import Jit as Jit
     from symshape.tracer import Trace as Trace
+    from symshape.tracer import jit as jit
+    from symshape.tracer import load as load
     from symshape.tracer import trace as trace
 
 __version__ = "0.1.0"
@@ -74,7 +77,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("trace", "Trace"):
+    if name in ("trace", "Trace", "load", "jit", "Jit"):
         return getattr(import_module("symshape.tracer"), name)
     if name in ("from_torch",):
         return getattr(import_module("symshape.assisting"), name)

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
+from symshape.env.documents import FilePath
 from symshape.env.ledger import Kind, Ledger
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
@@ -37,6 +38,8 @@ class Trace:
         self._boundary = Boundary(guards.signature, captured.results)
         self.graph: fx.GraphModule = self._boundary.module(captured.graph, captured.attributes)
         self.output_shapes: Any = captured.output_shapes
+        leaves = enumerate(guards.signature.leaves)
+        self._row_major = [(index, leaf.meta.row_major) for index, leaf in leaves if leaf.meta]
 
     @property
     def guard_origins(self) -> list[Origin]:
@@ -51,32 +54,42 @@ class Trace:
 
     def accepts(self, /, *args: Any, **kwargs: Any) -> bool:
         """Whether the guards hold for these arguments. Runtime asserts are checked by a call."""
-        try:
-            return self._impossible_view(self._guards.check(args, kwargs)) is None
-        except GuardError:
-            return False
+        values = self._guards.match(args, kwargs)
+        return values is not None and self._impossible_view(values) is None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph, or raise `GuardError` with the guard that fails."""
-        arguments = self._guards.check(args, kwargs)
+        values = self._guards.match(args, kwargs)
+        if values is None:
+            raise GuardError(self._guards.refusal(args, kwargs))
+        arguments = self._guards.signature.arguments(args, kwargs)
         try:
             return without_autocast(self.graph.forward, arguments)
         except SymshapeError:
             raise
         except RuntimeError as error:
-            if problem := self._impossible_view(arguments):
+            if problem := self._impossible_view(values):
                 raise GuardError(problem) from error
             raise
 
-    def _impossible_view(self, arguments: Sequence[Any]) -> str | None:
+    def save(self, path: FilePath) -> None:
+        """Write the graph, its tensors and its guards to a file that `load` reads.
+
+        A failure leaves any earlier file as it was.
+        """
+        from symshape.tracer.saving.traces import save_trace
+
+        save_trace(path, self._guards, self._captured)
+
+    def _impossible_view(self, values: Sequence[Any]) -> str | None:
         """The graph takes any strides that the program takes, so only a dry run can tell."""
-        leaves, values = self._guards.signature.leaves, self._guards.signature.values(arguments)
-        usual = all(
-            leaf.meta.row_major and value.is_contiguous()
-            for leaf, value in zip(leaves, values, strict=True)
-            if leaf.meta
-        )
-        if usual or not any(node.target in _NEED_A_LAYOUT for node in self.graph.graph.nodes):
+        leaves = self._guards.signature.leaves
+        for index, row_major in self._row_major:
+            if not (row_major and values[index].is_contiguous()):
+                break
+        else:
+            return None
+        if not any(node.target in _NEED_A_LAYOUT for node in self.graph.graph.nodes):
             return None
         with suppress(Exception), running(mode := FakeMode(Ledger())):
             try:
@@ -130,9 +143,16 @@ def trace(
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
         raise InputError(f"kwargs must be a dict of example arguments, got {type(kwargs).__name__}")
-    guards, captured = record(model, args, kwargs, shapes, assumptions(assume))
-    guards.env.freeze()  # a later guard would not be one that the graph was made under
+    guards, captured, examples = record(model, args, kwargs, shapes, assumptions(assume))
+    guards.seal(examples)
     return Trace(guards, captured)
+
+
+def load(path: FilePath) -> Trace:
+    """The trace that `Trace.save` wrote. It needs no model, and loading it runs no code."""
+    from symshape.tracer.saving.traces import load_trace
+
+    return Trace(*load_trace(path))
 
 
 def record(
@@ -141,8 +161,8 @@ def record(
     kwargs: Mapping[str, Any],
     shapes: Any,
     assume: Sequence[str],
-) -> tuple[Guards, Capture]:
-    """A trace whose environment can still take guards."""
+) -> tuple[Guards, Capture, list[Any]]:
+    """A trace whose guards are not yet sealed, and the example of each leaf."""
     env = ShapeEnv()
     env._ledger.check_function = internals.CHECK_FUNCTION
     inputs = Inputs(env, model, args, kwargs, shapes, assume)
@@ -151,8 +171,7 @@ def record(
         *(env, inputs.signature, captured.state, captured.read, torch_settings(), grad_mode()),
         *(captured.written_leaves, captured.written_attributes, []),
     )
-    guards.overlapping = guards.overlaps.among(inputs.values)
-    return guards, captured
+    return guards, captured, inputs.values
 
 
 def require_callable(model: object) -> None:

@@ -17,13 +17,20 @@ _UPDATE_STATISTICS = {
 }
 
 
+def written_names(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[str]:
+    """The parameters whose values change."""
+    schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)
+    if flag:
+        updates = dict(zip(schema.names, args, strict=False), **kwargs)[flag]
+        return ("running_mean", "running_var") if updates else ()
+    return () if schema.restrides or op is aten.requires_grad_.default else schema.written
+
+
 def written_arguments(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments whose values change, be they tensors or the nodes that stand for tensors."""
-    schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)
-    if not (schema.written or flag) or schema.restrides or op is aten.requires_grad_.default:
+    if not (names := written_names(op, args, kwargs)):
         return []
-    named = dict(zip(schema.names, args, strict=False), **kwargs)
-    names = ("running_mean", "running_var") if flag and named[flag] else schema.written
+    named = dict(zip(schema_of(op).names, args, strict=False), **kwargs)
     values = [named.get(name) for name in names]
     items = [item for v in values for item in (v if isinstance(v, (list, tuple)) else [v])]
     return [item for item in items if item is not None]

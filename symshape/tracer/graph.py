@@ -31,6 +31,7 @@ from symshape.algebra.nodes import (
 )
 from symshape.algebra.printing import show
 from symshape.env.ledger import Kind, Ledger
+from symshape.env.values import wrap
 from symshape.tracer import runtime
 from symshape.tracer.meta import Meta
 
@@ -44,6 +45,12 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
     "**": math.pow,
     "is_integer": runtime.is_integer,
 }
+# All that a graph calls to compute with plain numbers.
+NUMBER_FUNCTIONS = frozenset({*SCALAR_FUNCTIONS.values(), torch.sym_not}) - {
+    SCALAR_FUNCTIONS["unknown_float"]
+}
+LITERALS: tuple[type, ...] = (bool, int, float, complex, str, type(None))
+LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _RESERVED_NAMES = frozenset(
     {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
 )
@@ -77,6 +84,8 @@ class GraphBuilder:
         """A real tensor that the graph module will hold, under `name` if that is safe."""
         if name is None or not self._is_free(name):
             name = f"_constant{len(self.attributes)}"
+            while name in self.attributes or name in self._prefixes:
+                name += "_"
         self.attributes[name] = tensor
         self._prefixes.update(name[: match.start()] for match in re.finditer(r"\.", name))
         node = self.attribute_nodes[id(tensor)] = self.graph.create_node("get_attr", name)
@@ -105,7 +114,6 @@ class GraphBuilder:
             all(re.fullmatch(r"\w+", part, re.ASCII) for part in parts)
             and not any(keyword.iskeyword(part) or hasattr(fx.GraphModule, part) for part in parts)
             and parts[0] not in ("meta", "training", "_graph", "_code")
-            and not name.startswith("_constant")
             and name not in self._prefixes
             and not any(".".join(parts[: i + 1]) in self.attributes for i in range(len(parts)))
         )
@@ -127,7 +135,10 @@ class GraphBuilder:
 
     def exactly(self, node: Node) -> Any:
         """Like `scalar`, but computed as written."""
-        return fold(node, self._emit, self._scalars)
+        value = fold(node, self._emit, self._scalars)
+        if type(value) is fx.Node:
+            value.meta["number"] = wrap(self._ledger, node)
+        return value
 
     def flush_asserts(self) -> None:
         """Check the conditions on data that were recorded since the last call."""

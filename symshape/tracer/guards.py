@@ -3,7 +3,8 @@
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -20,12 +21,14 @@ from symshape.tracer.mode import ORDINARY_TYPES
 from symshape.tracer.overlap import Overlaps, Pair
 from symshape.tracer.reads import Read
 from symshape.tracer.signature import Leaf, Signature
+from symshape.tracer.size_guards import SizeGuards, compile_size_guards
 from symshape.tracer.state import ModelState
 
-_REMEMBERED_SIZES = 1024
 _SETTING_NAMES = ("the default dtype", "autocast on cpu", "autocast on cuda")
 
-Layout = tuple[tuple[int, ...], int]  # strides and storage offset
+# From the values of the leaves and of the symbols to what is wrong with them, if anything.
+Check = Callable[[Sequence[Any], dict[str, int]], str | None]
+Match = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Any] | None]
 
 
 def torch_settings() -> tuple[Any, ...]:
@@ -46,7 +49,7 @@ def grad_mode() -> str:
 
 @dataclass
 class Guards:
-    """Call `check` only once `env` is frozen."""
+    """Call `seal` before `match` or `refusal`."""
 
     env: ShapeEnv
     signature: Signature
@@ -58,101 +61,101 @@ class Guards:
     written_attributes: list[str]
     overlapping: list[Pair]
 
-    @cached_property
-    def overlaps(self) -> Overlaps:
-        leaves = [i for i, leaf in enumerate(self.signature.leaves) if leaf.meta and leaf.in_graph]
-        return Overlaps(leaves, self.written_leaves, self.state.tensors, self.written_attributes)
+    def seal(self, examples: Sequence[Any]) -> None:
+        """Add the guards that follow from `read`. A later one would not be the graph's."""
+        for leaf in self.signature.leaves if Read.LAYOUT in self.read else ():
+            if leaf.meta and not leaf.meta.dense:  # results are laid out in the order of these
+                for outer, inner in pairwise(leaf.meta.strides[dim] for dim in leaf.meta.order):
+                    bool(outer > inner or outer == inner)
+        self.overlapping = self.overlaps.among(examples)
+        self.env.freeze()
 
     @cached_property
-    def check(self) -> Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Any]]:
-        """A function from `args` and `kwargs` to the graph's arguments, or to a `GuardError`.
+    def overlaps(self) -> Overlaps:
+        return self.find_overlaps()
+
+    def find_overlaps(self) -> Overlaps:
+        leaves = [i for i, leaf in enumerate(self.signature.leaves) if leaf.meta and leaf.in_graph]
+        written = (self.written_leaves, self.state.tensors, self.written_attributes)
+        return Overlaps(leaves, *written, whole_storages=Read.STORAGE in self.read)
+
+    @cached_property
+    def match(self) -> Match:
+        """A function from `args` and `kwargs` to the values of the leaves, or None if refused.
 
         It runs in every call, so whatever depends only on the trace is worked out here.
         """
-        signature, leaves, state = self.signature, self.signature.leaves, self.state
-        tensors = [(i, leaf, leaf.meta) for i, leaf in enumerate(leaves) if leaf.meta]
-        others = [(i, leaf) for i, leaf in enumerate(leaves) if not leaf.meta]
-        with_layout = [(i, dim) for i, leaf, _ in tensors for _, dim in layout_symbols(leaf)]
-        distinct = [i for i, leaf, _ in tensors if leaf.same_as is None and not leaf.inner]
-        repeated = [(i, leaf) for i, leaf, _ in tensors if leaf.same_as is not None]
-        with_attributes = [(i, leaf) for i, leaf, _ in tensors if leaf.attributes]
-        grad, layout = Read.REQUIRES_GRAD in self.read, Read.LAYOUT in self.read
-        check_sizes = self._size_checker()
-        has_state = bool(state.tensors) or state.has_modules
-        overlaps = self.overlaps if self.overlaps.written else None
+        return self.matcher(self._checks)
 
-        def check(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-            arguments = signature.arguments(args, kwargs)
-            values = signature.values(arguments, grad)
-            sizes: list[Any] = []
-            for index, leaf, meta in tensors:
-                value = values[index]
-                if not (
-                    type(value) in ORDINARY_TYPES
-                    and value.dtype is meta.dtype
-                    and value.device == meta.device
-                    and value.layout is torch.strided
-                    and not value.is_nested
-                ):
-                    raise GuardError(f"{leaf.label} {_mismatch(leaf, value)}")
-                sizes.append(value.shape)
-            for index, leaf in others:
-                value = values[index]
-                if leaf.size is not None and type(value) is int:
-                    sizes.append((value,))
-                elif leaf.size is not None or snapshot(value) != leaf.constant:
-                    raise GuardError(f"{leaf.label} {_mismatch(leaf, value)}")
-            for index, dim in with_layout:
-                value = values[index]
-                if dim is None or dim < value.dim():
-                    sizes.append(value.storage_offset() if dim is None else value.stride(dim))
-            layouts = check_sizes(*sizes)
-            if type(layouts) is str:
-                raise GuardError(layouts)
-            if (
-                problem := (torch_settings() != self.settings and self._other_settings())
-                or (grad_mode() != self.grad_mode and self._other_grad_mode())
-                or (has_state and state.refusal(grad, layout))
-                or ((repeated or len(distinct) > 1) and _identity(leaves, distinct, values))
-                or (layout and self._other_layout(values, layouts))
-                or (grad and _other_requires_grad(leaves, values))
-                or (with_attributes and _other_attributes(with_attributes, values))
-                or (overlaps and self._other_overlap(overlaps.among(values)))
-            ):
-                raise GuardError(problem)
-            return arguments
+    def matcher(self, checks: Sequence[Check]) -> Match:
+        signature, size_guards = self.signature, self._size_guards
+        plain_count = len(signature.leaves) if signature.is_plain else None
 
-        return check
+        def match(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any] | None:
+            if kwargs or len(args) != plain_count:
+                try:
+                    args = signature.values(signature.arguments(args, kwargs), True)
+                except GuardError:
+                    return None
+            symbols = size_guards(args)
+            if symbols is None:
+                return None
+            for check in checks:
+                if check(args, symbols):
+                    return None
+            return args
 
-    def _size_checker(self) -> Callable[..., str | dict[int, Layout]]:
-        """Takes the shapes of the tensors, then the ints, then the symbolic strides and offsets."""
-        env, leaves, accepts = self.env, self.signature.leaves, self.env.compile_guards()
-        sized = [leaf for leaf in leaves if leaf.meta]
-        sized += [leaf for leaf in leaves if leaf.size is not None]
-        ranks = [len(leaf.shape or ()) for leaf in sized]
-        bind = size_binder(env, sized)
-        layout_names = [symbol.name for leaf in leaves for symbol, _ in layout_symbols(leaf)]
-        metas = {i: leaf.meta for i, leaf in enumerate(leaves) if leaf.meta and leaf.in_graph}
-        metas = metas if Read.LAYOUT in self.read else {}
+        return match
 
-        @lru_cache(_REMEMBERED_SIZES)
-        def check_sizes(*sizes: Any) -> str | dict[int, Layout]:
-            for leaf, rank, shape in zip(sized, ranks, sizes, strict=False):
-                if len(shape) != rank:
-                    return f"{leaf.label} has {len(shape)} dimension(s), not {rank}"
-            try:
-                values = bind([size for shape in sizes[: len(sized)] for size in shape])
-            except ShapeError as error:
-                return str(error)
-            values.update(zip(layout_names, sizes[len(sized) :], strict=True))
-            if not accepts(values):
-                return str(refusal(env._ledger, values))
-            return {
-                i: (tuple(evaluate(s, values) for s in meta.strides), evaluate(meta.offset, values))
-                for i, meta in metas.items()
-            }
+    def refusal(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        """Why `match` refuses a call, in words."""
+        try:
+            values = self.signature.values(self.signature.arguments(args, kwargs), True)
+        except GuardError as error:
+            return str(error)
+        symbols = self._size_guards(values)
+        if symbols is None:
+            return _failed_size_guard(self.env, self.signature.leaves, values)
+        return next(filter(None, (check(values, symbols) for check in self._checks)), None)
 
-        return check_sizes
+    @cached_property
+    def _size_guards(self) -> SizeGuards:
+        return compile_size_guards(self.env, self.signature.leaves)
+
+    @cached_property
+    def _checks(self) -> list[Check]:
+        state, read = self.state, self.read
+        if not (state.tensors or state.has_modules):
+            return self.call_checks
+        grad, layout = (bool({r, Read.WEIGHTS} & read) for r in (Read.REQUIRES_GRAD, Read.LAYOUT))
+        offsets = Read.OFFSET in read
+        return [*self.call_checks, lambda values, symbols: state.refusal(grad, layout, offsets)]
+
+    @cached_property
+    def call_checks(self) -> list[Check]:
+        """The guards on a call that are not about sizes, or about the model."""
+        leaves = self.signature.leaves
+        tensors = [(i, leaf) for i, leaf in enumerate(leaves) if leaf.meta]
+        distinct = [i for i, leaf in tensors if leaf.same_as is None and not leaf.inner]
+        repeated = [(i, leaf) for i, leaf in tensors if leaf.same_as is not None]
+        with_attributes = [(i, leaf) for i, leaf in tensors if leaf.attributes]
+        needed: list[tuple[object, Check]] = [
+            (True, self._other_modes),
+            (len(distinct) > 1, partial(_newly_identical, leaves, distinct)),
+            (repeated, partial(_no_longer_identical, leaves, repeated)),
+            (Read.LAYOUT in self.read, self._other_layout),
+            (Read.REQUIRES_GRAD in self.read, partial(_other_requires_grad, leaves)),
+            (with_attributes, partial(_other_attributes, with_attributes)),
+            (self.overlaps.written, self._other_overlap),
+        ]
+        return [check for is_needed, check in needed if is_needed]
+
+    def _other_modes(self, values: Sequence[Any], symbols: object) -> str | None:
+        if torch_settings() != self.settings:
+            return self._other_settings()
+        if grad_mode() != self.grad_mode and self.depends_on_grad_mode:
+            return f"the grad mode is {grad_mode()}, but the trace relies on {self.grad_mode}"
+        return None
 
     def _other_settings(self) -> str | None:
         for name, now, was in zip(_SETTING_NAMES, torch_settings(), self.settings, strict=True):
@@ -164,23 +167,24 @@ class Guards:
     def depends_on_grad_mode(self) -> bool:
         return Read.GRAD_MODE in self.read or has_own_name_for_grad_mode()
 
-    def _other_grad_mode(self) -> str | None:
-        if not self.depends_on_grad_mode:
-            return None
-        return f"the grad mode is {grad_mode()}, but the trace relies on {self.grad_mode}"
-
-    def _other_layout(self, values: Sequence[Any], layouts: Any) -> str | None:
-        for index, (strides, offset) in layouts.items():
-            value, label = values[index], self.signature.leaves[index].label
-            if value.stride() != strides:
+    def _other_layout(self, values: Sequence[Any], symbols: dict[str, int]) -> str | None:
+        for leaf, value in zip(self.signature.leaves, values, strict=True):
+            meta, label = leaf.meta, leaf.label
+            if meta is None or not leaf.in_graph:
+                continue
+            usual = meta.row_major and value.is_contiguous() and value.numel()
+            if Read.STRIDES in self.read or not usual:
+                strides = tuple([evaluate(stride, symbols) for stride in meta.strides])
                 given = zip(value.shape, value.stride(), strides, strict=True)
-                if Read.STRIDES in self.read or any(n > 1 and a != b for n, a, b in given):
+                if any(a != b and (n > 1 or Read.STRIDES in self.read) for n, a, b in given):
                     return f"{label} must have the strides {strides}, not {value.stride()}"
-            if Read.OFFSET in self.read and value.storage_offset() != offset:
-                return f"{label} must have the storage offset {offset}"
+            fixed = Read.OFFSET in self.read and type(meta.offset) is int
+            if fixed and value.storage_offset() != meta.offset:
+                return f"{label} must have the storage offset {meta.offset}"
         return None
 
-    def _other_overlap(self, pairs: list[Pair]) -> str | None:
+    def _other_overlap(self, values: Sequence[Any], symbols: object) -> str | None:
+        pairs = self.overlaps.among(values)
         if pairs == self.overlapping:
             return None
         pair = min(set(pairs) ^ set(self.overlapping), key=str)
@@ -189,11 +193,27 @@ class Guards:
         return f"the program writes to {first} or {second}, and they {how} the examples"
 
 
-def _mismatch(leaf: Leaf, value: Any) -> str:
+def _failed_size_guard(env: ShapeEnv, leaves: Sequence[Leaf], values: Sequence[Any]) -> str:
+    sizes, layout = list[int](), dict[str, int]()
+    for leaf, value in zip(leaves, values, strict=True):
+        if problem := _mismatch(leaf, value):
+            return f"{leaf.label} {problem}"
+        sizes += value.shape if leaf.meta else [] if leaf.size is None else [value]
+        for symbol, dim in layout_symbols(leaf):
+            layout[symbol.name] = value.storage_offset() if dim is None else value.stride(dim)
+    try:
+        return str(refusal(env._ledger, size_binder(env, leaves)(sizes) | layout))
+    except ShapeError as error:
+        return str(error)
+
+
+def _mismatch(leaf: Leaf, value: Any) -> str | None:
     meta = leaf.meta
+    if leaf.size is not None:
+        return None if type(value) is int else f"is a {type(value).__name__}, not an int"
     if meta is None:
-        if leaf.size is not None:
-            return f"is a {type(value).__name__}, not an int"
+        if snapshot(value) == leaf.constant:
+            return None
         shown = reprlib.repr(value)
         if shown == leaf.shown:
             return f"is a {type(value).__name__} that differs from the one that was traced"
@@ -204,24 +224,36 @@ def _mismatch(leaf: Leaf, value: Any) -> str:
         return "is not a dense tensor"
     if value.dtype != meta.dtype:
         return f"has the dtype {value.dtype}, not {meta.dtype}"
-    return f"is on {value.device}, not {meta.device}"
+    if value.device != meta.device:
+        return f"is on {value.device}, not {meta.device}"
+    return f"has {value.dim()} dimension(s), not {meta.rank}" if value.dim() != meta.rank else None
 
 
-def _identity(leaves: Sequence[Leaf], distinct: Sequence[int], values: Sequence[Any]) -> str | None:
+def _newly_identical(
+    leaves: Sequence[Leaf], distinct: Sequence[int], values: Sequence[Any], symbols: object
+) -> str | None:
     """A program can ask `a is b`, and nothing tells us that it did."""
     first: dict[int, int] = {}
     for index in distinct:
         if (other := first.setdefault(id(values[index]), index)) != index:
             names = f"{leaves[other].label} and {leaves[index].label}"
             return f"{names} are the same tensor, unlike the examples; pass a view such as x[...]"
-    for index, leaf in enumerate(leaves):
-        if leaf.same_as is not None and values[index] is not values[leaf.same_as]:
+    return None
+
+
+def _no_longer_identical(
+    leaves: Sequence[Leaf], repeated: Sequence[Any], values: Sequence[Any], symbols: object
+) -> str | None:
+    for index, leaf in repeated:
+        if values[index] is not values[leaf.same_as]:
             names = f"{leaves[leaf.same_as].label} and {leaf.label}"
             return f"{names} were the same tensor in the examples; trace with two tensors"
     return None
 
 
-def _other_requires_grad(leaves: Sequence[Leaf], values: Sequence[Any]) -> str | None:
+def _other_requires_grad(
+    leaves: Sequence[Leaf], values: Sequence[Any], symbols: object
+) -> str | None:
     for leaf, value in zip(leaves, values, strict=True):
         if leaf.meta and value.requires_grad != leaf.requires_grad:
             if leaf.inner and not torch.is_grad_enabled():
@@ -230,7 +262,9 @@ def _other_requires_grad(leaves: Sequence[Leaf], values: Sequence[Any]) -> str |
     return None
 
 
-def _other_attributes(leaves: Sequence[tuple[int, Leaf]], values: Sequence[Any]) -> str | None:
+def _other_attributes(
+    leaves: Sequence[tuple[int, Leaf]], values: Sequence[Any], symbols: object
+) -> str | None:
     for index, leaf in leaves:
         attributes = vars(values[index])
         for name, expected in leaf.attributes.items():

@@ -13,12 +13,12 @@ from symshape.bridge.internals.interception import MATH_NAMES
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import runtime
 from symshape.tracer.fake import FakeTensor, History, Storage, tracks_grad
-from symshape.tracer.graph import describe
+from symshape.tracer.graph import LITERALS, describe
 from symshape.tracer.isolation import SEEDING
 from symshape.tracer.meta import Sharing
 from symshape.tracer.numbers import as_traced
 from symshape.tracer.reads import Read
-from symshape.tracer.recorder import LITERALS, Recorder
+from symshape.tracer.recorder import Recorder
 from symshape.tracer.subclasses import inner_tensors, is_wrapper
 from symshape.tracer.trees import contents
 

@@ -23,10 +23,9 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return start, start + count * tensor.element_size()
 
 
-def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether the two ranges of addresses meet. Interleaved tensors count as overlapping."""
-    (start, end), (other_start, other_end) = _span(first), _span(second)
-    return max(start, other_start) < min(end, other_end) and not first.is_meta
+def _storage_span(tensor: torch.Tensor) -> tuple[int, int]:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
 
 class Overlaps:
@@ -38,7 +37,9 @@ class Overlaps:
         written_leaves: Sequence[int],
         attributes: Mapping[str, torch.Tensor],
         written_attributes: Sequence[str],
+        whole_storages: bool,
     ) -> None:
+        self._span = _storage_span if whole_storages else _span
         self._leaves, self._attributes = leaves, attributes
         self.written: set[int | str] = {*written_leaves, *written_attributes}
         self._pairs = [(i, j) for i in leaves for j in leaves if i < j and {i, j} & self.written]
@@ -46,7 +47,13 @@ class Overlaps:
         for name, tensor in attributes.items() if self.written else ():
             self._by_storage.setdefault(storage_identity(tensor), []).append(name)
 
+    def _overlap(self, first: torch.Tensor, second: torch.Tensor) -> bool:
+        """Whether the two ranges of addresses meet. Interleaved tensors count as overlapping."""
+        (start, end), (other_start, other_end) = self._span(first), self._span(second)
+        return max(start, other_start) < min(end, other_end) and not first.is_meta
+
     def among(self, values: Sequence[Any]) -> list[Pair]:
+        overlap = self._overlap
         pairs: list[Pair] = [(i, j) for i, j in self._pairs if overlap(values[i], values[j])]
         for index in self._leaves if self._by_storage else ():
             for name in self._by_storage.get(storage_identity(values[index]), ()):
@@ -56,7 +63,7 @@ class Overlaps:
 
     def among_attributes(self) -> bool:
         return any(
-            overlap(self._attributes[first], self._attributes[second])
+            self._overlap(self._attributes[first], self._attributes[second])
             for names in self._by_storage.values()
             for first in self.written.intersection(names)
             for second in names

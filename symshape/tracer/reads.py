@@ -7,5 +7,7 @@ class Read(Enum):
     LAYOUT = "layout"  # the strides of the dimensions that have more than one element
     STRIDES = "strides"
     OFFSET = "offset"
+    STORAGE = "storage"  # the memory around an argument, which `as_strided` can reach
+    WEIGHTS = "weights"  # the strides and `requires_grad` of the tensors that the graph holds
     REQUIRES_GRAD = "requires_grad"
     GRAD_MODE = "grad mode"

@@ -2,9 +2,11 @@
 
 The `meta` of a node holds what later passes need, so that none has to run a shape rule again:
 `tensor`, the `Meta` of its value; `alias`, the node whose memory it may share, and the `Sharing`;
-`written`, the nodes whose values it changes, and `tracked`, whether autograd records that;
-`symbol`, the symbol that it gives a value; `reads_data`, whether it makes symbols; and `redundant`,
-whether it only checks what the guards imply.
+`written`, the nodes whose values it changes, `tracked`, whether autograd records that, and
+`resizes`, whether their shapes change too; `number`, the size that it computes, and
+`symbol`, the symbol that it gives a value; `reads_data`,
+whether it makes symbols; `float`, for a number that is read from a tensor, whether it is one; and
+`redundant`, whether it only checks what the guards imply.
 """
 
 import operator
@@ -27,18 +29,14 @@ from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import layouts, runtime
 from symshape.tracer.effects import written_arguments
 from symshape.tracer.fake import FakeTensor, Storage, tracks_grad
-from symshape.tracer.graph import GraphBuilder, describe
-from symshape.tracer.meta import Alias, Sharing
+from symshape.tracer.graph import LITERALS, GraphBuilder, describe
+from symshape.tracer.meta import Alias, Same, Sharing
 from symshape.tracer.mode import FakeMode
 from symshape.tracer.reads import Read
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
-
-LITERALS = (bool, int, float, complex, str, type(None))
-LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
-
 
 # Composite operators whose parts have no autocast policy either.
 _UNTOUCHED_BY_AUTOCAST = re.compile(r".*(dropout|_norm|softmax|_as)\.|(flatten|one_hot|item)\.")
@@ -49,6 +47,11 @@ def _autocast_reaches_parts(op: OpOverload) -> bool:
     schema = internals.schema_of(op)
     plain = any(schema.returned) or _UNTOUCHED_BY_AUTOCAST.match(op.__name__)
     return schema.composite and not (schema.autocast or (plain and rule_for(op)))
+
+
+def _resizes(described: Any) -> bool:
+    parts = described if type(described) is tuple else (described,)
+    return any(type(part) is Same and part.meta is not None for part in parts)
 
 
 class Origin(NamedTuple):
@@ -144,6 +147,10 @@ class Recorder(FakeMode):
         detached = self._outside_autograd() and not (
             internals.schema_of(op).restrides or op is aten.requires_grad_.default
         )
+        # A detached alias would get the new shape, and not the tensor itself.
+        resized = (
+            written_arguments(op, args, kwargs) if detached and _resizes(self.described) else []
+        )
         tensors: list[fx.Node] = []
 
         def operand(value: Any) -> Any:
@@ -151,7 +158,8 @@ class Recorder(FakeMode):
                 return [operand(item) for item in value]
             if not issubclass(type(value), torch.Tensor):
                 return self.value(value)
-            tensors.append(self._detached(value) if detached else self.value(value))
+            detach = detached and not any(value is other for other in resized)
+            tensors.append(self._detached(value) if detach else self.value(value))
             return tensors[-1]
 
         node = self.builder.operator(
@@ -162,6 +170,7 @@ class Recorder(FakeMode):
         if changed := written_arguments(op, args, kwargs):
             node.meta["written"] = written_arguments(op, node.args, node.kwargs)
             node.meta["tracked"] = self.tracked
+            node.meta["resizes"] = _resizes(self.described)
             self.written.update(s for t in changed for s in self.memory_of(t).candidates())
         self._adopt(result, self.described, node, tensors)
 

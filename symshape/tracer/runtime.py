@@ -1,5 +1,6 @@
 """The functions of ours that a traced graph calls."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,3 +26,38 @@ def is_integer(number: Any) -> Any:
 def apply_function(apply: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a custom autograd function as the program did, so that its backward is used."""
     return apply(*args, **kwargs)
+
+
+class _KeepHistory(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+        return new.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, None
+
+
+def keep_history(old: torch.Tensor, new: torch.Tensor) -> Any:
+    """The values of `new`, whose gradient goes to `old`: a write that autograd did not see."""
+    return _KeepHistory.apply(old, new) if old.requires_grad else new
+
+
+def on_copies(op: Any, written: Sequence[int | str], /, *args: Any, **kwargs: Any) -> Any:
+    """Runs an operator on copies of the arguments that it writes to, given by position or name.
+
+    Returns the copies, and then the operator's own results.
+    """
+    copies: list[torch.Tensor] = []
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return [copied(item) for item in value]
+        if value is not None:
+            copies.append(value := value.clone())
+        return value
+
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    given |= {key: copied(given[key]) for key in written}
+    result = op(*[given.pop(position) for position in range(len(args))], **given)
+    return *copies, *(result if isinstance(result, (list, tuple)) else [result])

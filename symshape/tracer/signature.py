@@ -81,6 +81,7 @@ class Signature:
     def __post_init__(self) -> None:
         self._flat = all(tree.cls is None for tree in self.trees.values())
         self._all_positional = self.positional_count == len(self.trees)
+        self.is_plain = self._flat and self._all_positional  # whether `args` are the leaves
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The arguments of a call in the traced order, or `GuardError`."""

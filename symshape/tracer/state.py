@@ -21,6 +21,7 @@ class ModelState:
         self._tracked = [tensor.requires_grad for tensor in self._tensors]
         self._unchanged = internals.unchanged_test(self._tensors)
         self._strides = [tensor.stride() for tensor in self._tensors]
+        self._offsets = [tensor.storage_offset() for tensor in self._tensors]
         # Each entry: a table, a key in it, and how to name it.
         modes: list[tuple[dict[str, Any], str, str]] = []
         members: list[tuple[dict[str, Any], str, str]] = []
@@ -40,12 +41,14 @@ class ModelState:
         self._sizes = list(map(len, self._growing))
         self.has_modules = bool(modes)
 
-    def refusal(self, requires_grad: bool, layout: bool) -> str | None:
-        """The flags say whether the tensors' `requires_grad` and strides matter to the graph."""
+    def refusal(self, requires_grad: bool, layout: bool, offsets: bool) -> str | None:
+        """The flags say which properties of the tensors matter to the graph."""
         if name := self._modes.first_changed():
             return f"{name} has switched between train() and eval() since tracing"
         if problem := self.replacement():
             return problem
+        if offsets and [tensor.storage_offset() for tensor in self._tensors] != self._offsets:
+            return "a tensor of the model has changed its storage offset since tracing"
         if self._unchanged(*self._tensors):
             return None
         for index, (name, tensor) in enumerate(self.tensors.items()):

@@ -79,6 +79,12 @@ def _is_written_in_python(cls: type) -> bool:
     return own_state or cls.__basicsize__ <= max(base.__basicsize__ for base in cls.__bases__)
 
 
+def has_parts(cls: type) -> bool:
+    """Whether a `Tree` can take values of this class apart, and build them again."""
+    wrapper = issubclass(cls, torch.Tensor) and hasattr(cls, "__tensor_unflatten__")
+    return wrapper or issubclass(cls, _CONTAINERS) or is_record(cls)
+
+
 def parts(value: Any, differentiable: bool = False) -> dict[Key, Any]:
     """The items and attributes of a container or record; the tensors and sizes of a subclass."""
     cls = type(value)
@@ -124,7 +130,7 @@ def _holds_tensors(value: Any) -> bool:
     return any(issubclass(type(item), (torch.Tensor, *TORCH_SCALARS)) for item in contents(value))
 
 
-def _extra(value: Any) -> Any:
+def extra_of(value: Any) -> Any:
     """What, besides its parts, it takes to build a value again."""
     if subclasses.is_wrapper(value):
         return subclasses.context_of(value)
@@ -160,7 +166,7 @@ class Tree:
             raise LimitError(f"containers are nested more than {MAX_DEPTH} deep")
         above = (*above, id(value))
         children = tuple((key, Tree.of(part, leaves, above)) for key, part in parts(value).items())
-        return Tree(cls, children, _extra(value))
+        return Tree(cls, children, extra_of(value))
 
     @property
     def is_tensor(self) -> bool:
@@ -186,8 +192,8 @@ class Tree:
         if list(found) != wanted:  # the order counts: a program may loop over a dict
             have, want = (", ".join(map(str, keys)) or "nothing" for keys in (found, wanted))
             return f"{label} holds {have}, not {want}"
-        if _extra(value) != self.extra:
-            return f"{label} was made with {_extra(value)!r}, not {self.extra!r}"
+        if extra_of(value) != self.extra:
+            return f"{label} was made with {extra_of(value)!r}, not {self.extra!r}"
         for key, child in self.children:
             if child.cls is None:
                 leaves.append(found[key])

@@ -26,7 +26,8 @@ class TorchStandIn:
         import sympy
 
         mode = self.tensor.fake_mode
-        size: torch.SymInt = mode.create_symbolic_nested_int()
+        with mode:
+            size: torch.SymInt = mode.create_symbolic_nested_int()
         # Broadcasting asks whether a size is 1.
         env = mode.shape_env
         env.axioms.update(dict(env.get_implications(sympy.Ne(size.node.expr, 1))))

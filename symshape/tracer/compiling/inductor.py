@@ -1,0 +1,140 @@
+"""The inductor back end.
+
+Inductor has guards of its own: it treats sizes of 0 and 1, strides and `requires_grad` as fixed. So
+one piece of a graph may get several variants, and none of them takes a new trace.
+"""
+
+import json
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import fx
+
+from symshape.bridge.internals import inductor as internals
+from symshape.bridge.internals.modules import graph_module
+from symshape.env.values import SymInt
+from symshape.tracer.compiling.cache import DiskCache
+from symshape.tracer.compiling.keys import graph_key, versions
+from symshape.tracer.compiling.pieces import Pieces
+from symshape.tracer.compiling.stats import Stats
+from symshape.tracer.guards import grad_mode
+
+MAX_VARIANTS = 16
+_REMEMBERED_CALLS = 4096
+
+Kernel = Callable[..., Sequence[Any]]
+
+_compiling = threading.RLock()  # torch's compiler keeps its state in globals
+
+
+class Inductor:
+    def __init__(
+        self, cache: DiskCache | None, stats: Stats, fall_back: Callable[[str], None]
+    ) -> None:
+        self.cache, self.stats, self.fall_back = cache, stats, fall_back
+        self.variants: dict[str, list[tuple[str, Kernel]]] = {}  # by key, each with its guards
+
+    def compile(
+        self, graph: fx.Graph, attributes: Mapping[str, Any], fixed: Sequence[bool]
+    ) -> Kernel:
+        """`fixed` marks the inputs whose metadata the trace's own guards cover in full."""
+        inputs = graph.find_nodes(op="placeholder")
+        steady = {node for node, is_fixed in zip(inputs, fixed, strict=True) if is_fixed}
+        pieces = Pieces(graph, lambda piece, nodes: _Piece(self, piece, nodes, steady).run)
+        return graph_module({**attributes, **pieces.callables}, pieces.outer).forward
+
+
+class _Piece:
+    def __init__(
+        self, owner: Inductor, graph: fx.Graph, inputs: Sequence[fx.Node], steady: set[fx.Node]
+    ) -> None:
+        self._owner, self._graph = owner, graph
+        self._varying = [position for position, node in enumerate(inputs) if node not in steady]
+        self._names = [_size_names(node, node in steady) for node in inputs]
+        self._plain: Kernel = graph_module({}, graph).forward
+        self._by_call: dict[Hashable, Kernel] = {}
+        self._gave_up: set[str] = set()
+
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        call: list[Any] = [torch.is_grad_enabled(), torch.is_inference_mode_enabled()]
+        for position in self._varying:
+            x = inputs[position]
+            if isinstance(x, torch.Tensor):
+                call += (x.shape, x.stride(), x.requires_grad, x.is_conj() or x.is_neg())
+            else:
+                call.append(x)
+        kernel = self._by_call.get(key := tuple(call))
+        if kernel is None:
+            if len(self._by_call) >= _REMEMBERED_CALLS:
+                self._by_call.clear()
+            with _compiling:
+                kernel = self._by_call[key] = self._kernel(inputs)
+        return kernel(*inputs)
+
+    def _kernel(self, inputs: Sequence[Any]) -> Kernel:
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        if any(x.is_conj() or x.is_neg() or x.is_meta for x in tensors):
+            return self._plain  # compiled code would read the bare memory
+        kinds = [(x.dtype, x.device, x.dim(), x.requires_grad) for x in tensors]
+        key = graph_key(self._graph, kinds, grad_mode(), internals.settings())
+        variants = self._owner.variants.setdefault(key, [])
+        for guards, kernel in variants:
+            if internals.guards_hold(guards, inputs):
+                return kernel
+        if key in self._gave_up:
+            return self._plain
+        if len(variants) >= MAX_VARIANTS:
+            return self._give_up(key, f"inductor needs over {MAX_VARIANTS} variants of one graph")
+        variant = self._load(key, inputs) or self._compile(key, inputs)
+        if variant is None:
+            return self._plain
+        variants.append(variant)
+        return variant[1]
+
+    def _load(self, key: str, inputs: Sequence[Any]) -> tuple[str, Kernel] | None:
+        cache = self._owner.cache
+        if cache is None:
+            return None
+        for path, payload in cache.variants(key):
+            line, _, code = payload.partition(b"\n")
+            with suppress(Exception):  # whatever keeps torch from loading it makes it a miss
+                if internals.guards_hold(guards := json.loads(line), inputs):
+                    kernel = internals.load(code)
+                    cache.note_hit(path)
+                    return guards, kernel
+        cache.misses += 1
+        return None
+
+    def _compile(self, key: str, inputs: Sequence[Any]) -> tuple[str, Kernel] | None:
+        owner, cache = self._owner, self._owner.cache
+        try:
+            guards, kernel = internals.compile_graph(self._graph, inputs, self._names, versions())
+        except Exception as error:
+            cause = (str(error).strip().splitlines() or [""])[0][:300]
+            self._give_up(key, f"inductor failed with {type(error).__name__}: {cause}")
+            return None
+        owner.stats.compiles += 1
+        if cache is not None:
+            try:
+                code = internals.serialize(kernel)
+            except Exception as error:
+                cache.bypass(f"torch cannot serialise the compiled code: {error}")
+            else:
+                cache.store(key, guards, json.dumps(guards).encode() + b"\n" + code)
+        return guards, kernel
+
+    def _give_up(self, key: str, reason: str) -> Kernel:
+        self._owner.fall_back(reason)
+        self._gave_up.add(key)
+        return self._plain
+
+
+def _size_names(node: fx.Node, steady: bool) -> Sequence[Hashable | None] | None:
+    """For each size, None if it is fixed, or else something that is equal for equal sizes."""
+    if "tensor" not in node.meta:
+        return None
+    shape = node.meta["tensor"].shape
+    return [size._node if isinstance(size, SymInt) and not steady else None for size in shape]

@@ -1,0 +1,254 @@
+"""Who shares memory with whom in a traced graph, and when each is read and written."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from symshape.bridge.internals.tracing import OpOverload, functional_form, schema_of
+from symshape.errors import DataDependentError
+from symshape.shapes.sizes import known
+from symshape.shapes.strides import view_strides
+from symshape.tracer.functional.program import Step
+from symshape.tracer.layouts import dense_in, format_order
+from symshape.tracer.meta import Meta, Sharing
+
+aten = torch.ops.aten
+
+# These take only a shape from their other tensors, and a chain of views must hold no tensor.
+_BY_SHAPE = {
+    aten.view_as.default: aten.view.default,
+    aten.reshape_as.default: aten.reshape.default,
+    aten.expand_as.default: aten.expand.default,
+    aten.broadcast_tensors.default: aten.expand.default,
+}
+_RESHAPES = (aten.reshape.default, aten.flatten.using_ints)
+_READ_ONLY_SIZES = (aten.sym_size.int,)
+
+
+class Impure(Exception):
+    """No pure graph is sure to do what this graph does. The message says why."""
+
+
+@dataclass(eq=False)
+class Handle:
+    """A tensor with fixed metadata. Most are a `step` away from a `parent`."""
+
+    meta: Meta
+    parent: Handle | None = None
+    step: Step | None = None  # None for a view that cannot be replayed
+    shares: bool = False  # whether it is sure to share its parent's memory
+    born: float = 0
+    given: int | None = None  # its position among the graph's inputs and tensors
+    split: fx.Node | None = None  # the call that gave it, along with other parts
+    children: list[Handle] = field(default_factory=list)
+    last_read: float = -1
+    writes: list[int] = field(default_factory=list)
+
+    def lineage(self) -> Iterator[Handle]:
+        handle: Handle | None = self
+        while handle is not None:
+            yield handle
+            handle = handle.parent
+
+    @property
+    def root(self) -> Handle:
+        """The first tensor that is sure to have this one's memory."""
+        return next(handle for handle in self.lineage() if not handle.shares)
+
+    def family(self, sure: bool = False) -> list[Handle]:
+        """Itself, and all that may share memory with it by descent, or that `sure`ly do."""
+        found = [self]
+        for handle in found:
+            found += [child for child in handle.children if child.shares or not sure]
+        return found
+
+    @property
+    def escapes(self) -> bool:
+        return self.last_read == inf
+
+
+class Operation(NamedTuple):
+    """A node that is no view, with a `Handle` for each tensor that it takes."""
+
+    node: fx.Node
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    written: list[Handle]
+    resized: Handle | None  # what the one written tensor is afterwards, if it has a new shape
+
+
+class Aliasing:
+    """Settling whether a `reshape` copies may add guards, and then sets `needs_layouts`."""
+
+    def __init__(self, graph: fx.Graph, tensor_names: Sequence[str]) -> None:
+        self.operations: list[Operation] = []
+        self.made: dict[fx.Node, Handle] = {}  # the tensor that each node gave
+        self.given: dict[fx.Node, int] = {}
+        self.restrides: dict[fx.Node, list[Step]] = {}  # for the nodes in `given`
+        self.needs_layouts = False
+        self._now: dict[fx.Node, Handle] = {}  # in-place views give a node another handle
+        placeholders = graph.find_nodes(op="placeholder")
+        self.given.update({node: position for position, node in enumerate(placeholders)})
+        positions = {name: len(placeholders) + i for i, name in enumerate(tensor_names)}
+        for time, node in enumerate(graph.nodes):
+            if node.op == "get_attr" and node.target in positions:
+                self.given[node] = positions[node.target]
+            if node.op != "output":
+                self._visit(node, time)
+        returned: Any = graph.output_node().args[0]
+        self.outputs: list[tuple[Any, Any]] = [
+            (node, self._operands(node, inf)) for node in returned
+        ]
+        for handle in list(self.made.values()):
+            if handle.parent is None and handle.children:
+                self._settle(handle.family())
+
+    def outputs_by_identity(self) -> Iterator[tuple[Any, tuple[Any, Any]]]:
+        """Each output's node and handle, after a key that is equal for the same tensor object."""
+        for position, (node, value) in enumerate(self.outputs):
+            yield node if type(node) is fx.Node else position, (node, value)
+
+    def _operands(self, value: Any, time: float) -> Any:
+        def handle_of(node: fx.Node) -> Any:
+            if (handle := self._now.get(node)) is None:
+                return node
+            handle.last_read = max(handle.last_read, time)
+            return handle
+
+        return fx.node.map_arg(value, handle_of)
+
+    def _visit(self, node: fx.Node, time: int) -> None:
+        target, meta = node.target, node.meta.get("tensor")
+        if node.meta.get("redundant"):
+            return
+        if "alias" in node.meta:
+            return self._view(node, time)
+        if target is aten.requires_grad_.default:
+            raise Impure("it calls requires_grad_")
+        if isinstance(target, OpOverload) and schema_of(target).restrides:
+            return self._view_in_place(node, target, time)
+        if _only_gives_views(node):
+            return
+        args, kwargs = self._operands(
+            (node.args, node.kwargs), -1 if target in _READ_ONLY_SIZES else time
+        )
+        written, resized = [self._now[other] for other in node.meta.get("written", ())], None
+        for handle in written:
+            handle.writes.append(time)
+        if node.meta.get("resizes"):
+            resized = self._resize(node, written)
+        elif meta is not None and not (written and not node.users):
+            handle = self._now[node] = self.made[node] = Handle(meta, given=self.given.get(node))
+            handle.last_read = inf if node in self.given else -1
+        self.operations.append(Operation(node, args, dict(kwargs), written, resized))
+
+    def _resize(self, node: fx.Node, written: list[Handle]) -> Handle:
+        target = written[0]
+        alone = target.parent is None and target.given is None and not target.children
+        if len(written) > 1 or not alone or not known(target.meta.numel == 0):
+            raise Impure(f"{node.target} resizes a tensor that is in use")
+        resized = self._now[node.meta["written"][0]] = self.made[node] = Handle(node.meta["tensor"])
+        return resized
+
+    def _child(
+        self, parent: Handle, node: fx.Node, step: Step | None, sure: bool, time: int
+    ) -> Any:
+        child = Handle(node.meta["tensor"], parent, step, sure and step is not None, time)
+        parent.children.append(child)
+        self.made[node] = child
+        return child
+
+    def _view(self, node: fx.Node, time: int) -> None:
+        source, sharing = node.meta["alias"]
+        call, part = node.args if node.target is operator.getitem else (node, None)
+        assert isinstance(call, fx.Node)
+        step = _step(call, source, node.meta["tensor"], part)
+        parent = self._operands(source, time)
+        child = self._now[node] = self._child(parent, node, step, sharing is Sharing.VIEW, time)
+        child.split = None if part is None else call
+        if not child.shares:  # if it is a copy, it has the values of this moment
+            args, kwargs = self._operands((node.args, node.kwargs), time)
+            self.operations.append(Operation(node, args, dict(kwargs), [], None))
+
+    def _view_in_place(self, node: fx.Node, op: OpOverload, time: int) -> None:
+        view, (source, *args) = functional_form(op), node.args
+        if view is None or not any(schema_of(view).returned):
+            raise Impure(f"it calls {op}")
+        assert isinstance(source, fx.Node)
+        step = Step(view, tuple(args), dict(node.kwargs))
+        self._now[source] = self._child(self._operands(source, time), node, step, True, time)
+        if source in self.given:
+            self.restrides.setdefault(source, []).append(step._replace(op=op))
+
+    def _settle(self, family: list[Handle]) -> None:
+        """Where a tensor may be a view or a copy, find out which, if the program can tell."""
+        if not any(handle.writes or is_strided(handle) for handle in family):
+            return
+        for handle in family[1:]:
+            if handle.shares:
+                continue
+            below = handle.family()
+            others = list(set(family).difference(below))
+            since, certain = handle.born, handle.parent and handle.parent.meta.certain
+            seen = _sees_write(below, others, since) or _sees_write(others, below, since)
+            if seen or (certain and any(map(is_strided, below))):
+                handle.shares = self._is_view(handle)
+
+    def _is_view(self, handle: Handle) -> bool:
+        assert handle.parent is not None
+        source, step = handle.parent.meta, handle.step
+        self.needs_layouts = True
+        try:
+            if step and source.certain and step.op is aten.contiguous.default:
+                order = format_order(step.kwargs.get("memory_format"), source.rank)
+                return bool(dense_in(source, order))
+            if step and source.certain and step.op in _RESHAPES:
+                strides = view_strides(source.shape, source.strides, handle.meta.shape, bool)
+                return strides is not None
+        except DataDependentError:
+            pass
+        raise Impure(
+            f"it writes to memory that the result of {step.op if step else 'an operation'} may or "
+            "may not share"
+        )
+
+
+def is_strided(handle: Handle) -> bool:
+    return handle.step is not None and handle.step.op is aten.as_strided.default
+
+
+def _sees_write(writers: Sequence[Handle], readers: Sequence[Handle], since: float) -> bool:
+    first = min((time for h in writers for time in h.writes if time > since), default=None)
+    return first is not None and any(handle.last_read >= first for handle in readers)
+
+
+def _step(call: fx.Node, source: fx.Node, meta: Meta, part: Any) -> Step | None:
+    op = call.target
+    if op in _BY_SHAPE:
+        return Step(_BY_SHAPE[op], (list(meta.shape),), {})
+    if not isinstance(op, OpOverload) or op.namespace != "aten" or call.args[0] is not source:
+        return None
+    if any("tensor" in other.meta for other in call.all_input_nodes if other is not source):
+        return None
+    used: list[fx.Node] = []
+    fx.node.map_arg((call.args, call.kwargs), used.append)
+    return None if used.count(source) > 1 else Step(op, call.args[1:], dict(call.kwargs), part)
+
+
+def _only_gives_views(node: fx.Node) -> bool:
+    """Whether it returns several tensors, each of which a step of its own makes again."""
+    if "tensor" in node.meta or not node.users:
+        return False
+    return all(
+        user.target is operator.getitem
+        and user.meta.get("alias", (None, None))[1] is Sharing.VIEW
+        and _step(node, user.meta["alias"][0], user.meta["tensor"], user.args[1]) is not None
+        for user in node.users
+    )

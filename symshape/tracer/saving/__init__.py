@@ -1,0 +1,1 @@
+"""Traces and graphs as plain data. Reading it imports nothing and runs none of the program."""
