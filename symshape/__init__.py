@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     from symshape import nested as nested
     from symshape import shapes
     from symshape import testing as testing
+    from symshape.assisting import assist as assist
     from symshape.assisting import from_torch as from_torch
+    from symshape.assisting import record_compiles as record_compiles
     from symshape.env.proofs import Proof
     from symshape.env.validation import Validation
     from symshape.tracer import Jit as Jit
@@ -79,7 +81,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("trace", "Trace", "load", "jit", "Jit"):
         return getattr(import_module("symshape.tracer"), name)
-    if name in ("from_torch",):
+    if name in ("assist", "from_torch", "record_compiles"):
         return getattr(import_module("symshape.assisting"), name)
     if name in ("Proof", "Validation"):
         module = "proofs" if name == "Proof" else "validation"
