@@ -23,6 +23,7 @@ from symshape.errors import ContradictionError, InputError
 if TYPE_CHECKING:
     from symshape.env.proofs import Proof
     from symshape.env.validation import Validation
+    from symshape.explain.accepted import Accepted
 
 Condition = SymBool | bool
 
@@ -170,6 +171,18 @@ class ShapeEnv:
         Data-dependent symbols may be left out. They then stand for any value that could pass.
         """
         return refusal(self._ledger, values) is None
+
+    def accepted(self, name: str) -> Accepted:
+        """The values of one symbol that some accepted input has. Supports `in`, prints in words."""
+        from symshape.explain.accepted import accepted
+
+        return accepted(self._ledger, name)
+
+    def nearest(self, values: Mapping[str, int]) -> dict[str, int] | None:
+        """The accepted sizes with the least sum of differences from `values`; None if none are."""
+        from symshape.explain.nearest import nearest
+
+        return nearest(self._ledger, values)
 
     def compile_guards(self) -> Callable[[Mapping[str, int]], bool]:
         """`accepts` as one plain Python function. It does not see what is recorded later."""

@@ -1,0 +1,70 @@
+"""`env.accepted`: the values of one symbol that some accepted input has."""
+
+from functools import cached_property
+from numbers import Integral
+
+from symshape.algebra import logic
+from symshape.algebra.arithmetic import shift
+from symshape.algebra.nodes import Symbol
+from symshape.algebra.printing import show
+from symshape.env.ledger import Ledger
+from symshape.errors import InputError, LimitError
+from symshape.explain.projection import project
+from symshape.explain.region import Estimate, Snapshot
+from symshape.explain.relations import plain_relations
+from symshape.explain.words import describe, listing, sketch
+
+
+class Accepted:
+    """Supports `in`, and prints in words. It does not see what the environment records later.
+
+    If `exact` is false, the words only bracket the set, and `in` asks the solver about the value.
+    """
+
+    def __init__(self, snapshot: Snapshot, symbol: Symbol, estimate: Estimate) -> None:
+        self._snapshot, self._symbol, self._estimate = snapshot, symbol, estimate
+        self.name, self.exact = symbol.name, estimate.exact
+
+    def __contains__(self, value: object) -> bool:
+        if not isinstance(value, Integral):
+            raise InputError(f"a size must be an int, got {type(value).__name__} {value!r}")
+        sure, possible = self._estimate
+        if int(value) in sure or int(value) not in possible:
+            return int(value) in sure
+        region = self._snapshot.region
+        fixed = region.also(logic.zero(shift(self._symbol.expr, -int(value))))
+        outcome = fixed.find(region.hints | {self.name: int(value)})
+        if outcome is None:
+            raise LimitError(
+                f"the solver cannot tell whether some accepted input has {self.name}={value}; "
+                "env.accepts checks a whole input"
+            )
+        return outcome is not False
+
+    @cached_property
+    def relations(self) -> list[str]:
+        """The conditions that tie this symbol to others."""
+        symbol = self._symbol
+        relations = plain_relations(self._snapshot, self._snapshot.region.part_with(symbol))
+        return [show(relation) for relation in relations if relation.symbols & symbol.symbols]
+
+    @property
+    def words(self) -> str:
+        """The set without the relations."""
+        sure, possible = self._estimate
+        if self.exact:
+            return describe(sure)
+        known = f"; includes {sketch(sure)}" if sure else ""
+        return f"not exact: within {describe(possible).removeprefix('only ')}{known}"
+
+    def __repr__(self) -> str:
+        return self.words + (f", with {listing(self.relations)}" if self.relations else "")
+
+
+def accepted(ledger: Ledger, name: str) -> Accepted:
+    if not isinstance(name, str):
+        raise InputError(f"expected the name of a symbol, got {type(name).__name__} {name!r}")
+    ledger.lookup(name)
+    snapshot = Snapshot(ledger)
+    symbol = snapshot.symbols[name]
+    return Accepted(snapshot, symbol, project(snapshot.region, symbol))

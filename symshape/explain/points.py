@@ -1,0 +1,44 @@
+"""Fast tests of single points against a list of conditions."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from symshape.algebra.compiling import checks
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Predicate, Symbol
+from symshape.errors import LimitError
+from symshape.prover.budget import OutOfBudget
+
+
+class PointTest:
+    """Takes the values of `symbols`, in their order. An undefined condition does not hold."""
+
+    def __init__(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> None:
+        self._conditions, self._symbols = conditions, symbols
+
+    def __call__(self, values: Sequence[int]) -> bool:
+        """Raises `OutOfBudget` where a value is too large to work out."""
+        try:
+            return self._compiled(values)
+        except (ArithmeticError, ValueError, TypeError):
+            # The compiled code also raises for an undefined part that the whole does not need.
+            return self.first_failure(values) is None
+
+    def first_failure(self, values: Sequence[int]) -> int | None:
+        """The index of the first condition that does not hold."""
+        evaluate = Evaluator({s.name: v for s, v in zip(self._symbols, values, strict=True)})
+        try:
+            return next((i for i, c in enumerate(self._conditions) if not evaluate(c)), None)
+        except LimitError:
+            raise OutOfBudget from None
+
+    @cached_property
+    def _compiled(self) -> Callable[[Sequence[int]], bool]:
+        variables = {symbol: f"v{index}" for index, symbol in enumerate(self._symbols)}
+        namespace: dict[str, Any] = {}
+        body = checks(self._conditions, variables, namespace)
+        lines = ["def holds(values):", f"[{', '.join(variables.values())}] = values", *body]
+        exec("\n    ".join([*lines, "return True"]), namespace)
+        function: Callable[[Sequence[int]], bool] = namespace["holds"]
+        return function

@@ -1,0 +1,232 @@
+"""The points that meet some conditions, in an algebra apart from the environment's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from symshape.algebra import logic
+from symshape.algebra.arithmetic import scale, shift
+from symshape.algebra.division import mod
+from symshape.algebra.nodes import Algebra, Node, Predicate, RealCall, Symbol, fold
+from symshape.algebra.substitution import rebuild
+from symshape.env.ledger import Entry, Ledger
+from symshape.explain.integer_sets import IntegerSet, Stretch, union
+from symshape.explain.lines import Line, LineSolver
+from symshape.explain.patterns import tidy
+from symshape.explain.points import PointTest
+from symshape.prover.budget import Budget, OutOfBudget
+from symshape.prover.enumeration import Outcome, Point, holds_at, nearest_point
+from symshape.prover.solving import Solver
+
+# The work for the values of one symbol: a second or two.
+STEPS_PER_SYMBOL = 300_000
+
+
+class Estimate(NamedTuple):
+    """A set that contains `sure` and lies within `possible`."""
+
+    sure: IntegerSet
+    possible: IntegerSet
+
+    @property
+    def exact(self) -> bool:
+        return self.sure is self.possible
+
+
+class Snapshot:
+    """An environment's declarations and entries as they stand, copied for us to work on.
+
+    Explaining makes many nodes. In the environment's own algebra they would pile up, and race with
+    the other threads that call a trace. With `scoped`, the suppositions in force count as entries.
+    """
+
+    def __init__(self, ledger: Ledger, *, scoped: bool = False) -> None:
+        self.algebra = Algebra()
+        self.hints, self.origins = dict(ledger.hints), dict(ledger.origins)
+        self.symbols = {
+            name: Symbol(self.algebra, name, s.low, s.high, backed=name in self.hints)
+            for name, s in ledger.symbols.items()
+        }
+        self.entries: list[Entry] = [*ledger.entries, *(ledger.suppositions if scoped else ())]
+        self._copies: dict[Node, Node] = {}
+        self.conditions = [self.copy(entry.predicate) for entry in self.entries]
+
+    def copy(self, predicate: Predicate) -> Predicate:
+        def visit(node: Node) -> Node:
+            if isinstance(node, Symbol):
+                return self.symbols[node.name].expr
+            return rebuild(node, self._copies, self.algebra)
+
+        copied = fold(predicate, visit, self._copies)
+        assert isinstance(copied, Predicate)
+        return copied
+
+    @cached_property
+    def region(self) -> Region:
+        """What `accepts` accepts. A float that is read from data could be anything that passes."""
+        on_floats: dict[Node, bool] = {}
+
+        def visit(node: Node) -> bool:
+            unknown = isinstance(node, RealCall) and node.function == "unknown_float"
+            return unknown or any(on_floats[child] for child in node.children)
+
+        return self.where([c for c in self.conditions if not fold(c, visit, on_floats)])
+
+    def where(self, conditions: Iterable[Predicate]) -> Region:
+        return Region(list(self.symbols.values()), conditions, self.hints, self.solver)
+
+    @cached_property
+    def solver(self) -> Solver:
+        return Solver()
+
+
+class Region:
+    """The points within the declared bounds of `symbols` at which all `conditions` hold."""
+
+    def __init__(
+        self,
+        symbols: Sequence[Symbol],
+        conditions: Iterable[Predicate],
+        hints: Point,
+        solver: Solver,
+    ) -> None:
+        self.symbols, self.hints, self.solver = symbols, hints, solver
+        parts = (part for condition in conditions for part in logic.conjuncts(condition))
+        self.conditions = [p for p in dict.fromkeys(parts) if p is not p.algebra.true]
+        self._own_values: dict[Symbol, Estimate] = {}
+
+    def also(self, *conditions: Predicate) -> Region:
+        return Region(self.symbols, [*self.conditions, *conditions], self.hints, self.solver)
+
+    @cached_property
+    def parts(self) -> list[Region]:
+        """Regions with no symbol in common, whose product this is."""
+        groups = linked(item.symbols for item in (*self.conditions, *self.symbols))
+        if len(groups) < 2:
+            return [self]
+        algebra = self.symbols[0].algebra
+        parts = []
+        for group in groups:
+            own = [c for c in self.conditions if c.symbols & group or c.symbols == group]
+            parts.append(Region(algebra.symbols_in(group), own, self.hints, self.solver))
+        return parts
+
+    def part_with(self, symbol: Symbol) -> Region:
+        return next(part for part in self.parts if symbol in part.symbols)
+
+    @property
+    def relations(self) -> list[Predicate]:
+        """The conditions on more than one symbol."""
+        return [c for c in self.conditions if c.symbols & (c.symbols - 1)]
+
+    def own_values(self, symbol: Symbol) -> Estimate:
+        """What the bounds and the conditions on `symbol` alone allow."""
+        if symbol not in self._own_values:
+            own = [c for c in self.conditions if c.symbols == symbol.symbols]
+            solver = LineSolver([*bounds_of(symbol), *own], [symbol])
+            sure, unsettled = (
+                [piece.image(0, 1) for piece in pieces]
+                for pieces in solver.solve({symbol: (0, 1)}, Budget(STEPS_PER_SYMBOL))
+            )
+            try:
+                found = tidy(union(sure))
+                estimate = Estimate(found, tidy(union(sure + unsettled)) if unsettled else found)
+            except OutOfBudget:
+                estimate = Estimate(IntegerSet(), IntegerSet([declared_range(symbol)]))
+            self._own_values[symbol] = estimate
+        return self._own_values[symbol]
+
+    def along(self, line: Line, symbol: Symbol, budget: Budget) -> tuple[list[Stretch], bool]:
+        """Values that `symbol` has where a line crosses the region, and whether that is all."""
+        sure, unsettled = self._line_solver.solve(line, budget)
+        return [piece.image(*line[symbol]) for piece in sure], not unsettled
+
+    @cached_property
+    def _line_solver(self) -> LineSolver:
+        return LineSolver(self._with_bounds, self.symbols)
+
+    @cached_property
+    def holds(self) -> PointTest:
+        return PointTest(self._with_bounds, self.symbols)
+
+    @cached_property
+    def _with_bounds(self) -> list[Predicate]:
+        return [*[bound for s in self.symbols for bound in bounds_of(s)], *self.conditions]
+
+    def find(self, origin: Point) -> Outcome:
+        """A point of the region near `origin`; False if it is empty; None if that stays open."""
+        point: Point | None = {}
+        for part in self.parts:
+            outcome = part._find_in_part(origin)
+            if outcome is False:
+                return False
+            point = None if point is None or outcome is None else point | outcome
+        return point
+
+    def _find_in_part(self, origin: Point) -> Outcome:
+        start = nearest_point(self.symbols, origin)
+        if holds_at(self.conditions, start):
+            return start
+        if not self.symbols:
+            return False
+        if len(self.symbols) == 1:
+            (symbol,) = self.symbols
+            values = self.own_values(symbol)
+            if values.sure:
+                return {symbol.name: next(values.sure.around(start[symbol.name]))}
+            if not values.possible:
+                return False
+        return self.solver.solve_all(self.conditions, self.symbols, origin)
+
+    @cached_property
+    def example(self) -> Outcome:
+        return self.find(self.hints)
+
+
+def linked(bit_sets: Iterable[int]) -> list[int]:
+    """Merges the sets of symbols that overlap, directly or not. The empty set stays apart."""
+    groups: list[int] = []
+    for bits in dict.fromkeys(bit_sets):
+        joined = bits | sum(group for group in groups if group & bits)
+        groups = [group for group in groups if not group & bits] + [joined]
+    return sorted(groups, key=lambda bits: bits & -bits)
+
+
+def declared_range(symbol: Symbol) -> Stretch:
+    low, high = symbol.low, symbol.high
+    return Stretch(-inf if low is None else low, inf if high is None else high)
+
+
+def bounds_of(symbol: Symbol) -> list[Predicate]:
+    return conditions_for(symbol, declared_range(symbol))
+
+
+def conditions_for(symbol: Symbol, stretch: Stretch) -> list[Predicate]:
+    """Conditions that together say that `symbol` is in `stretch`."""
+    low, high, period, residues = stretch
+    algebra, size = symbol.algebra, symbol.expr
+    if isinstance(low, int) and low == high:
+        return [logic.zero(shift(size, -low))]
+    conditions = []
+    if period > 1:
+        remainder = mod(size, algebra.integer(period))
+        if 2 * len(residues) > period:
+            missing = sorted(set(range(period)) - set(residues))
+            conditions += [logic.relation("!=", shift(remainder, -r)) for r in missing]
+        else:
+            options = [logic.zero(shift(remainder, -residue)) for residue in residues]
+            conditions.append(logic.any_of(*options))
+    if isinstance(low, int):
+        conditions.append(logic.nonnegative(shift(size, -low)))
+    if isinstance(high, int):
+        conditions.append(logic.nonnegative(shift(scale(size, -1), high)))
+    return conditions
+
+
+def membership(symbol: Symbol, values: IntegerSet) -> Predicate:
+    algebra = symbol.algebra
+    options = [logic.junction(algebra, True, conditions_for(symbol, s)) for s in values.stretches]
+    return logic.junction(algebra, False, options)

@@ -1,0 +1,156 @@
+"""The minimal guard set and the suggested fixes against enumeration."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+
+import symshape as ss
+from symshape.explain.dims import export_dims
+from symshape.explain.fixes import assumptions_for_guards, fixes_for_claim
+from symshape.explain.minimal import minimal_guards
+from symshape.explain.region import Snapshot
+from tests import expressions
+from tests.explain.programs import branching, holds, runs
+from tests.expressions import POINTS, UNDEFINED, plain
+
+FEW = settings(max_examples=settings().max_examples // 6)
+
+
+def passing(conditions, points=POINTS):
+    return [point for point in points if all(holds(c, point) for c in conditions)]
+
+
+@FEW
+@given(runs(max_branches=6))
+def test_the_minimal_set_is_equivalent_and_has_nothing_to_spare(run):
+    guards = [str(guard.condition) for guard in run.env.guards]
+    snapshot = Snapshot(run.env._ledger)
+    kept, implied_by, proved_minimal = minimal = minimal_guards(snapshot)
+    verdicts = [[plain(guard, point) for guard in guards] for point in POINTS]
+    assert passing([guards[i] for i in kept]) == run.accepted
+    assert proved_minimal
+    for index in kept:
+        others = [i for i in kept if i != index]
+        assert any(v[index] is False and all(v[i] for i in others) for v in verdicts)
+    for index, reasons in implied_by.items():
+        assert set(reasons) <= set(kept)
+        assert all(v[index] for v in verdicts if all(v[i] is True for i in reasons))
+    if fix := assumptions_for_guards(snapshot, minimal):
+        assert passing(fix.parts) == run.accepted
+
+
+def test_the_guard_that_keeps_a_divisor_from_zero_stays():
+    env = branching("100 // m >= 3", "7 / k > 1", m=(5,), k=(2, 0, 50))
+    assert minimal_guards(Snapshot(env._ledger)).kept == [0, 1, 2, 3]
+
+
+def test_a_later_assumption_makes_a_guard_redundant_but_a_runtime_assert_does_not():
+    env = branching("n >= 3", "m >= 3", "u >= 5", "u <= m", n=(9,), m=(9,), u=())
+    env.assume(env.symbols["n"] >= 8)
+    assert minimal_guards(Snapshot(env._ledger))[:2] == ([1], {0: []})
+
+
+@FEW
+@given(runs(max_branches=2), expressions.conditions)
+def test_each_fix_makes_the_claim_true(run, source):
+    if any(plain(source, point) is UNDEFINED for point in run.accepted):
+        return
+    claim = expressions.symbolic(source, run.env)
+    if isinstance(claim, bool):
+        return
+    snapshot = Snapshot(run.env._ledger)
+    good = passing([source], run.accepted)
+    for fix in fixes_for_claim(snapshot, snapshot.copy(claim._node)):
+        remaining = passing(fix.parts, run.accepted)
+        assert snapshot.hints in remaining
+        assert passing([source], remaining) == remaining
+        assert (remaining == good) or "also rules out" in fix.effect
+
+
+@pytest.mark.parametrize(
+    ("claim", "codes"),
+    [
+        ("n // 8 * 8 == n", ['assume=["n % 8 == 0"]']),
+        ("u // 4 > 0", ["check(u >= 4)"]),
+        ("n * m >= 5", ['assume=["n*m >= 5"]', 'assume=["n >= 5"]']),
+        ("n % 2 == 1", []),  # the example would break it
+    ],
+)
+def test_fixes_for_a_claim(claim, codes):
+    env = branching(n=(8, 1, 4096), m=(3, 1), u=())
+    snapshot = Snapshot(env._ledger)
+    assert [
+        f.code for f in fixes_for_claim(snapshot, snapshot.copy(env.parse(claim)._node))
+    ] == codes
+
+
+def test_many_guards_become_one_assumption():
+    sources = ["n % 4 == 0", "n // 4 % 2 == 0", "n // 8 % 7 == 0", "n > 20", "n > 100"]
+    snapshot = Snapshot(branching(*sources, n=(112, 1))._ledger)
+    fix = assumptions_for_guards(snapshot, minimal_guards(snapshot))
+    assert fix.parts == ("n % 56 == 0", "n >= 112")
+
+
+class Dim:
+    """Stands for the list of values that torch's Dim allows, up to 60."""
+
+    STATIC = None
+
+    def __init__(self, name, min, max=60, factor=1, offset=0):
+        self.name, self.min, self.max, self.factor, self.offset = name, min, max, factor, offset
+
+    def __rmul__(self, k):
+        return Dim(self.name, self.min, self.max, self.factor * k, self.offset * k)
+
+    def __add__(self, k):
+        return Dim(self.name, self.min, self.max, self.factor, self.offset + k)
+
+    def __sub__(self, k):
+        return self + -k
+
+
+@pytest.mark.parametrize(
+    ("sources", "everything", "at_least"),
+    [
+        (["h % 4 == 0", "h <= 40", "w >= 3"], True, 500),
+        (["w == 2*h + 1", "h % 4 == 0"], True, 60),
+        (["h == w - 9"], True, 50),
+        (["h <= w"], False, 500),
+        (["h % 7 != 0", "w % 3 == 2"], False, 1000),
+        (["h * w <= 200"], False, 100),
+        (["h == 8", "w % h == 1"], True, 60),
+    ],
+)
+def test_every_size_that_the_dims_allow_is_accepted(sources, everything, at_least):
+    example = {"h": 8, "w": 17}
+    fix = export_dims(Snapshot(branching(*sources, h=(8, 1), w=(17, 1))._ledger))
+    dims = {}
+    exec(fix.code, {"Dim": Dim}, dims)
+    roots = {d.name: range(d.min, d.max + 1) for d in dims.values() if d}
+    points = []
+    for values in itertools.product(*roots.values()):
+        root = dict(zip(roots, values, strict=True))
+        points.append(
+            example | {n: d.factor * root[d.name] + d.offset for n, d in dims.items() if d}
+        )
+    assert passing(sources, points) == points
+    assert example in points
+    assert len(points) >= at_least
+    assert ("every accepted size" in fix.effect) == everything
+
+
+def test_torch_exports_with_the_suggested_dims():
+    import torch
+
+    class Windows(torch.nn.Module):
+        def forward(self, x):
+            return x.view(-1, 8).sum(1)[2]
+
+    model, x = Windows(), torch.randn(64)
+    fix = export_dims(Snapshot(ss.trace(model, (x,), shapes="n", assume=["n >= 32"]).env._ledger))
+    dims = {}
+    exec(fix.code, {"Dim": torch.export.Dim}, dims)
+    exported = torch.export.export(model, (x,), dynamic_shapes=({0: dims["n"]},))
+    other = torch.randn(104)
+    torch.testing.assert_close(exported.module()(other), model(other))
