@@ -117,7 +117,7 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
     if tracked and subclass.is_symbolic(tensor._values):
-        subclass.expect_jagged_gradients_of_changed_inputs()
+        subclass.prepare_for_changed_inputs()
     if not recording or (origin is None and not tracked):
         write(tensor._values)
         _write_back(tensor)

@@ -16,6 +16,8 @@ from symshape.nested.registry import unsupported
 from symshape.nested.rows import Rows, require, require_same, rows_from_lengths
 from symshape.nested.tensor import NestedTensor, stored_as, unwrap
 
+_PLAIN = (int, float, bool, str, type(None))
+
 
 def is_ragged(size: object) -> bool:
     return isinstance(size, torch.SymInt) and bool(size.node.is_nested_int())
@@ -33,6 +35,8 @@ def same_size(first: Any, second: Any) -> bool:
 
 def align(operands: Sequence[Any]) -> tuple[list[Any], Packing]:
     """Each operand in a form that broadcasts against packed values, and their common packing."""
+    if isinstance(head := operands[0], NestedTensor) and (packed := _alike(head, operands)):
+        return packed, head._packing
     first: NestedTensor | None = None
     rank, uniform = 0, True
     for operand in operands:
@@ -49,6 +53,19 @@ def align(operands: Sequence[Any]) -> tuple[list[Any], Packing]:
     if not uniform or rank != first.dim():
         packing, total = _union(operands, rank)
     return [pack(operand, packing, rank, total) for operand in operands], packing
+
+
+def _alike(first: NestedTensor, operands: Sequence[Any]) -> list[Any] | None:
+    """The common case, done quickly: nothing but numbers, and tensors packed as the first is."""
+    for operand in operands:
+        if operand is first or type(operand) in _PLAIN:
+            continue
+        if not isinstance(operand, NestedTensor) or operand._packing != first._packing:
+            return None
+        if len(operand._shape) != len(first._shape):
+            return None
+    values = unwrap(first)
+    return [values if x is first else x if type(x) in _PLAIN else unwrap(x) for x in operands]
 
 
 def _union(operands: Sequence[Any], rank: int) -> tuple[Packing, Any]:

@@ -8,17 +8,18 @@ pass runs the kernel again.
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from symshape.bridge.internals import subclass
+from symshape.nested.ordering import grouping, plan
 from symshape.nested.packing import Packing
-from symshape.nested.rows import Rows, remembered, rows_from_offsets
+from symshape.nested.rows import Rows, rows_from_offsets
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # For each ragged dimension of a tensor, which of the call's rows it has. None: no batch dimension.
@@ -39,35 +40,6 @@ class Operand(NamedTuple):
     values: Tensor
     rows: tuple[Rows, ...] = ()
     shared: bool = False
-
-
-class Plan(NamedTuple):
-    """The batch in groups: `members[g]` are the rows that have the lengths `lengths[g]`."""
-
-    lengths: list[list[int]]
-    members: list[Any]
-
-
-@remembered
-def plan(*all_rows: Rows) -> Plan:
-    table = np.stack([rows.host.each for rows in all_rows if rows.host is not None])
-    order = np.lexsort(table)
-    changes = np.flatnonzero(np.diff(table[:, order], axis=1).any(axis=0)) + 1
-    members = np.split(order, changes) if len(order) else []
-    return Plan([table[:, group[0]].tolist() for group in members], members)
-
-
-@remembered
-def _permutation(first: Rows, axes: tuple[int, ...], *others: Rows) -> tuple[Tensor, Tensor]:
-    """The order of items that makes each group contiguous, and its inverse."""
-    all_rows = (first, *others)
-    order = torch.from_numpy(np.concatenate(plan(*all_rows).members)).to(first.offsets.device)
-    if axes:
-        cells = Packing(tuple(all_rows[axis] for axis in axes)).cells()
-        lengths = cells.lengths()[order]
-        shift = cells.offsets[order] - (lengths.cumsum(0) - lengths)
-        order = cells.count_to(cells.total) + shift.repeat_interleave(lengths)
-    return order, torch.empty_like(order).scatter_(0, order, first.count_to(len(order)))
 
 
 class _Call(NamedTuple):
@@ -117,8 +89,7 @@ class _Call(NamedTuple):
         results = []
         for index, axes in enumerate(self.results):
             joined = torch.cat([blocks[index].flatten(0, len(axes)) for blocks in computed])
-            _, inverse = _permutation(all_rows[0], axes, *all_rows[1:])
-            results.append(joined.index_select(0, inverse))
+            results.append(grouping(all_rows[0], axes, *all_rows[1:]).undo(joined))
         return results
 
 
@@ -128,11 +99,11 @@ def _blocks(tensor: Tensor, axes: Axes, all_rows: Sequence[Rows]) -> list[Tensor
         return [tensor] * len(groups.members)
     shapes = [
         (len(members), *(lengths[axis] for axis in axes))
-        for lengths, members in zip(*groups, strict=True)
+        for lengths, members in zip(groups.lengths, groups.members, strict=True)
     ]
-    order, _ = _permutation(all_rows[0], axes, *all_rows[1:])
+    grouped = grouping(all_rows[0], axes, *all_rows[1:]).apply(tensor)
     # One split, because the backward pass of each separate slice would be as large as the whole.
-    parts = tensor.index_select(0, order).split([int(np.prod(shape)) for shape in shapes])
+    parts = grouped.split([math.prod(shape) for shape in shapes])
     return [part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
@@ -229,7 +200,8 @@ def _operator_backward(
         outputs, seeds = zip(*pairs, strict=True)
         inputs = [leaves[i] for i in wanted]
         found = torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
-    return [gradient.detach().contiguous() for gradient in found]
+    # Copies: autograd may hand back a view of a seed, and an operator must not return its input.
+    return [gradient.detach().clone(memory_format=torch.contiguous_format) for gradient in found]
 
 
 @_operator_backward.register_fake

@@ -1,70 +1,52 @@
-"""Attention on the CPU's flash kernel, a bucket of equal lengths at a time.
+"""Attention on the CPU's flash kernel, called once for each run of rows with equal lengths.
 
-The general bucket mechanism would do, but it keeps reordered copies of its operands for the
-backward pass, and in a graph it runs the forward pass twice. This operator does neither.
+The general bucket mechanism would do, but in a graph it runs the forward pass twice, and autograd
+records a dozen nodes for each bucket. The result is right in any order of rows, and `ordering`
+makes the runs long.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from symshape.bridge.internals.subclass import cpu_flash_attention, cpu_flash_attention_backward
-from symshape.nested.buckets import plan
 from symshape.nested.rows import Rows, remembered, rows_from_offsets
 
-
-class _Bucket(NamedTuple):
-    """Some rows of one length. `items` is where they start if they are adjacent, else an index."""
-
-    rows: int
-    length: int
-    items: int | Tensor
-
-    def _view(self, packed: Tensor, start: int) -> Tensor:
-        """`(rows, heads, length, ...)`. One call, because on short rows the calls are the cost."""
-        (_, heads, *width), (item, head, *rest) = packed.shape, packed.stride()
-        return packed.as_strided(
-            (self.rows, heads, self.length, *width),
-            (self.length * item, head, item, *rest),
-            packed.storage_offset() + start * item,
-        )
-
-    def read(self, packed: Tensor) -> Tensor:
-        if isinstance(self.items, int):
-            return self._view(packed, self.items)
-        return self._view(packed.index_select(0, self.items), 0)
-
-    def write(self, packed: Tensor, block: Tensor) -> None:
-        if isinstance(self.items, int):
-            self._view(packed, self.items).copy_(block)
-        else:
-            packed.index_copy_(0, self.items, block.transpose(1, 2).flatten(0, 1))
+# For each run: the number of rows, their length, and the item at which the first starts.
+Runs = list[list[int]]
 
 
 @remembered
-def _buckets(queries: Rows, keys: Rows) -> list[tuple[_Bucket, _Bucket]]:
-    def bucket(rows: Rows, members: Any, length: int) -> _Bucket:
-        assert rows.host is not None
-        starts = rows.host.offsets[members]
-        if starts[-1] - starts[0] == (len(members) - 1) * length:
-            return _Bucket(len(members), length, int(starts[0]))
-        items = (starts[:, None] + np.arange(length)).ravel()
-        return _Bucket(len(members), length, torch.from_numpy(items))
+def _runs(queries: Rows, keys: Rows) -> tuple[Runs, Runs]:
+    hosts = [rows.host for rows in (queries, keys) if rows.host is not None]
+    table = np.stack([host.each for host in hosts])
+    firsts = np.flatnonzero(np.diff(table, prepend=-1).any(axis=0))
+    counts, filled = np.diff(firsts, append=queries.batch), table[:, firsts].all(axis=0)
+    of_queries, of_keys = (
+        np.stack([counts, host.each[firsts], host.offsets[firsts]], 1)[filled].tolist()
+        for host in hosts
+    )
+    return of_queries, of_keys
 
-    pairs = []
-    for (query_length, key_length), members in zip(*plan(queries, keys), strict=True):
-        if query_length and key_length:
-            first = bucket(queries, members, query_length)
-            pairs.append((first, first if keys is queries else bucket(keys, members, key_length)))
-    return pairs
+
+def _blocks(packed: Tensor, runs: Runs) -> list[Tensor]:
+    """Views as `(rows, heads, length, ...)`. One call each: on short rows, calls are the cost."""
+    (_, heads, *width), (item, head, *rest) = packed.shape, packed.stride()
+    first = packed.storage_offset()
+    return [
+        packed.as_strided(
+            (rows, heads, length, *width), (length * item, head, item, *rest), first + start * item
+        )
+        for rows, length, start in runs
+    ]
 
 
 def _blank(like: Tensor, queries: Rows, keys: Rows) -> Tensor:
-    """A row that has queries and no keys, or the reverse, is in no bucket, and must be zero."""
+    """A row that has queries and no keys, or the reverse, is in no run, and must be zero."""
     return like.new_empty(like.shape) if queries is keys else like.new_zeros(like.shape)
 
 
@@ -88,13 +70,15 @@ def flash_attention(
 ) -> tuple[Tensor, Tensor]:
     """For `(items, heads, width)` operands: the result, and each query's log total weight."""
     rows = rows_from_offsets(query_offsets), rows_from_offsets(key_offsets)
+    queries, keys = _runs(*rows)
     query, key, value = map(_unit_stride, (query, key, value))
     result, log_weights = _blank(query, *rows), _log_weights_like(query)
-    for queries, keys in _buckets(*rows):
-        blocks = queries.read(query), keys.read(key), keys.read(value)
-        block, log_block = cpu_flash_attention(*blocks, 0.0, causal, scale=scale)
-        queries.write(result, block)
-        queries.write(log_weights, log_block)
+    columns = [_blocks(packed, queries) for packed in (result, log_weights, query)]
+    columns += [_blocks(packed, keys) for packed in (key, value)]
+    for block, log_block, *operands in zip(*columns, strict=True):
+        found = cpu_flash_attention(*operands, 0.0, causal, scale=scale)
+        block.copy_(found[0])
+        log_block.copy_(found[1])
     return result, log_weights
 
 
@@ -104,15 +88,14 @@ def _backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     *operands, result, log_weights, query_offsets, key_offsets = saved
     rows = rows_from_offsets(query_offsets), rows_from_offsets(key_offsets)
-    gradient, query, key, value = map(_unit_stride, (gradient, *operands))
+    queries, keys = _runs(*rows)
     of_query, of_key, of_value = (_blank(operand, *rows) for operand in operands)
-    for queries, keys in _buckets(*rows):
-        blocks = queries.read(gradient), queries.read(query), keys.read(key), keys.read(value)
-        forward = queries.read(result), queries.read(log_weights)
-        found = cpu_flash_attention_backward(*blocks, *forward, 0.0, causal, scale=scale)
-        queries.write(of_query, found[0])
-        keys.write(of_key, found[1])
-        keys.write(of_value, found[2])
+    tensors = of_query, of_key, of_value, *map(_unit_stride, (gradient, *operands))
+    sides = queries, keys, keys, queries, queries, keys, keys, queries, queries
+    for blocks in zip(*map(_blocks, (*tensors, result, log_weights), sides), strict=True):
+        found = cpu_flash_attention_backward(*blocks[3:], 0.0, causal, scale=scale)
+        for block, part in zip(blocks, found, strict=False):
+            block.copy_(part)
     return of_query, of_key, of_value
 
 

@@ -17,7 +17,8 @@ from torch import Tensor
 from symshape.bridge.internals.subclass import outside_tracing
 from symshape.errors import ShapeError
 from symshape.nested.broadcasting import is_one, require_batch
-from symshape.nested.buckets import Operand, as_text, by_length, kernel, plan
+from symshape.nested.buckets import Operand, as_text, by_length, kernel
+from symshape.nested.ordering import plan
 from symshape.nested.packing import Packing
 from symshape.nested.registry import function_at, name_of, path_of, unsupported
 from symshape.nested.rows import Rows, rows_from_lengths, rows_from_offsets
@@ -157,7 +158,8 @@ def _ragged_sizes(name: str, call: str, survey: _Survey, lengths: list[int]) -> 
 def _result_lengths(name: str, call: str, offsets: list[Tensor], count: int) -> Tensor:
     survey, all_rows = _survey(name, call, len(offsets)), [*map(rows_from_offsets, offsets)]
     table = torch.zeros(all_rows[0].batch, count, dtype=torch.int64, device="cpu")
-    for lengths, members in zip(*plan(*all_rows), strict=True):
+    groups = plan(*all_rows)
+    for lengths, members in zip(groups.lengths, groups.members, strict=True):
         table[members] = table.new_tensor(_ragged_sizes(name, call, survey, lengths))
     return table.to(offsets[0].device)
 

@@ -40,6 +40,8 @@ class NestedTensor(Tensor):
     _values: Tensor  # type: ignore[assignment]
     _packing: Packing
     _shape: tuple[Any, ...]
+    # Whether its gradient goes straight to dense values, and so never into a jagged leaf.
+    _wrapped = False
     # Set only on tensors that share their values: see `aliasing`.
     _origin: Origin | None = None
     _views: WeakValueDictionary[int, NestedTensor] | None = None
@@ -206,10 +208,10 @@ def _leave_to_torch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise unsupported(func) from error
 
 
-def assemble(values: Tensor, packing: Packing) -> NestedTensor:
+def assemble(values: Tensor, packing: Packing, inner: bool = False) -> NestedTensor:
     """A jagged tensor over `values`, outside autograd."""
     shape = packing.shape(values.shape[1:])
-    tensor: NestedTensor = subclass.make_wrapper(NestedTensor, shape, values)
+    tensor: NestedTensor = subclass.make_wrapper(NestedTensor, shape, values, False, inner)
     tensor._values, tensor._packing, tensor._shape = values, packing, shape
     return tensor
 
@@ -220,6 +222,7 @@ def wrap(values: Tensor, packing: Packing) -> NestedTensor:
     if not values.requires_grad or torch.compiler.is_exporting():
         return assemble(values, packing)
     wrapped: NestedTensor = _Wrap.apply(values, packing)
+    wrapped._wrapped = True
     return wrapped
 
 
@@ -229,9 +232,10 @@ def unwrap(tensor: NestedTensor) -> Tensor:
         return tensor._values
     if tensor._origin is not None:
         tensor._origin.catch_up(tensor)
-    with without_torch_function():
-        if not tensor.requires_grad:
-            return tensor._values
+    if not tensor._wrapped:
+        with without_torch_function():
+            if not tensor.requires_grad:
+                return tensor._values
     values: Tensor = _Unwrap.apply(tensor)
     return values
 
@@ -262,7 +266,7 @@ class _Wrap(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, packing: Packing) -> NestedTensor:
         ctx.set_materialize_grads(False)
         ctx.packing = packing
-        return assemble(values.detach(), packing)
+        return assemble(values.detach(), packing, inner=True)
 
     @staticmethod
     @not_compiled
@@ -274,10 +278,15 @@ class _Unwrap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: NestedTensor) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.packing = tensor._packing
+        ctx.packing, ctx.inner = tensor._packing, tensor._wrapped
         return tensor._values.detach()
 
     @staticmethod
     @not_compiled
     def backward(ctx: Any, gradient: Tensor | None) -> NestedTensor | None:
-        return None if gradient is None else wrap(subclass.with_memory(gradient), ctx.packing)
+        if gradient is None:
+            return None
+        values = subclass.with_memory(gradient)
+        if values.requires_grad:
+            return wrap(values, ctx.packing)
+        return assemble(values, ctx.packing, ctx.inner)

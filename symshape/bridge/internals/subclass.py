@@ -15,6 +15,10 @@ import torch._inductor.config
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
+from torch._functorch._aot_autograd import graph_compile
+from torch._functorch._aot_autograd.subclass_utils import (
+    compute_inner_mutated_inp_indices_from_subclass_meta,
+)
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental._constant_symnode import ConstantIntNode
@@ -47,8 +51,15 @@ _NESTED_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.NestedTensor)
 _tensors_seen: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
-def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor, leaf: bool = False) -> Any:
-    """A tensor without storage, which asks its `__torch_dispatch__` for sizes and strides."""
+def make_wrapper(
+    cls: type[Tensor], shape: Sequence[Any], like: Tensor, leaf: bool = False, inner: bool = False
+) -> Any:
+    """A tensor without storage, which asks its `__torch_dispatch__` for sizes and strides.
+
+    Tracers need that, and so does a leaf that adds up its gradients. An `inner` tensor of an
+    autograd graph does not ask, which halves what each operation costs.
+    """
+    symbolic = is_symbolic(like)
     return Tensor._make_wrapper_subclass(
         cls,
         shape,
@@ -56,9 +67,9 @@ def make_wrapper(cls: type[Tensor], shape: Sequence[Any], like: Tensor, leaf: bo
         0,
         dtype=like.dtype,
         device=like.device,
-        dispatch_sizes_strides_policy="sizes",
+        dispatch_sizes_strides_policy=None if inner and not symbolic else "sizes",
         storage_size=0,
-        _extra_dispatch_keys=None if leaf or is_symbolic(like) else _NESTED_KEY,
+        _extra_dispatch_keys=None if leaf or symbolic else _NESTED_KEY,
     )
 
 
@@ -159,13 +170,31 @@ def traced_flag(name: str) -> bool:
     return variable is not None and bool(variable.as_python_constant())
 
 
-def expect_jagged_gradients_of_changed_inputs() -> None:
-    """For the graph that Dynamo is now tracing. Its guess is dense zeros of the ragged shape."""
+def prepare_for_changed_inputs() -> None:
+    """Works round two faults in AOTAutograd, until Dynamo has compiled the graph it is tracing.
+
+    For a subclass input that needs a gradient and is written to, it guesses a gradient of dense
+    zeros in the ragged shape, and it pairs the saved tensors with the strides of other outputs.
+    """
     config: Any = torch._functorch.config
     name, graph = "disable_guess_zero_tangent_for_mutated_input_subclass", _graph_being_traced()
-    if graph is not None and not getattr(config, name):
-        setattr(config, name, True)
-        graph.add_cleanup_hook(lambda: setattr(config, name, False))
+    if graph is None or getattr(config, name):
+        return
+    compile_backward = graph_compile._aot_stage2b_bw_compile
+
+    def aligned(module: Any, subclasses: Any, outer: Any, strides: Any, *rest: Any) -> Any:
+        if subclasses is not None and strides is not None:
+            inner = subclasses.fw_metadata
+            changed = compute_inner_mutated_inp_indices_from_subclass_meta(outer, inner)
+            strides = strides[len(changed) - inner.num_mutated_inp_runtime_indices :]
+        return compile_backward(module, subclasses, outer, strides, *rest)
+
+    def install(flag: bool, function: Any) -> None:
+        setattr(config, name, flag)
+        graph_compile._aot_stage2b_bw_compile = function
+
+    install(True, aligned)
+    graph.add_cleanup_hook(lambda: install(False, compile_backward))
 
 
 def collate_with(samples: list[Any], collate_tensors: Callable[[list[Tensor]], Tensor]) -> Any:

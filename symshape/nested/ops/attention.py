@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from symshape.nested.broadcasting import is_one, require_batch
 from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.construction import as_jagged
 from symshape.nested.flash import flash_attention
+from symshape.nested.ordering import sort_together
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import Rows, require_same
 from symshape.nested.rowwise import by_rows
@@ -94,6 +97,11 @@ def _as_heads(values: Tensor) -> Tensor:
     return values.unsqueeze(1) if values.dim() == 2 else values.flatten(1, -2)
 
 
+def _has_flash_kernel(x: Tensor) -> bool:
+    # Despite its name, this is the switch that `sdpa_kernel` sets for every device.
+    return x.is_cpu and x.is_floating_point() and torch.backends.cuda.flash_sdp_enabled()
+
+
 def _misfit(problem: str, tensors: tuple[Tensor, ...]) -> ShapeError:
     return ShapeError(
         f"{problem}: the shapes are {', '.join(str(tuple(x.shape)) for x in tensors)}"
@@ -152,9 +160,12 @@ def _attention(
     k, v = (
         x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1) for x in (k, v)
     )
-    plain = attn_mask is None and not dropout_p and q.shape[2] == v.shape[2] and q.shape[2] > 0
-    if plain and q.is_cpu and q.is_floating_point() and torch.backends.cuda.flash_sdp_enabled():
-        result, _ = flash_attention(q, k, v, queries.offsets, keys.offsets, is_causal, scale)
+    plain = attn_mask is None and not dropout_p and q.shape[2] == v.shape[2] > 0
+    if plain and _has_flash_kernel(q):
+        asking, answering = sort_together(queries, keys, (q.shape[0], k.shape[0]))
+        q, k, v = asking.items.apply(q), answering.items.apply(k), answering.items.apply(v)
+        result, _ = flash_attention(q, k, v, asking.offsets, answering.offsets, is_causal, scale)
+        result = asking.items.undo(result)
     else:
         operands, mask_dims = (
             [Operand(q, (queries,)), Operand(k, (keys,)), Operand(v, (keys,))],
@@ -198,6 +209,23 @@ def _project(inputs: list[Tensor], weight: Tensor | None, bias: Tensor | None, o
     return [F.linear(*operands) for operands in zip(inputs, weights, biases, strict=True)]
 
 
+def _flash_layer(
+    inputs: list[Any], project: Callable[[list[Tensor]], Any], heads: int, causal: bool
+) -> Tensor:
+    """The packed result of attention. Sorting before the projection moves a third of the data."""
+    query, key, value = inputs
+    queries, keys, value_rows = (x._packing.rows[0] for x in inputs)
+    require_same(keys, value_rows)
+    require_batch(queries.batch, keys.batch)
+    asking, answering = sort_together(queries, keys, (query._values.shape[0], key._values.shape[0]))
+    q = asking.items.apply(unwrap(query))
+    k = q if key is query else answering.items.apply(unwrap(key))
+    v = k if value is key else answering.items.apply(unwrap(value))
+    q, k, v = (x.unflatten(1, (heads, -1)) for x in project([q, k, v]))
+    result, _ = flash_attention(q, k, v, asking.offsets, answering.offsets, causal, None)
+    return asking.items.undo(result.flatten(1))
+
+
 def _merged_mask(mask: Tensor | None, padding: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     if mask is not None:
         mask = _additive(mask, dtype, allowed=False)
@@ -238,11 +266,20 @@ def _multi_head_attention(
         raise ShapeError("MultiheadAttention takes (batch, ragged, features) with batch_first=True")
     if options.get("static_k") is not None or options.get("static_v") is not None:
         raise unsupported("static_k and static_v", "Use scaled_dot_product_attention")
-    q, k, v = _project(inputs, in_proj_weight, in_proj_bias, options)
+    project = partial(_project, weight=in_proj_weight, bias=in_proj_bias, options=options)
     # As in torch, is_causal vouches for the mask, which therefore may be dense or left out.
     causal, dropout = options.get("is_causal", False), dropout_p * options.get("training", True)
     mask = None if causal else options.get("attn_mask")
-    mask = _merged_mask(mask, options.get("key_padding_mask"), q.dtype)
+    padding = options.get("key_padding_mask")
+    if (
+        all(isinstance(x, NestedTensor) and _has_flash_kernel(x._values) for x in inputs)
+        and all(option is None for option in (mask, padding, bias_k))
+        and not (dropout or add_zero_attn or options.get("need_weights", True))
+    ):
+        mixed = _flash_layer(inputs, project, num_heads, causal)
+        return wrap(F.linear(mixed, out_proj_weight, out_proj_bias), query._packing), None  # type: ignore[attr-defined]
+    q, k, v = project(inputs)
+    mask = _merged_mask(mask, padding, q.dtype)
     extra = [(bias_k, bias_v)] if bias_k is not None and bias_v is not None else []
     extra += [(k.new_zeros(1, 1, k.shape[-1]),) * 2] * add_zero_attn
     if extra and (causal or mask is not None):

@@ -126,6 +126,7 @@ def _set_requires_grad(func: Any, x: NestedTensor, requires_grad: bool = True) -
     with without_torch_function():
         if requires_grad and not x.requires_grad:
             prepare_leaf(x, x._shape, x._values)
+            x._wrapped = False
         return func(x, requires_grad)
 
 

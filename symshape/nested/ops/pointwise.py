@@ -65,7 +65,7 @@ def _call(func: Any, packed: list[Any], count: int, keywords: Any) -> Any:
 def elementwise(func: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("inplace"):
         return in_place(func, *args, **kwargs)
-    packed, packing = align((*args, *kwargs.values()))
+    packed, packing = align((*args, *kwargs.values()) if kwargs else args)
     result = _call(func, packed, len(args), kwargs) if kwargs else func(*packed)
     # Dropout hands back its input when it has nothing to do.
     if result is packed[0] and isinstance(args[0], NestedTensor):
