@@ -13,7 +13,14 @@ class Location(NamedTuple):
     lineno: int
 
     def __str__(self) -> str:
-        return f"{self.filename}:{self.lineno}"
+        return f"{_cell_name(self.filename) or self.filename}:{self.lineno}"
+
+
+def _cell_name(filename: str) -> str | None:
+    """A notebook's cell is compiled under a temporary file's name, which tells a reader nothing."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    named = shell and getattr(shell.compile, "format_code_name", lambda name: None)(filename)
+    return named[1] if named else None
 
 
 @lru_cache(maxsize=1024)

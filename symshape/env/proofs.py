@@ -51,6 +51,11 @@ class Proof:
     def __bool__(self) -> bool:
         return self.holds is True
 
+    def _repr_html_(self) -> str:
+        from symshape.explain.reasons import Reasons
+
+        return Reasons(self)._repr_html_()
+
     def __repr__(self) -> str:
         if self.holds is None:
             return f"unknown: {self.claim}\n  the solver reached its limit"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import shift, subtract
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from symshape.env.proofs import Proof
     from symshape.env.validation import Validation
     from symshape.explain.accepted import Accepted
+    from symshape.explain.reasons import Reasons
+    from symshape.explain.report import Report
+    from symshape.explain.sources import Provenance
+    from symshape.explain.verdict import Verdict
 
 Condition = SymBool | bool
 
@@ -48,6 +52,7 @@ class ShapeEnv:
         self._duck_sizing, self._specialize_zero_one = duck_sizing, specialize_zero_one
         self._first_with_hint: dict[int, str] = {}
         self._ragged: dict[str, RaggedDim] = {}
+        self._provenance: Provenance | None = None  # a tracer leaves it, for `explain`
 
     def symbol(
         self, name: str, hint: int | None = None, min: int | None = 0, max: int | None = None
@@ -183,6 +188,23 @@ class ShapeEnv:
         from symshape.explain.nearest import nearest
 
         return nearest(self._ledger, values)
+
+    @overload
+    def explain(self, subject: None = None) -> Report: ...
+    @overload
+    def explain(self, subject: Mapping[str, int]) -> Verdict: ...
+    @overload
+    def explain(self, subject: Condition) -> Reasons: ...
+    def explain(self, subject: object = None) -> Any:
+        """A report on the guards; or why some sizes are refused; or why a condition holds."""
+        from symshape.explain.subjects import explain
+
+        return explain(self, subject)
+
+    def _repr_html_(self) -> str | None:
+        from symshape.explain.report import notebook_view
+
+        return notebook_view(self)
 
     def compile_guards(self) -> Callable[[Mapping[str, int]], bool]:
         """`accepts` as one plain Python function. It does not see what is recorded later."""

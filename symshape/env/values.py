@@ -71,6 +71,11 @@ class Symbolic:
     def __repr__(self) -> str:
         return show(self._node)
 
+    def _repr_latex_(self) -> str | None:
+        from symshape.explain.latex import latex
+
+        return latex(show(self._node))
+
     def __bool__(self) -> bool:
         return self._ledger.branch(operators.as_predicate(self._node))
 

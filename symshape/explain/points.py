@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from symshape.algebra.compiling import checks
@@ -18,27 +19,29 @@ class PointTest:
         self._conditions, self._symbols = conditions, symbols
 
     def __call__(self, values: Sequence[int]) -> bool:
-        """Raises `OutOfBudget` where a value is too large to work out."""
+        return self.first_failure(values) is None
+
+    def first_failure(self, values: Sequence[int]) -> int | None:
+        """The index of the first that does not hold. `OutOfBudget` if a value is too large."""
         try:
             return self._compiled(values)
         except (ArithmeticError, ValueError, TypeError):
             # The compiled code also raises for an undefined part that the whole does not need.
-            return self.first_failure(values) is None
-
-    def first_failure(self, values: Sequence[int]) -> int | None:
-        """The index of the first condition that does not hold."""
-        evaluate = Evaluator({s.name: v for s, v in zip(self._symbols, values, strict=True)})
+            evaluate = Evaluator({s.name: v for s, v in zip(self._symbols, values, strict=True)})
         try:
             return next((i for i, c in enumerate(self._conditions) if not evaluate(c)), None)
         except LimitError:
             raise OutOfBudget from None
 
     @cached_property
-    def _compiled(self) -> Callable[[Sequence[int]], bool]:
+    def _compiled(self) -> Callable[[Sequence[int]], int | None]:
         variables = {symbol: f"v{index}" for index, symbol in enumerate(self._symbols)}
         namespace: dict[str, Any] = {}
-        body = checks(self._conditions, variables, namespace)
-        lines = ["def holds(values):", f"[{', '.join(variables.values())}] = values", *body]
-        exec("\n    ".join([*lines, "return True"]), namespace)
-        function: Callable[[Sequence[int]], bool] = namespace["holds"]
+        lines = ["def first_failure(values):", f"[{', '.join(variables.values())}] = values"]
+        indices = count()
+        for line in checks(self._conditions, variables, namespace):
+            test, is_check, _ = line.partition(": return False")
+            lines.append(f"{test}: return {next(indices)}" if is_check else line)
+        exec("\n    ".join(lines), namespace)
+        function: Callable[[Sequence[int]], int | None] = namespace["first_failure"]
         return function

@@ -104,15 +104,16 @@ class Region:
     @cached_property
     def parts(self) -> list[Region]:
         """Regions with no symbol in common, whose product this is."""
-        groups = linked(item.symbols for item in (*self.conditions, *self.symbols))
+        groups = linked(item.symbols for item in (*self.symbols, *self.conditions))
         if len(groups) < 2:
             return [self]
         algebra = self.symbols[0].algebra
-        parts = []
-        for group in groups:
-            own = [c for c in self.conditions if c.symbols & group or c.symbols == group]
-            parts.append(Region(algebra.symbols_in(group), own, self.hints, self.solver))
-        return parts
+        members = {group: algebra.symbols_in(group) for group in groups}
+        owners = {symbol.symbols: group for group in groups for symbol in members[group]}
+        conditions: dict[int, list[Predicate]] = {group: [] for group in groups}
+        for condition in self.conditions:
+            conditions[owners.get(condition.symbols & -condition.symbols, 0)].append(condition)
+        return [Region(members[g], conditions[g], self.hints, self.solver) for g in groups]
 
     def part_with(self, symbol: Symbol) -> Region:
         return next(part for part in self.parts if symbol in part.symbols)
@@ -188,10 +189,13 @@ class Region:
 
 def linked(bit_sets: Iterable[int]) -> list[int]:
     """Merges the sets of symbols that overlap, directly or not. The empty set stays apart."""
-    groups: list[int] = []
+    groups, seen = list[int](), 0
     for bits in dict.fromkeys(bit_sets):
-        joined = bits | sum(group for group in groups if group & bits)
-        groups = [group for group in groups if not group & bits] + [joined]
+        if bits & seen:
+            touched = sum(group for group in groups if group & bits)
+            groups, bits = [group for group in groups if not group & bits], bits | touched
+        groups.append(bits)
+        seen |= bits
     return sorted(groups, key=lambda bits: bits & -bits)
 
 

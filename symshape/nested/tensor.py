@@ -66,6 +66,11 @@ class NestedTensor(Tensor):
         rows = self._only_rows("positions")
         return assemble(rows.positions().clone(), Packing((rows,)))
 
+    def _repr_html_(self) -> str | None:
+        from symshape.explain.jagged import jagged_html
+
+        return jagged_html(self)
+
     def _only_rows(self, operation: Any) -> Rows:
         if len(self._packing.rows) > 1:
             name = operation if isinstance(operation, str) else name_of(operation)

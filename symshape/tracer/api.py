@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx
@@ -12,6 +12,7 @@ from symshape.env.documents import FilePath
 from symshape.env.ledger import Kind, Ledger
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
+from symshape.explain.sources import Provenance
 from symshape.tracer.boundary import Boundary
 from symshape.tracer.capture import Capture, ModuleCall, capture
 from symshape.tracer.functions import running
@@ -19,6 +20,9 @@ from symshape.tracer.guards import Guards, grad_mode, torch_settings
 from symshape.tracer.inputs import Inputs
 from symshape.tracer.mode import FakeMode
 from symshape.tracer.recorder import Origin
+
+if TYPE_CHECKING:
+    from symshape.explain.report import Report
 
 aten = torch.ops.aten
 
@@ -40,6 +44,14 @@ class Trace:
         self.output_shapes: Any = captured.output_shapes
         leaves = enumerate(guards.signature.leaves)
         self._row_major = [(index, leaf.meta.row_major) for index, leaf in leaves if leaf.meta]
+        self.env._provenance = provenance(guards, captured)
+
+    def explain(self) -> "Report":
+        """Which sizes are accepted, which lines decided that, and each module's shapes."""
+        return self.env.explain()
+
+    def _repr_html_(self) -> str | None:
+        return self.env._repr_html_()
 
     @property
     def guard_origins(self) -> list[Origin]:
@@ -61,7 +73,7 @@ class Trace:
         """Run the graph, or raise `GuardError` with the guard that fails."""
         values = self._guards.match(args, kwargs)
         if values is None:
-            raise GuardError(self._guards.refusal(args, kwargs))
+            raise GuardError(self._guards.refusal(args, kwargs, in_full=True))
         arguments = self._guards.signature.arguments(args, kwargs)
         try:
             return without_autocast(self.graph.forward, arguments)
@@ -112,6 +124,12 @@ class Trace:
         lines += [f"  guard {guard}" for guard in self.env.guards]
         lines += [f"  runtime assert {check}" for check in self.env.runtime_asserts]
         return "\n".join(["Trace", *lines])
+
+
+def provenance(guards: Guards, captured: Capture) -> Provenance:
+    leaves = guards.signature.leaves
+    inputs = [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None]
+    return Provenance(inputs, captured.output_shapes, captured.origins, captured.module_calls)
 
 
 def without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

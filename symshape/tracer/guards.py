@@ -107,15 +107,17 @@ class Guards:
 
         return match
 
-    def refusal(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-        """Why `match` refuses a call, in words."""
+    def refusal(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, in_full: bool = False
+    ) -> str | None:
+        """Why `match` refuses a call, in words. `in_full` adds the nearest accepted sizes."""
         try:
             values = self.signature.values(self.signature.arguments(args, kwargs), True)
         except GuardError as error:
             return str(error)
         symbols = self._size_guards(values)
         if symbols is None:
-            return _failed_size_guard(self.env, self.signature.leaves, values)
+            return _failed_size_guard(self.env, self.signature.leaves, values, in_full)
         return next(filter(None, (check(values, symbols) for check in self._checks)), None)
 
     @cached_property
@@ -193,7 +195,9 @@ class Guards:
         return f"the program writes to {first} or {second}, and they {how} the examples"
 
 
-def _failed_size_guard(env: ShapeEnv, leaves: Sequence[Leaf], values: Sequence[Any]) -> str:
+def _failed_size_guard(
+    env: ShapeEnv, leaves: Sequence[Leaf], values: Sequence[Any], in_full: bool
+) -> str:
     sizes, layout = list[int](), dict[str, int]()
     for leaf, value in zip(leaves, values, strict=True):
         if problem := _mismatch(leaf, value):
@@ -202,9 +206,10 @@ def _failed_size_guard(env: ShapeEnv, leaves: Sequence[Leaf], values: Sequence[A
         for symbol, dim in layout_symbols(leaf):
             layout[symbol.name] = value.storage_offset() if dim is None else value.stride(dim)
     try:
-        return str(refusal(env._ledger, size_binder(env, leaves)(sizes) | layout))
+        symbols = size_binder(env, leaves)(sizes) | layout
     except ShapeError as error:
         return str(error)
+    return str(env.explain(symbols) if in_full else refusal(env._ledger, symbols))
 
 
 def _mismatch(leaf: Leaf, value: Any) -> str | None:

@@ -1,0 +1,62 @@
+"""Where a guard came from: the user's line, and what the tracer knows beyond it."""
+
+import linecache
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from symshape.env.location import Location
+
+_MAX_SOURCE = 160
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+
+
+class Provenance(NamedTuple):
+    """What a tracer leaves with the environment of a trace."""
+
+    inputs: Sequence[tuple[str, Sequence[Any]]] = ()  # a label and a shape
+    output: Any = None  # shapes, in the structure of the result
+    origins: Sequence[tuple[str, str | None]] = ()  # the module and the operation of each entry
+    modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
+
+    def asker(self, entry: int) -> tuple[str, str]:
+        module, operation = self.origins[entry] if entry < len(self.origins) else ("", None)
+        return printable(module), printable(operation or "")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could move a terminal's cursor or reorder a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def place(location: Location) -> str:
+    """`file:line`, without the folders that every file of a project or a package shares."""
+    text = _INSTALLED.sub("", str(location))
+    try:
+        return printable(text.removeprefix(os.path.join(os.getcwd(), "")))
+    except OSError:  # the working directory is gone
+        return printable(text)
+
+
+def source(location: Location) -> str:
+    """The line as it reads now; empty if it cannot be had."""
+    filename, lineno = location
+    # A saved environment may name any file, and a report must not show a line of just any file.
+    if filename not in linecache.cache and not (
+        filename.endswith(".py") and os.path.isfile(filename)
+    ):
+        return ""
+    return shortened(printable(linecache.getline(filename, lineno).strip()), _MAX_SOURCE)
+
+
+def asked_by(module: str, operation: str) -> str:
+    return ", ".join(filter(None, [module and f"in {module}", operation]))
+
+
+def shape_text(shape: Sequence[Any]) -> str:
+    return f"({', '.join(map(str, shape))})"

@@ -1,0 +1,91 @@
+"""Why is this input refused? The guard that fails, who asked for it, and the nearest to pass."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.printing import show
+from symshape.env.acceptance import plain_values, refusal
+from symshape.env.ledger import Ledger, describe_bounds
+from symshape.env.proofs import describe_point
+from symshape.explain.explanation import Explanation
+from symshape.explain.filling import filled
+from symshape.explain.markup import Html, code, faint, panel, table, tag
+from symshape.explain.nearest import closest
+from symshape.explain.region import Snapshot
+from symshape.explain.sources import Provenance, asked_by, place, shortened, source
+
+_MAX_CONDITION = 400
+
+
+class Verdict(Explanation):
+    """Whether `values` are `accepted`, and if not, the `reason` and the `nearest` that are."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        provenance: Provenance,
+        values: Mapping[str, int],
+        snapshot: Snapshot | None = None,
+    ) -> None:
+        self.reason = refusal(ledger, values)
+        self.values, self.accepted = plain_values(values), self.reason is None
+        self.nearest: dict[str, int] | None = self.values
+        self._details: dict[str, str] = {}
+        if self.accepted:
+            return
+        self._blame(ledger, provenance)
+        self.nearest, certain = closest((snapshot or Snapshot(ledger)).region, self.values)
+        if self.nearest is not None:
+            label = "nearest accepted" if certain else "accepted, if perhaps not nearest"
+            self._details[label] = describe_point(self.nearest)
+        else:
+            self._details["nearest accepted"] = "none" if certain else "none was found"
+
+    def _blame(self, ledger: Ledger, provenance: Provenance) -> None:
+        """Leaves the plain reason standing if it is that no data could pass."""
+        values, given = self.values, 0
+        for name, value in values.items():
+            symbol = ledger.symbols[name]
+            given |= symbol.symbols
+            low, high = (value if end is None else end for end in (symbol.low, symbol.high))
+            if not low <= value <= high:
+                self.reason = f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
+                self._details["declared at"] = place(ledger.origins[name])
+                return
+        evaluate = Evaluator(values)
+        for index, entry in enumerate(ledger.entries):
+            condition = entry.predicate
+            if condition.symbols & ~given or evaluate(condition):
+                continue
+            point = {s.name: values[s.name] for s in ledger.algebra.symbols_in(condition.symbols)}
+            self.reason = (
+                f"the {entry.kind.value} {shortened(show(condition), _MAX_CONDITION)} from "
+                f"{place(entry.location)} fails at {describe_point(point)}"
+            )
+            details = {
+                "with the numbers": shortened(filled(show(condition), point), _MAX_CONDITION),
+                "the line": source(entry.location),
+                "asked for": asked_by(*provenance.asker(index)),
+            }
+            self._details |= {label: text for label, text in details.items() if text}
+            return
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+    def __repr__(self) -> str:
+        if self.reason is None:
+            return f"accepted: {describe_point(self.values)}"
+        return "\n  ".join([self.reason, *[f"{k}: {text}" for k, text in self._details.items()]])
+
+    def _repr_html_(self) -> Html:
+        word = tag("span.good", "Accepted") if self.accepted else tag("span.bad", "Refused")
+        rows = [[faint(label), code(text)] for label, text in self._details.items()]
+        return panel([word, " ", describe_point(self.values)], self.reason, table((), rows))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            **{"values": self.values, "accepted": self.accepted, "reason": self.reason},
+            **{"nearest": self.nearest, "details": dict(self._details)},
+        }
