@@ -31,6 +31,10 @@ _MAX_WIDTH = 300
 def about_guards(review: GuardReview, *, exporting: bool) -> str:
     """For "Constraints violated". This uses up the review: it learns the refused guards."""
     mirror, ledger = review.mirror, review.mirror.ledger
+    if review.miswritten:
+        condition, location = review.miswritten[0]
+        head = "symshape proved nothing, since torch recorded a guard that its own example breaks:"
+        return "\n".join([head, f"  {_cut(mirror.text(condition))}", *_line(location)])
     blocks, involved = [], 0
     for (condition, location), holds in review.refused:
         # Each is broken at sizes that pass those before it, so that a run gets as far as its line.

@@ -33,6 +33,9 @@ class GuardReview:
         self.proved: list[Statement] = []  # those that torch could not prove itself
         self.refused: list[Refused] = []
         self.untranslated: list[Statement] = []
+        # A guard is true for the example by construction. If not, torch's algebra has gone wrong,
+        # and none of its expressions can be trusted to mean what the program does.
+        self.miswritten: list[Statement] = []
         self._shape_env = shape_env
         mirror.declare_inputs(shape_env)
         guards = list(shape_env.guards)
@@ -40,14 +43,20 @@ class GuardReview:
         # torch applies its substitutions to every guard, earlier ones too, so they go first.
         order = sorted(range(len(guards)), key=lambda index: not absorbed[index])
         dropped = {index for index in order if self._follows(guards[index], absorbed[index])}
+        if self.miswritten:
+            dropped, self.proved, self.refused = set(), [], []
         self.kept = [guard for index, guard in enumerate(guards) if index not in dropped]
-        self._find_narrowed_ranges()
+        if not self.miswritten:
+            self._find_narrowed_ranges()
 
     def _follows(self, guard: Any, absorbed: bool) -> bool:
         statement, ledger = shape_envs.guard_statement(guard), self.mirror.ledger
         try:
             conditions = self.mirror.translate(self._shape_env, guard.expr).holds
             holds = logic.junction(ledger.algebra, True, conditions)
+            if ledger.hint(holds) is False:
+                self.miswritten.append(statement)
+                return False
             insisted = self._is_insisted_on(guard.expr, absorbed)
             if ledger.prover.proves(holds) or (
                 insisted and len(self.refused) < _MAX_SOLVED and prove(ledger, holds).holds

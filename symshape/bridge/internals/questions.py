@@ -158,6 +158,33 @@ def _append(error: Exception, advice: str | None) -> None:
         error.args = (f"{str(error.args[0]).rstrip()}\n\n{advice}\n", *error.args[1:])
 
 
+def _prettify_results(original: Function) -> Function:
+    def prettify(*args: Any, **kwargs: Any) -> Any:
+        """torch can crash while it words its own suggestions, and so lose the error and ours."""
+        try:
+            return original(*args, **kwargs)
+        except (AssertionError, TypeError, ValueError):
+            error = args[3] if len(args) > 3 else kwargs.get("constraint_violation_error")
+            if error is None or not patches.listeners:
+                raise
+            return ""
+
+    return prettify
+
+
+def _int_floordiv(original: Function) -> Function:
+    def floordiv(a: Any, b: Any) -> Any:
+        """torch merges `(n // 2) // -2` into `n // -4`, which is another number when n is 1.
+
+        A proof about that would be no proof about the program. It leaves `-(n // 2) // 2` alone.
+        """
+        if patches.listeners and shape_envs.would_merge_wrongly(a, b):
+            return original(a.neg(), b.neg())
+        return original(a, b)
+
+    return floordiv
+
+
 def _get_sloc(original: Function) -> Function:
     def get_sloc(shape_env: Any, *args: Any, **kwargs: Any) -> Any:
         """Keeps the user's line for a guard, as torch does only under Dynamo."""
@@ -193,6 +220,13 @@ _TARGETS = (
         ("self", "orig_expr", "hint", "fx_node", "size_oblivious", "fallback_value"),
     ),
     Target(_SHAPES, "ShapeEnv.produce_guards_verbose", _produce_guards, keywords=("guards",)),
+    Target(
+        _SHAPES,
+        "DimConstraints.prettify_results",
+        _prettify_results,
+        ("self", "original_signature", "dynamic_shapes", "constraint_violation_error"),
+    ),
+    Target("torch.fx.experimental.sym_node", "SymNode.int_floordiv", _int_floordiv),
     Target(_SHAPES, "ShapeEnv._get_sloc", _get_sloc),
     Target("torch.export._trace", "_export", _export, ("mod", "args", "kwargs", "dynamic_shapes")),
 )

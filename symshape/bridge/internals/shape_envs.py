@@ -1,12 +1,13 @@
 """Reads torch's `ShapeEnv`. Nothing here changes one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import sympy
 import torch
 from torch.fx.experimental import symbolic_shapes
+from torch.utils._sympy.functions import FloorDiv
 
 from symshape.bridge.internals import lines
 from symshape.bridge.records import NOWHERE, Bounds, EnvRecord, Statement, Variable
@@ -197,6 +198,18 @@ def proves_alone(shape_env: Any, guard: Any) -> bool:
     return known is not None
 
 
+def would_merge_wrongly(dividend: Any, divisor: Any) -> bool:
+    """Whether torch would take `(a // b) // c` for `a // (b * c)`, though `c` may be negative."""
+    top, bottom = dividend.expr, getattr(divisor, "expr", None)
+    if bottom is None or bottom.is_nonnegative or not top.has(FloorDiv):
+        return False
+    if bottom.is_Integer:
+        return True
+    factor, rest = top.as_coeff_Mul()
+    merges = isinstance(rest, FloorDiv) and factor > 0
+    return bool(merges and not dividend.shape_env.bound_sympy(bottom).lower >= 0)
+
+
 def guard_statement(guard: Any) -> Statement:
     return Statement(guard.expr, lines.in_sloc(guard.sloc))
 
@@ -208,27 +221,30 @@ def assert_statement(item: Any) -> Statement:
 def _is_scaffolding(shape_env: Any, symbol: Any) -> bool:
     """torch makes symbols of its own to rebuild a view of an input, and checks none of them."""
     sources = shape_env.var_to_sources.get(symbol)
-    return bool(sources) and all(
-        source.is_ephemeral() or type(source).__name__ == "SyntheticLocalSource"
-        for source in sources
-    )
+    return bool(sources) and all(source.is_ephemeral() for source in sources)
 
 
 @reads_internals
 def snapshot(shape_env: Any) -> EnvRecord:
     tracked = tracked_sizes(shape_env)
     # A second pass over a graph makes new symbols for its data, and then renames them.
-    renamed = shape_env.unbacked_renamings
+    renamed = dict(shape_env.unbacked_renamings)
+    renamed |= {
+        symbol: shape_env.replace(symbol)
+        for symbol in list(shape_env.replacements)
+        if _is_scaffolding(shape_env, symbol)
+    }
     symbols = {
         symbol: None
         for symbol in (*shape_env.backed_var_to_val, *shape_env.var_to_range)
         if symbol.is_Symbol and symbol not in renamed and not _is_scaffolding(shape_env, symbol)
     }
-    statements = [guard_statement(guard) for guard in shape_env.guards]
-    asserts = [
-        Statement(condition.xreplace(renamed), location)
-        for condition, location in map(assert_statement, runtime_asserts(shape_env))
-    ]
+
+    def current(statements: Iterable[Statement]) -> list[Statement]:
+        return [Statement(condition.xreplace(renamed), line) for condition, line in statements]
+
+    statements = current(map(guard_statement, shape_env.guards))
+    asserts = current(map(assert_statement, runtime_asserts(shape_env)))
     statements += [item for item in asserts if item.location != NOWHERE]
     for symbol, value in shape_env.replacements.items():
         if symbol in symbols:
