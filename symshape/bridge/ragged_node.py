@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from symshape.bridge.internals.subclass import constant_bool_node, constant_int_node
+from symshape.bridge.internals.subclass import constant_int_node
 from symshape.env.ragged import RaggedDim, Size
 from symshape.errors import RaggedError
 
@@ -21,8 +21,45 @@ def _operand(node: Any) -> Any:
     return node.constant_int() if node.is_constant() else node
 
 
+class _Truth:
+    """The node of a comparison that is settled. Torch's own lacks methods that its C++ calls."""
+
+    def __init__(self, value: bool) -> None:
+        self.value = value
+
+    def is_bool(self) -> bool:
+        return True
+
+    def is_int(self) -> bool:
+        return False
+
+    is_constant = has_hint = is_bool
+    is_float = is_symbolic = is_nested_int = is_int
+
+    def guard_bool(self, *location: object) -> bool:
+        return self.value
+
+    bool_ = constant_bool = expect_true = guard_size_oblivious = guard_bool
+    guard_or_false = guard_or_true = statically_known_true = guard_bool
+
+    def wrap_bool(self, value: bool) -> _Truth:
+        return _Truth(value)
+
+    def sym_not(self) -> _Truth:
+        return _Truth(not self.value)
+
+    def sym_and(self, other: _Truth) -> _Truth:
+        return other if self.value else self
+
+    def sym_or(self, other: _Truth) -> _Truth:
+        return self if self.value else other
+
+    def str(self) -> builtins.str:
+        return repr(self.value)
+
+
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[RaggedNode, Any], Any]:
-    return lambda node, other: constant_bool_node(compare(node.dim, _operand(other)))
+    return lambda node, other: _Truth(compare(node.dim, _operand(other)))
 
 
 def _refuse(node: RaggedNode | RaggedSize, *operands: object) -> NoReturn:

@@ -82,8 +82,8 @@ def _refuse(action: str) -> Callable[..., NoReturn]:
     def method(self: RaggedDim, *operands: object) -> NoReturn:
         raise RaggedError(
             f"cannot {action} the ragged dimension {self}: it stands for a length per row, not for "
-            "one number. Use its .total, .longest, .shortest or .batch, or the lengths() of the "
-            "jagged tensor"
+            "one number. Use its .total, .longest, .shortest or .batch, or the lengths() or "
+            "positions() of the jagged tensor"
         )
 
     return method

@@ -7,7 +7,7 @@ each sequence, in value and gradient, or raises a `SymshapeError`.
 # First, because it explains how to install torch if that is missing.
 import symshape.bridge  # noqa: F401  # isort: skip
 
-from symshape.nested import ops  # noqa: F401
+from symshape.nested import ops, saving  # noqa: F401
 from symshape.nested.construction import (
     as_nested_tensor,
     collate_fn,

@@ -1,8 +1,7 @@
-"""The ways out of a jagged tensor: dense forms, `torch.nested`, text and files."""
+"""The ways out of a jagged tensor: dense forms, `torch.nested` and text."""
 
 from __future__ import annotations
 
-import copy
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +14,8 @@ from symshape.errors import InputError, ShapeError
 from symshape.nested.aliasing import expose
 from symshape.nested.packing import Packing
 from symshape.nested.registry import graph_function, rule, unsupported
-from symshape.nested.rows import as_indices, checked_rows, require
-from symshape.nested.tensor import NestedTensor, assemble, unwrap
+from symshape.nested.rows import require
+from symshape.nested.tensor import NestedTensor, unwrap
 
 _ROWS_SHOWN = 6
 
@@ -139,40 +138,3 @@ def _describe(func: Any, x: NestedTensor, *, tensor_contents: Any = None) -> str
 @rule(Tensor.__format__)
 def _format(func: Any, x: NestedTensor, spec: str) -> str:
     return format(repr(x), spec)
-
-
-@rule(Tensor.__reduce_ex__)
-def _reduce(func: Any, x: NestedTensor, protocol: int) -> tuple[Any, ...]:
-    # Copies, because sending a tensor to another process moves it to memory that both can write.
-    offsets = [rows.offsets.clone() for rows in x._packing.rows]
-    return rebuild, (x._values, offsets, x._packing.outer_dims, x.requires_grad)
-
-
-def rebuild(
-    values: Tensor, offsets: list[Tensor], outer_dims: tuple[int, ...], requires_grad: bool
-) -> NestedTensor:
-    """Loads a saved tensor. Files name this function, so it must stay where it is."""
-    vectors = [as_indices(vector, "offsets", values.device) for vector in offsets]
-    dims = set(outer_dims) & set(range(values.dim() + len(vectors)))
-    if len(vectors) not in (1, 2) or not len(dims) == len(outer_dims) == len(vectors) + 1:
-        raise InputError("the saved jagged tensor is damaged: its dimensions do not fit")
-    rows = tuple(checked_rows(vector, int(vector[-1:].sum())) for vector in vectors)
-    packing = Packing(rows, outer_dims[0], tuple(outer_dims[1:]))
-    if rows[0].batch != rows[-1].batch or packing.cells().total != len(values):
-        raise InputError("the saved jagged tensor is damaged: its offsets do not fit its values")
-    tensor = assemble(values.detach(), packing)
-    tensor.requires_grad_(requires_grad)
-    return tensor
-
-
-torch.serialization.add_safe_globals([rebuild])
-
-
-@rule(Tensor.__deepcopy__)
-def _deepcopy(func: Any, x: NestedTensor, memo: dict[int, Any]) -> NestedTensor:
-    if not x.is_leaf:
-        raise unsupported("deepcopy of a tensor with autograd history", "Use detach() first")
-    duplicate = assemble(copy.deepcopy(x._values, memo), x._packing)
-    duplicate.requires_grad_(x.requires_grad)
-    duplicate.grad = copy.deepcopy(x.grad, memo)
-    return duplicate

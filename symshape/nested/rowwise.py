@@ -16,12 +16,12 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import outside_tracing
 from symshape.errors import ShapeError
-from symshape.nested.broadcasting import is_one, require_batch
+from symshape.nested.broadcasting import is_one, is_ragged, require_batch
 from symshape.nested.buckets import Operand, as_text, by_length, kernel
 from symshape.nested.ordering import plan
 from symshape.nested.packing import Packing
 from symshape.nested.registry import function_at, name_of, path_of, unsupported
-from symshape.nested.rows import Rows, rows_from_lengths, rows_from_offsets
+from symshape.nested.rows import Rows, rows_from_lengths, rows_from_offsets, rows_of_size
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 # A size that is the same for all of these lengths is taken to be dense, and checked on each row.
@@ -30,8 +30,11 @@ _PROBES = (0, 1, 12, 5040, 10080)
 Shapes = tuple[tuple[int, ...], ...]
 
 
-def _encoded(value: Any, tensors: list[Tensor]) -> Any:
-    """Arguments as literals, which a graph can hold as text. Their tensors go to `tensors`."""
+def _encoded(value: Any, tensors: list[Any]) -> Any:
+    """Arguments as literals, for a graph to hold as text, without tensors and ragged sizes."""
+    if is_ragged(value):
+        tensors.append(value)
+        return "length", len(tensors) - 1
     if isinstance(value, Tensor):
         tensors.append(value)
         return "tensor", len(tensors) - 1
@@ -50,6 +53,8 @@ def _decoded(encoded: Any, tensors: Sequence[Tensor]) -> Any:
     kind, value = encoded
     if kind == "tensor":
         return tensors[value]
+    if kind == "length":
+        return tensors[value].shape[1]
     if kind == "slice":
         return slice(*_decoded(value, tensors))
     if kind == "tuple":
@@ -183,6 +188,13 @@ def _operand(name: str, tensor: Tensor, like: NestedTensor, weights: bool) -> Op
     return Operand(tensor.expand(batch, *tensor.shape[1:]))
 
 
+def _ruler(size: Any, jagged: list[NestedTensor]) -> NestedTensor:
+    """A tensor without elements whose dimension 1 is `size`, to carry each length to its row."""
+    like = jagged[0]
+    rows = rows_of_size(size, like.device, [rows for x in jagged for rows in x._packing.rows])
+    return wrap(like._values.new_empty(rows.total, *[0] * (like.dim() - 2)), Packing((rows,)))
+
+
 def _described(tensor: Tensor, operand: Operand, all_rows: list[Rows]) -> tuple[Any, list[Any]]:
     shape: list[Any] = list(tensor.shape)
     if not operand.shared:
@@ -199,9 +211,11 @@ def by_rows(func: Any, *args: Any, weights: bool = False, **kwargs: Any) -> Any:
     A dense tensor of the jagged ones' rank has an entry for each row, unless `weights` is set.
     """
     name, path = name_of(func), path_of(func)
-    tensors: list[Tensor] = []
+    tensors: list[Any] = []
     arguments = _encoded((args, kwargs), tensors)
-    like = next(tensor for tensor in tensors if isinstance(tensor, NestedTensor))
+    jagged = [tensor for tensor in tensors if isinstance(tensor, NestedTensor)]
+    like = jagged[0]
+    tensors = [_ruler(item, jagged) if is_ragged(item) else item for item in tensors]
     operands = [_operand(name, tensor, like, weights) for tensor in tensors]
     all_rows = list(dict.fromkeys(rows for operand in operands for rows in operand.rows))
     described = [_described(*pair, all_rows) for pair in zip(tensors, operands, strict=True)]

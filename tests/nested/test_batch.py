@@ -28,6 +28,8 @@ ROWS = {
     "torch.cat([x[:1], x[3][None]])": "[rows[0], rows[3]]",
     "(x @ x[:, 1:].mT).mT[[3, 0]]": "[r[1:] @ r.T for r in (rows[3], rows[0])]",
     "x[x[..., 0] > 0]": "[r[r[:, 0] > 0] for r in rows]",
+    "x[x[..., 0] > 0, 1:]": "[r[r[:, 0] > 0, 1:] for r in rows]",
+    "x.mT.flatten(0, 1)": "[column for r in rows for column in r.T]",
     "x.masked_select(x > 0)": "[r[r > 0] for r in rows]",
     "x.repeat_interleave((x > 0).sum(2), 1)": (
         "[r.repeat_interleave((r > 0).sum(1), 0) for r in rows]"
@@ -43,6 +45,8 @@ DENSE = {
     "torch.cat(list(x))": "whole",
     "x.flatten(0, 1)": "whole",
     "x.flatten()": "whole.flatten()",
+    "x.mT.flatten()": "torch.cat([r.T.flatten() for r in rows])",
+    "x.mT.reshape(-1)": "torch.cat([r.T.flatten() for r in rows])",
     "x.view(-1, 4)": "whole",
     "x.sum()": "whole.sum()",
     "x.mean()": "whole.mean()",

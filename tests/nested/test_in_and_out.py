@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import symshape as ss
 from symshape import nested
-from symshape.nested.conversion import rebuild
+from symshape.nested.saving import rebuild
 from tests.nested.oracle import assert_rows, assert_same_gradients, jagged, random_rows
 
 
@@ -88,12 +89,45 @@ def test_copies_are_equal_compatible_and_separate(duplicate, shape):
     assert x.abs().sum() > 0
 
 
+def test_a_file_in_version_1_of_the_format_loads():
+    saved = torch.load(Path(__file__).parents[1] / "data" / "jagged_v1.pt")
+    assert saved["ids"].tolist() == [[1, 2, 3], [], [4]]
+    assert saved["channels_first"].tolist() == [[[1.0, 3.0], [2.0, 4.0]], [[5.0], [6.0]]]
+    assert saved["channels_first"].requires_grad
+    assert saved["ragged_twice"].tolist() == [[[5.0, 11.0], [11.0, 25.0]], [[61.0]]]
+
+
+FIELDS = {
+    "values": torch.ones(3),
+    "offsets": [torch.tensor([0, 3])],
+    "outer_dims": [0, 1],
+    "requires_grad": False,
+}
+
+
 @pytest.mark.parametrize(
-    ("offsets", "dims"), [([0, 9], (0, 1)), ([0, 4, 2, 3], (0, 1)), ([0, 3], (0, 5))]
+    ("change", "cause"),
+    [
+        ({"offsets": [torch.tensor([0, 9])]}, "do not fit its values"),
+        ({"offsets": [torch.tensor([0, 4, 2, 3])]}, "must not decrease"),
+        ({"offsets": []}, "dimensions do not fit"),
+        ({"outer_dims": [0, 5]}, "dimensions do not fit"),
+        ({"outer_dims": [0, [1]]}, "wrong type"),
+        ({"values": None}, "wrong type"),
+    ],
 )
-def test_a_damaged_file_is_refused(offsets, dims):
-    with pytest.raises(ss.InputError):
-        rebuild(torch.ones(3), [torch.tensor(offsets)], dims, False)
+def test_a_damaged_file_is_refused(change, cause):
+    assert rebuild(1, FIELDS).tolist() == [[1, 1, 1]]
+    with pytest.raises(ss.InputError, match=cause):
+        rebuild(1, FIELDS | change)
+
+
+def test_a_file_from_a_later_release_is_refused(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(nested.saving, "FORMAT_VERSION", 2)
+        data = pickle.dumps(nested.nested_tensor([[1]]))
+    with pytest.raises(ss.InputError, match=r"version 2.*Upgrade"):
+        pickle.loads(data)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

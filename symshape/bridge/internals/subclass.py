@@ -31,7 +31,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 without_torch_function = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
-constant_bool_node = torch._C._get_constant_bool_symnode
 constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 assert_in_graph = torch._assert_async

@@ -14,18 +14,18 @@ from symshape.nested.tensor import NestedTensor
 
 _MATRIX = """
     cdist det slogdet logdet inv inverse pinv pinverse solve solve_triangular cholesky matrix_exp
-    matrix_power matrix_rank svdvals svd eigvalsh eigh qr
+    matrix_power matrix_rank svdvals svd eigvalsh eigh qr cond
 """
 # Where a function takes the dimensions that it works along, counting the tensor, and their default.
 # A default of 0 stands for any that includes the batch.
 _ALONG: dict[str, tuple[int | None, str, Any]] = {
     "searchsorted vander stft": (None, "", -1),
     "fft ifft rfft irfft hfft ihfft": (2, "dim", -1),
-    "fft2 ifft2 rfft2 irfft2": (2, "dim", (-2, -1)),
-    "fftn ifftn rfftn irfftn": (2, "dim", 0),
+    "fft2 ifft2 rfft2 irfft2 hfft2 ihfft2": (2, "dim", (-2, -1)),
+    "fftn ifftn rfftn irfftn hfftn ihfftn": (2, "dim", 0),
     "fftshift ifftshift": (1, "dim", 0),
     "gradient": (None, "dim", 0),
-    "trapezoid cumulative_trapezoid": (None, "dim", -1),
+    "trapz trapezoid cumulative_trapezoid": (None, "dim", -1),
     "rot90": (2, "dims", 0),
     "matrix_norm": (2, "dim", (-2, -1)),
     _MATRIX: (None, "", (-2, -1)),
@@ -53,9 +53,10 @@ def _diag_embed(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
 
 def layer_by_rows(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """A layer of `torch.nn.functional`. With too few dimensions, it would not see a batch."""
-    least = 4 if "2d" in name_of(func) or name_of(func) in _IMAGE_LAYERS else 3
+    name = name_of(func)
+    least = 5 if "3d" in name else 4 if "2d" in name or name in _IMAGE_LAYERS else 3
     if not isinstance(x, NestedTensor) or x.dim() < least:
-        raise unsupported(f"{name_of(func)} unless the input is jagged, with {least} dimensions")
+        raise unsupported(f"{name} unless the input is jagged, with {least} dimensions")
     return by_rows(func, x, *args, weights=True, **kwargs)
 
 
@@ -63,6 +64,7 @@ _IMAGE_LAYERS = ("unfold", "pixel_shuffle", "pixel_unshuffle")
 rule(
     "conv2d conv_transpose2d max_pool2d avg_pool2d lp_pool1d lp_pool2d adaptive_avg_pool2d",
     "adaptive_max_pool2d adaptive_max_pool1d_with_indices local_response_norm channel_shuffle",
-    "pixel_shuffle pixel_unshuffle",
+    "pixel_shuffle pixel_unshuffle max_pool2d_with_indices adaptive_max_pool2d_with_indices",
+    "conv3d conv_transpose3d max_pool3d avg_pool3d adaptive_avg_pool3d adaptive_max_pool3d",
     F.unfold,
 )(layer_by_rows)

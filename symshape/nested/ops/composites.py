@@ -12,9 +12,10 @@ from torch.overrides import redispatch_function
 
 from symshape.errors import ShapeError
 from symshape.nested.aliasing import mutate
+from symshape.nested.assignment import assign
 from symshape.nested.broadcasting import is_one, same_size
 from symshape.nested.packing import canonical_dim
-from symshape.nested.registry import name_of, rule
+from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.tensor import NestedTensor, unwrap
 
 # By the first letter of `vstack`, `hsplit` and their like.
@@ -56,9 +57,37 @@ def _flip_along(func: Any, x: NestedTensor) -> Tensor:
     return x.flip(int(name_of(func) == "fliplr"))
 
 
-@rule("narrow_copy")
-def _narrow_copy(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Tensor:
-    return x.narrow(dim, start, length).clone()
+@rule("narrow_copy expand_copy diagonal_copy permute_copy transpose_copy unfold_copy view_copy")
+@rule("squeeze_copy unsqueeze_copy select_copy")
+def _copy_of_view(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    return getattr(x, name_of(func).removesuffix("_copy"))(*args, **kwargs).clone()
+
+
+@rule("atleast_1d atleast_2d atleast_3d")
+def _at_least(func: Any, *tensors: Tensor) -> Any:
+    if len(tensors) > 1:
+        return tuple(map(func, tensors))
+    (x,) = tensors
+    return x.unsqueeze(-1) if x.dim() == 2 and func is torch.atleast_3d else x
+
+
+@rule(torch.linalg.diagonal)
+def _matrix_diagonal(
+    func: Any, x: NestedTensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1
+) -> Tensor:
+    return x.diagonal(offset, dim1, dim2)
+
+
+@rule("masked_scatter")
+def _masked_scatter(func: Any, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if not isinstance(source, NestedTensor):
+        raise unsupported("masked_scatter from a dense source", "Give each row a source of its own")
+    x, mask = torch.broadcast_tensors(x, mask)
+    result: Any = x.clone()
+    flags = mask.flatten(1)
+    taken = source.flatten(1).gather(1, flags.cumsum(1)[flags] - 1)
+    assign(result, lambda whole: whole.flatten(1)[flags], taken)
+    return result  # type: ignore[no-any-return]
 
 
 @rule("sum_to_size")
@@ -97,6 +126,7 @@ def _slice_scatter(
 
 
 @rule("cumsum_ cumprod_ index_fill_ index_add_ index_copy_ scatter_ scatter_add_ scatter_reduce_")
+@rule("masked_scatter_")
 def _in_place_by_copy(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     # A clone, because the backward pass may need the values from before the write.
     result = getattr(x.clone(), name_of(func)[:-1])(*args, **kwargs)

@@ -20,8 +20,8 @@ from symshape.nested.broadcasting import (
     same_size,
 )
 from symshape.nested.ops.plumbing import leaf
-from symshape.nested.ops.reshaping import listed, with_rank
-from symshape.nested.packing import Packing
+from symshape.nested.ops.reshaping import into_rows, listed, with_rank
+from symshape.nested.packing import Packing, canonical_dim
 from symshape.nested.registry import functions_named, rule, unsupported
 from symshape.nested.rows import rows_of_size
 from symshape.nested.tensor import NestedTensor, wrap
@@ -33,7 +33,9 @@ def _packing_of(shape: Sequence[Any], like: Tensor) -> tuple[Packing, Any, list[
     dims = tuple(dim for dim, size in enumerate(shape) if is_ragged(size))
     if len(dims) > 2 or own.batch_dim in dims or own.batch_dim >= len(shape):
         raise unsupported(
-            f"the shape {tuple(shape)}", "Put the batch size first, and one or two ragged sizes"
+            f"the shape {tuple(shape)}",
+            "Put the batch size first, and one or two ragged sizes. Causal attention needs no "
+            "mask, only is_causal=True",
         )
     rows = tuple(rows_of_size(shape[dim], like.device, own.rows) for dim in dims)
     for each in rows:
@@ -113,12 +115,26 @@ def _repeat_dense(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return repeated.expand([count if is_ragged(count) else -1 for count in counts]).clone()
 
 
+def _reshape_dense(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    shape = listed(args, kwargs)
+    if same_size(shape[0], -1):
+        shape[0] = rows_of_size(next(filter(is_ragged, shape)), x.device).batch
+    return into_rows(x, *_packing_of(shape, x))
+
+
+def _unflatten_dense(func: Any, x: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
+    dim = canonical_dim(dim, x.dim())
+    return _reshape_dense(func, x, [*x.shape[:dim], *sizes, *x.shape[dim + 1 :]])
+
+
 # These calls have no jagged tensor among their arguments, only a ragged size.
 for _names, _handler in (
     ("zeros ones empty full rand randn", _create),
     ("new_zeros new_ones new_empty new_full", _new),
     ("expand broadcast_to", _expand),
     ("repeat", _repeat_dense),
+    ("view reshape", _reshape_dense),
+    ("unflatten", _unflatten_dense),
 ):
     for _name in _names.split():
         RaggedSize.rules.update(dict.fromkeys(functions_named(_name), _handler))

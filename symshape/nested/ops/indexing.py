@@ -12,11 +12,19 @@ from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive
 from symshape.nested.assignment import assign, writing_back
-from symshape.nested.broadcasting import align, is_one, pack, require_batch, require_same_rows
+from symshape.nested.broadcasting import (
+    align,
+    is_one,
+    is_ragged,
+    pack,
+    require_batch,
+    require_same_rows,
+)
 from symshape.nested.construction import as_jagged
 from symshape.nested.conversion import separate_rows
 from symshape.nested.packing import canonical_dim
 from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.rows import require, rows_of_size
 from symshape.nested.rowwise import by_rows
 from symshape.nested.selection import OutOfRangeError
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -28,6 +36,10 @@ def _is_all(entry: Any) -> bool:
     if not isinstance(entry, slice) or entry.stop is not None:
         return False
     return entry.start in (None, 0) and entry.step in (None, 1)
+
+
+def _is_basic(entry: Any) -> bool:
+    return entry is None or entry is ... or isinstance(entry, (slice, int))
 
 
 def _at(dim: int, entry: Any) -> tuple[Any, ...]:
@@ -129,6 +141,8 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
         return _look_up(x, (first, *rest))
     if isinstance(index, NestedTensor) and index.dtype == torch.bool:
         return selection.keep_where(x, index)
+    if isinstance(first, NestedTensor) and first.dtype == torch.bool and all(map(_is_basic, rest)):
+        return selection.keep_where(x, first)[(_ALL, _ALL, *rest)]
     entries, packing = _entries(x, index), x._packing
     places = [place for place, entry in enumerate(entries) if entry is not None]
     per_dim = [entries[place] for place in places]
@@ -164,15 +178,15 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         raise ShapeError("cannot assign into a dense tensor with a jagged index or value")
     if not isinstance(value, Tensor):
         value = x._values.new_full((), value)
-    if isinstance(index, NestedTensor):
-        if not value.dim() and index.dtype == torch.bool:
-            x.masked_fill_(index[(..., *[None] * (x.dim() - index.dim()))], value)
-            return
-    else:
+    first = index[0] if isinstance(index, tuple) and index else index
+    if not isinstance(first, NestedTensor):
         per_dim = [entry for entry in _entries(x, index) if entry is not None]
         if _only_dense(x, per_dim) and not any(isinstance(entry, Tensor) for entry in per_dim):
             x[index].copy_(value)
             return
+    elif first is index and first.dtype == torch.bool and not value.dim():
+        x.masked_fill_(first[(..., *[None] * (x.dim() - first.dim()))], value)
+        return
     assign(x, lambda source: source[index], value)
 
 
@@ -191,6 +205,11 @@ def _index_select(func: Any, x: Tensor, dim: int, index: Tensor) -> Tensor:
 @rule("narrow")
 def _narrow(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Tensor:
     dim, packing = canonical_dim(dim, x.dim()), x._packing
+    if is_ragged(length) and dim in packing.ragged_dims and start == 0:
+        rows = packing.rows[packing.ragged_dims.index(dim)]
+        enough = rows.lengths() >= rows_of_size(length, x.device, packing.rows).lengths()
+        require(enough, OutOfRangeError, "narrow() reaches past the end of a row")
+        return x[_at(dim, slice(length))]
     least = start + length if start >= 0 else -start
     need = f"narrow({start}, {length}) needs a size of {least} or more"
     if length < 0 or (start < 0 < start + length):

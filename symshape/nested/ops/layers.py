@@ -183,8 +183,12 @@ def _instance_norm(
 ) -> Tensor:
     if not use_input_stats:
         return F.batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
-    if running_mean is not None or running_var is not None:
-        raise unsupported("instance_norm that tracks running statistics", "Turn the tracking off")
+    if running_mean is not None and running_var is not None:
+        _channels_first(func, x)
+        with torch.no_grad():
+            of_rows = torch.var_mean(x, list(range(2, x.dim())))
+            for running, seen in zip((running_var, running_mean), of_rows, strict=True):
+                running.lerp_(seen.mean(0).to(running.dtype), momentum)
     if 1 in x._packing.ragged_dims and weight is None and bias is None:
         return _standardized(widened(x), list(range(2, x.dim())), eps).to(x.dtype)
     return _group_norm(func, x, x._shape[1], weight, bias, eps)

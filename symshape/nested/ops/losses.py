@@ -44,12 +44,16 @@ def _choice_loss(
     **options: Any,
 ) -> Tensor:
     """The classes are the items of each row, as when a model ranks them or points at one."""
-    if weight is not None or label_smoothing or target.is_floating_point():
+    if weight is not None or label_smoothing:
         raise unsupported(
-            f"{name_of(func)} over a ragged dimension with weights, smoothing or probabilities",
+            f"{name_of(func)} over a ragged dimension with weights or smoothing",
             "Write it with log_softmax(1)",
         )
-    scores, ignored = x.log_softmax(1) if func is F.cross_entropy else x, target == ignore_index
+    scores = x.log_softmax(1) if func is F.cross_entropy else x
+    if target.is_floating_point() and func is F.cross_entropy:
+        expected = (scores * target).sum(1, keepdim=True)
+        return F.nll_loss(expected, torch.zeros_like(expected[:, 0], dtype=torch.int64), **options)
+    ignored = target == ignore_index
     chosen = scores.gather(1, target.masked_fill(ignored, 0).unsqueeze(1))
     return F.nll_loss(chosen, -ignored.long(), ignore_index=-1, **options)
 
@@ -59,7 +63,8 @@ def _class_loss(func: Any, x: Tensor, target: Tensor, *args: Any, **kwargs: Any)
     """The classes are dimension 1 or, in `(batch, ragged, classes)`, dimension 1 of each row."""
     require_dense(func, *args, *kwargs.values())
     ragged_dims = x._packing.ragged_dims if isinstance(x, NestedTensor) else ()
-    if 1 in ragged_dims and (len(ragged_dims) > 1 or not isinstance(target, NestedTensor)):
+    one_per_item = isinstance(target, NestedTensor) and target.dim() < x.dim()
+    if 1 in ragged_dims and (len(ragged_dims) > 1 or not one_per_item):
         return _choice_loss(func, x, target, *args, **kwargs)
     if not isinstance(x, NestedTensor) or not isinstance(target, NestedTensor):
         raise unsupported(f"{name_of(func)} unless both input and target are jagged")

@@ -81,7 +81,7 @@ def _ask_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.xpu, Tensor.type, Tensor.type_as)
-@rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, "cfloat cdouble")
+@rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, "chalf cfloat cdouble")
 @rule(Tensor.bool, Tensor.byte, Tensor.char, Tensor.short, Tensor.int, Tensor.long)
 @rule("contiguous pin_memory")
 def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:

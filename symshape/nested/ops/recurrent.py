@@ -16,7 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.buckets import Operand, by_length, kernel
+from symshape.nested.registry import name_of, rule
 from symshape.nested.rows import Rows, remembered
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
@@ -69,6 +70,32 @@ def _run(
     return torch.cat(outputs).index_select(0, places), final
 
 
+@kernel
+def _recur(block: Tensor, *rest: Tensor, name: str, backwards: int, options: Any) -> list[Tensor]:
+    """The tensors after the block are the state, as `(rows, features)`, and then the weights."""
+    count = 1 + (name == "lstm")
+    if not block.shape[1]:
+        return [block.new_empty(*block.shape[:2], rest[0].shape[1]), *rest[:count]]
+    state, steps = [part[None].contiguous() for part in rest[:count]], block.transpose(0, 1)
+    hidden, steps = state if count > 1 else state[0], steps.flip(0) if backwards else steps
+    output, *state = getattr(torch, name)(steps, hidden, rest[count:], *options)
+    return [(output.flip(0) if backwards else output).transpose(0, 1), *(p[0] for p in state)]
+
+
+def _run_in_graph(
+    func: Any, values: Tensor, rows: Rows, backwards: int, state: list[Tensor], *options: Any
+) -> tuple[Tensor, list[Tensor]]:
+    """As `_run`, whose schedule depends on data. Here each distinct length is a call of its own."""
+    weights, *rest = options
+    operands = [Operand(values, (rows,)), *(Operand(part[0]) for part in state)]
+    operands += [Operand(weight, shared=True) for weight in weights]
+    results = [(rows,), *[()] * len(state)]
+    output, *final = by_length(
+        _recur, operands, results, name=name_of(func), backwards=backwards, options=rest
+    )
+    return output, [part[None] for part in final]
+
+
 @rule(torch.gru, torch.lstm, torch.rnn_tanh, torch.rnn_relu)
 def _recurrent(
     func: Any,
@@ -86,8 +113,7 @@ def _recurrent(
     if not isinstance(x, NestedTensor) or x.dim() != 3 or x._packing.outer_dims != expected:
         raise ShapeError(f"{name_of(func)} takes (batch, ragged, features) with batch_first=True")
     rows, values = x._packing.rows[0], unwrap(x)
-    if rows.host is None:
-        raise unsupported(f"{name_of(func)} inside a graph", "Let torch.compile break the graph")
+    run = _run_in_graph if rows.host is None else _run
     initial = [hx] if isinstance(hx, Tensor) else list(hx)
     directions = 1 + bidirectional
     each = len(params) // (num_layers * directions)
@@ -99,7 +125,7 @@ def _recurrent(
             weights = params[cell * each : (cell + 1) * each]
             state = [part[cell : cell + 1] for part in initial]
             options = weights, has_biases, 1, 0.0, train, False, False
-            output, final = _run(func, values, rows, backwards, state, *options)
+            output, final = run(func, values, rows, backwards, state, *options)
             outputs.append(output)
             finals.append(final)
         values = F.dropout(torch.cat(outputs, 1), dropout, train and layer + 1 < num_layers)

@@ -11,12 +11,19 @@ from torch import Tensor
 
 from symshape.errors import RaggedError, ShapeError, UnsupportedError
 from symshape.nested import selection
-from symshape.nested.aliasing import derive, expose
+from symshape.nested.aliasing import derive, expose, wrap_shared
 from symshape.nested.assignment import writing_back
 from symshape.nested.broadcasting import is_one, is_ragged, pack, same_size
 from symshape.nested.packing import Packing, canonical_dim, canonical_dims
 from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.rows import require, rows_from_lengths, rows_from_offsets
+from symshape.nested.regrouping import leading_sizes, with_leading_sizes
+from symshape.nested.rows import (
+    require,
+    require_same,
+    rows_from_lengths,
+    rows_from_offsets,
+    rows_of_size,
+)
 from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -112,6 +119,11 @@ def _flatten(func: Any, x: NestedTensor, start_dim: int = 0, end_dim: int = -1) 
     last_outer = start + len(packing.rows)
     if packing.outer_dims == tuple(range(start, last_outer + 1)) and last_outer <= end:
         return expose(x).movedim(0, start).flatten(start, end - len(packing.rows))
+    if start == packing.batch_dim == 0 and len(lead := leading_sizes(x)) > 1:
+        folded = min(end, len(lead) - 1)
+        result = with_leading_sizes(x, [math.prod(lead[: folded + 1]), *lead[folded + 1 :]])
+        result = writing_back(result, x, lambda source: source.flatten(0, folded))
+        return result.flatten(0, end - folded)
     if start <= packing.batch_dim <= end:
         raise unsupported(
             "flattening the batch unless the ragged dimension comes next and goes with it",
@@ -125,6 +137,9 @@ def _flatten(func: Any, x: NestedTensor, start_dim: int = 0, end_dim: int = -1) 
 @rule("unflatten")
 def _unflatten(func: Any, x: NestedTensor, dim: int, sizes: Sequence[int]) -> Any:
     dim, packing = canonical_dim(dim, x.dim()), x._packing
+    if dim == packing.batch_dim == 0:
+        lead = torch.empty(packing.batch, device="meta").unflatten(0, sizes).shape
+        return _reshape(func, x, [*lead, *x._shape[1:]])
     if dim in packing.outer_dims:
         return _reshaped(x, [*x._shape[:dim], *sizes, *x._shape[dim + 1 :]])
     inner = packing.values_dim(dim)
@@ -139,6 +154,8 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
             raise unsupported("view as a dtype of another size")
         return derive(x, lambda values: values.view(shape[0]), x._packing)
     packing = x._packing
+    if (regrouped := _with_other_batch(x, shape)) is not None:
+        return writing_back(regrouped, x, lambda source: source.reshape(shape))
     keeps_batch = (
         len(shape) > 1 and same_size(shape[0], packing.batch) and _unknown(shape) is not None
     )
@@ -146,21 +163,69 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         try:
             return _reshaped(x, shape)
         except UnsupportedError:
-            if not keeps_batch or packing.batch_dim or any(map(is_ragged, shape)):
+            if packing.batch_dim or not same_size(shape[0], packing.batch):
                 raise
-        # Elements move across a ragged dimension, which no view of the values can do.
-        result = by_rows(torch.unflatten, x.flatten(1), 1, shape[1:])
-        return writing_back(result, x, lambda source: source.reshape(shape))
-    if packing.outer_dims != tuple(range(len(packing.outer_dims))):
+        return writing_back(_across_ragged(x, shape), x, lambda source: source.reshape(shape))
+    if packing.outer_dims == tuple(range(len(packing.outer_dims))):
+        return expose(x).reshape(shape)
+    if packing.batch_dim or _unknown(shape) != 0:
         raise _cannot_reshape(x, shape)
-    return expose(x).reshape(shape)
+    return x.flatten(1).flatten().reshape(shape)
+
+
+def _across_ragged(x: NestedTensor, shape: list[Any]) -> Any:
+    """Elements move across a ragged dimension, which no view of the values can do."""
+    given = [rows_of_size(size, x.device, x._packing.rows) for size in shape if is_ragged(size)]
+    sizes = [-1 if is_ragged(size) else size for size in shape[1:]]
+    if sizes.count(-1) != 1:
+        raise _cannot_reshape(x, shape)
+    result = by_rows(torch.unflatten, x.flatten(1), 1, sizes)
+    if not given:
+        return result
+    require_same(given[0], result._packing.rows[0])
+    return wrap(unwrap(result), result._packing.over(*given))
+
+
+def _with_other_batch(x: NestedTensor, shape: list[Any]) -> Any:
+    """The reshape, if it moves dense dimensions into the batch or out of it. Else None."""
+    ragged = [dim for dim, size in enumerate(shape) if is_ragged(size)]
+    cut = ragged[0] if ragged else _unknown(shape)
+    if x._packing.batch_dim or not cut or same_size(shape[0], x._packing.batch):
+        return None
+    lead, count = shape[:cut], math.prod(leading_sizes(x))
+    if (unknown := _unknown(lead)) is not None:
+        lead[unknown] = count // (-math.prod(lead) or 1)
+    if lead[0] == x._packing.batch or math.prod(lead) != count:
+        return None
+    result, rest = with_leading_sizes(x, lead), shape[cut:]
+    sizes = zip(filter(is_ragged, x._shape), filter(is_ragged, result._shape), strict=True)
+    for dim, (old, new) in zip(ragged, sizes, strict=False):
+        if same_size(shape[dim], old):
+            rest[dim - cut] = new
+    return result.reshape([*lead, *rest])
 
 
 @rule("reshape_as view_as")
 def _reshape_as(func: Any, x: Tensor, other: Tensor) -> Any:
     if not isinstance(x, NestedTensor):
-        raise unsupported(f"{name_of(func)} on a dense tensor", "Use nested_tensor_from_jagged()")
+        assert isinstance(other, NestedTensor)
+        return into_rows(x, other._packing, other._values.shape[0], other._values.shape[1:])
     return _reshape(func, x, other.shape)
+
+
+def into_rows(flat: Tensor, packing: Packing, total: Any, dense: Sequence[Any]) -> NestedTensor:
+    """Undoes `flatten(0, 1)`."""
+    # A padded batch may have the right number of elements by chance, but not in its first size.
+    fits = flat.dim() and (flat.shape[0] == total or (total and flat.shape[0] % total == 0))
+    if not fits or packing.outer_dims != tuple(range(len(packing.outer_dims))):
+        raise ShapeError(
+            f"cannot reshape the dense {tuple(flat.shape)} to {packing.shape(dense)}, which has "
+            f"{total} items. Put the batch and ragged sizes first, or use from_padded()"
+        )
+    if (unknown := _unknown(dense := list(dense))) is not None and flat.shape[0] == total:
+        # Torch cannot infer a size where there are no items.
+        dense[unknown] = math.prod(flat.shape[1:]) // (-math.prod(dense) or 1)
+    return wrap_shared(flat.reshape(total, *dense), lambda values: values, packing)
 
 
 def _unknown(shape: list[Any]) -> int | None:

@@ -225,9 +225,7 @@ def _interpolate(
     func: Any, x: NestedTensor, size: Any = None, scale_factor: Any = None, **options: Any
 ) -> Tensor:
     options |= {"size": size, "scale_factor": scale_factor}
-    if is_ragged(_single(size)):
-        raise unsupported("interpolate to a ragged size", "Give scale_factor")
-    if x._packing.outer_dims != (0, 2) or x.dim() != 3:
+    if is_ragged(_single(size)) or x._packing.outer_dims != (0, 2) or x.dim() != 3:
         return layer_by_rows(func, x, **options)  # type: ignore[no-any-return]
     rows = x._packing.rows[0]
     if scale_factor is None:
