@@ -84,6 +84,11 @@ def require(condition):
         raise ValueError("the program's own test failed")
 
 
+def assert_positive(number):
+    """Here, since pytest rewrites the assert statements of a test module."""
+    assert number > 0
+
+
 KERNEL = torch.randn(2, 2, 5, generator=torch.Generator().manual_seed(0))
 
 

@@ -22,7 +22,7 @@ from tests.assisting.oracle import (
     refusal,
     suggested_dims,
 )
-from tests.assisting.programs import DATA, GUARDS, Function, require
+from tests.assisting.programs import DATA, GUARDS, Function, assert_positive, require
 
 PROGRAMS = {program.name: program for program in GUARDS + DATA}
 R, T = torch.randn, torch.tensor
@@ -153,7 +153,7 @@ class TestTheProgram:
     def test_what_exported_already_is_unchanged(self, strict):
         def f(x, count):
             u = count.item()
-            assert u > 0  # non-strict export finds this statement by looking at the stack
+            assert_positive(u)  # non-strict export finds the statement by looking at the stack
             return x[: x.shape[0] // 2].sum() + torch.ones(u).sum() + x.nonzero().sum()
 
         def code():
@@ -319,7 +319,7 @@ class TestWhatItReliesOn:
             return out * 2 if u % 2 == 0 else out
 
         with ss.assist():
-            exported = export(f, (T(True), T(4))).module()
+            exported = export(f, (T(True), T(4)), strict=True).module()
         assert exported(T(False), T(8)) == 14
         assert outcome(exported, (T(False), T(3))) in (None, 2)
 
