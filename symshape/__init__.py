@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from symshape.tracer import jit as jit
     from symshape.tracer import load as load
     from symshape.tracer import trace as trace
+    from symshape.traffic.forecast import forecast as forecast
 
 __version__ = "0.1.0"
 
@@ -83,6 +84,8 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("symshape.tracer"), name)
     if name in ("assist", "from_torch", "record_compiles"):
         return getattr(import_module("symshape.assisting"), name)
+    if name == "forecast":
+        return import_module("symshape.traffic.forecast").forecast
     if name in ("Proof", "Validation"):
         module = "proofs" if name == "Proof" else "validation"
         return getattr(import_module(f"symshape.env.{module}"), name)

@@ -138,10 +138,11 @@ def _draw(
     height = max(1.6, 0.5 + 0.22 * len(legend)) if flat else 4.6
     figure = _Picture(figsize=(10, height), layout="constrained", facecolor="none")
     chart, width = figure.add_subplot(), len(axes[0])
-    edges: Any = [end for a in axes for end in (a[0] - a.step / 2, a[-1] + a.step / 2)]
+    edges = [end for a in axes for end in (a[0] - a.step / 2, a[-1] + a.step / 2)]
+    left, right, bottom, top = [*edges, -1, 1][:4]
     chart.imshow(
         [pixels[start : start + width] for start in range(0, len(pixels), width)],
-        extent=(*edges, -1, 1)[:4],
+        extent=(left, right, bottom, top),
         origin="lower",
         aspect="auto",
         interpolation="nearest",

@@ -9,7 +9,7 @@ from symshape.explain.filling import filled
 from symshape.explain.fixes import Fix, fixes_for_claim
 from symshape.explain.markup import Html, code, faint, panel, section, table, tag
 from symshape.explain.region import Snapshot
-from symshape.explain.sources import place, source
+from symshape.explain.sources import place, printable, source
 
 _VERDICTS = {True: ("proved", "good"), False: ("refuted", "bad"), None: ("unknown", "faint")}
 _GAVE_UP = "the solver reached its limit"
@@ -19,10 +19,11 @@ class Reasons(Explanation):
     """A `proof` with the source of each fact that it used, or with the `fixes` for its claim.
 
     Without `places`, facts are shown bare, as suits those that no line of a program stated.
+    `claim` is the text as it was typed, which its canonical form may be far from.
     """
 
-    def __init__(self, proof: Proof, *, places: bool = True) -> None:
-        self.proof, self._claim = proof, str(proof.claim)
+    def __init__(self, proof: Proof, *, places: bool = True, claim: str = "") -> None:
+        self.proof, self._claim = proof, printable(" ".join(claim.split())) or str(proof.claim)
         self._verdict, self._style = _VERDICTS[proof.holds]
         self._snapshot = Snapshot(proof.claim._ledger, scoped=True)
         self._facts = [
@@ -45,7 +46,7 @@ class Reasons(Explanation):
             ("fails at", describe_point(point)),
             ("with the numbers", filled(self._claim, point)),
         ]
-        return rows if self.proof.claim._node.symbols else rows[:1]
+        return rows if rows[1][1] != self._claim else rows[:1]
 
     def __repr__(self) -> str:
         lines = [f"{self._verdict}: {self._claim}"]

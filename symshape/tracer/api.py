@@ -155,12 +155,7 @@ def trace(
     names. The model is left as it was.
     """
     require_callable(model)
-    args = (args,) if isinstance(args, torch.Tensor) else args
-    if not isinstance(args, (tuple, list)):
-        raise InputError(f"args must be a tuple of example arguments, got {type(args).__name__}")
-    kwargs = {} if kwargs is None else kwargs
-    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
-        raise InputError(f"kwargs must be a dict of example arguments, got {type(kwargs).__name__}")
+    args, kwargs = example_arguments(args, kwargs)
     guards, captured, examples = record(model, args, kwargs, shapes, assumptions(assume))
     guards.seal(examples)
     return Trace(guards, captured)
@@ -190,6 +185,16 @@ def record(
         *(captured.written_leaves, captured.written_attributes, []),
     )
     return guards, captured, inputs.values
+
+
+def example_arguments(args: Any, kwargs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    if not isinstance(args, (tuple, list)):
+        raise InputError(f"args must be a tuple of example arguments, got {type(args).__name__}")
+    kwargs = {} if kwargs is None else kwargs
+    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+        raise InputError(f"kwargs must be a dict of example arguments, got {type(kwargs).__name__}")
+    return args, kwargs
 
 
 def require_callable(model: object) -> None:

@@ -1,0 +1,1 @@
+"""The `symshape` command. `program.main` is its entry point."""

@@ -1,0 +1,38 @@
+"""`symshape explain`."""
+
+import argparse
+import zipfile
+
+import symshape
+from symshape.cli.arguments import parse_sizes
+from symshape.cli.outcome import Outcome, Status
+from symshape.env.shape_env import ShapeEnv
+
+
+def run(options: argparse.Namespace) -> Outcome:
+    return answer(_load(options.file), options.at)
+
+
+def answer(env: ShapeEnv, at: list[str]) -> Outcome:
+    """The report, or else the verdict on some sizes. Those left out are the example's."""
+    if not at:
+        return Outcome(env.explain())
+    verdict = env.explain(env._ledger.hints | parse_sizes(at, "--at", list(env.symbols)))
+    return Outcome(verdict, Status.YES if verdict.accepted else Status.NO)
+
+
+def _load(path: str) -> ShapeEnv:
+    """Goes by what the file holds, not by its name. None of the three readers runs any of it."""
+    try:
+        with open(path, "rb") as file:
+            is_archive = file.read(2) == b"PK"
+    except (OSError, ValueError):
+        is_archive = False  # the reader says what is wrong
+    if not is_archive:
+        return ShapeEnv.load(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_trace = "trace.json" in archive.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        is_trace = not path.endswith(".pt2")
+    return symshape.load(path).env if is_trace else symshape.from_torch(path)

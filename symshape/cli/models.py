@@ -1,0 +1,114 @@
+"""Finds the model that the command line names."""
+
+import inspect
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
+from types import ModuleType
+from typing import Any
+
+import symshape.bridge  # noqa: F401  (explains a missing torch before anything else imports it)
+
+# isort: split
+import torch
+
+from symshape.env.location import Location
+from symshape.errors import InputError, MissingDependencyError, SymshapeError
+from symshape.explain.sources import place
+
+_FORMS = "package.module:name, file.py:name or hf:owner/model"
+_PLUMBING = frozenset({"symshape", "torch", "contextlib", "importlib", "pkgutil"})
+
+
+@contextmanager
+def blaming(doing: str) -> Iterator[None]:
+    """An error from the user's own code becomes one message, with the line that raised it."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = [
+            Location(frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING
+        ]
+        where = f" at {place(frames[-1])}" if frames else ""
+        kind = "" if isinstance(error, SymshapeError) else f"{type(error).__name__}: "
+        raise InputError(f"cannot {doing}{where}: {kind}{error}") from None
+
+
+def load_model(name: str, *, weights: bool) -> Callable[..., Any]:
+    """Without `weights`, a Hugging Face model is built from its configuration alone."""
+    if name.startswith("hf:"):
+        return _from_hub(name.removeprefix("hf:"), weights)
+    if name.endswith(".py") or (":" not in name and os.path.isfile(name)):
+        raise InputError(f"{name} is a file; name a model as {_FORMS}")
+    if ":" not in name and ("/" in name or os.path.isfile(os.path.join(name, "config.json"))):
+        return _from_hub(name, weights)
+    with blaming(
+        f"load {name} (a model is named as {_FORMS})" if ":" not in name else f"load {name}"
+    ):
+        model = _imported(name)
+        if _is_factory(model):
+            model = model()
+    if not callable(model):
+        raise InputError(f"{name} is a {type(model).__name__}; name a model as {_FORMS}")
+    return model  # type: ignore[no-any-return]
+
+
+def _imported(name: str) -> Any:
+    file, _, attributes = name.rpartition(":")
+    # As with `python -m` and `python file.py`, the modules next to it can be imported.
+    sys.path.insert(
+        0, os.path.dirname(os.path.abspath(file)) if file.endswith(".py") else os.getcwd()
+    )
+    if not file.endswith(".py"):
+        return pkgutil.resolve_name(name)
+    return attrgetter(attributes)(_run_file(file))
+
+
+def _run_file(path: str) -> ModuleType:
+    name = os.path.basename(path).removesuffix(".py")
+    spec = spec_from_file_location(f"{name}_" if name in sys.modules else name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _is_factory(target: Any) -> bool:
+    """A class, or a function that needs no argument and so cannot be the model itself."""
+    if not inspect.isfunction(target):
+        return inspect.isclass(target)
+    parameters = inspect.signature(target).parameters.values()
+    return all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _from_hub(name: str, weights: bool) -> Callable[..., Any]:
+    try:
+        import transformers
+    except ImportError:
+        raise MissingDependencyError(
+            f"{name} needs transformers: pip install transformers"
+        ) from None
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config.use_cache = False  # a cache object is state, not an input or a result
+        if weights:
+            model = transformers.AutoModel.from_pretrained(
+                name, config=config, trust_remote_code=False
+            )
+        else:
+            # A trace reads no weight, so none is fetched, or given memory.
+            with torch.device("meta"):
+                model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+            model.to_empty(device="cpu")
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"cannot load the Hugging Face model {name}: {reason}") from None
+    loaded: Callable[..., Any] = model.eval()
+    return loaded

@@ -1,0 +1,160 @@
+"""`forecast`: replays the traffic, finds what splits it, and tries ways to pad it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import symshape.bridge  # noqa: F401  (explains a missing torch before anything else imports it)
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.printing import show
+from symshape.errors import InputError, LimitError
+from symshape.explain.sources import asked_by, place, source
+from symshape.tracer.api import assumptions, example_arguments, require_callable
+from symshape.traffic.padding import Plan, candidate_plans
+from symshape.traffic.replay import Program, Replay, Traced, replay
+from symshape.traffic.results import Failure, Forecast, Padding, Share, Split
+from symshape.traffic.sizes import Calls, Sizes, observed_calls
+
+MAX_DISTINCT_SIZES = 100_000
+# Padding is worth having only if it leaves few traces, and trying it must not cost too many.
+_MAX_PADDED_TRACES, _TRACES_TO_TRY_PADDING = 16, 96
+_BUSIEST_TRACES = 4
+
+T = TypeVar("T")
+
+
+def forecast(
+    model: Callable[..., Any],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    sizes: Any,
+    shapes: Any = None,
+    assume: Sequence[str] | str | None = (),
+    max_traces: int = 256,
+    progress: bool = False,
+) -> Forecast:
+    """What `jit(model, shapes=shapes, assume=assume)` would trace for calls at `sizes`, in order.
+
+    The example arguments give the structure, dtypes and fixed sizes. `sizes` is a list of
+    `{name: int}`, or of ints if there is one name, or the path of a CSV or JSON Lines file.
+    """
+    require_callable(model)
+    if type(max_traces) is not int or max_traces < 1:
+        raise InputError(f"max_traces must be a positive int, got {max_traces!r}")
+    program = Program(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
+    return forecast_calls(program, observed_calls(sizes, program.names), max_traces, progress)
+
+
+def forecast_calls(program: Program, calls: list[Calls], limit: int, progress: bool) -> Forecast:
+    totals: Counter[Sizes] = Counter()
+    for sizes, repeats in calls:
+        totals[sizes] += repeats
+    if len(totals) > MAX_DISTINCT_SIZES:
+        raise LimitError(f"a forecast takes at most {MAX_DISTINCT_SIZES:,} different sizes")
+    played = replay(program, _with_bar(calls, "tracing", progress), limit)
+    splits, splitting = _splits(program, played)
+    failures: dict[str, Failure] = {}
+    for sizes, count in played.failed.items():
+        known = failures.get(
+            reason := played.failures[sizes], Failure(reason, program.point(sizes), 0)
+        )
+        failures[reason] = known._replace(calls=known.calls + count)
+    return Forecast(
+        calls=totals.total(),
+        shares=[
+            Share(program.point(t.sizes), played.served[i], t.env)
+            for i, t in enumerate(played.traces)
+        ],
+        splits=splits,
+        paddings=_paddings(program, played, totals - played.failed, splitting, progress),
+        failures=sorted(failures.values(), key=lambda failure: -failure.calls),
+        unexamined=played.unexamined,
+    )
+
+
+def _with_bar(items: Sequence[T], label: str, shown: bool) -> Iterable[T]:
+    if not shown:
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, desc=label, leave=False, miniters=1)
+
+
+def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
+    """The lines whose guards caused the retraces, and the names that those guards mention."""
+    splits: dict[str, Split] = {}
+    splitting: dict[str, None] = {}
+    for count, traced in enumerate(played.traces[1:], 1):
+        # The earlier trace that agrees for longest shows where this call took a new path.
+        evaluate = Evaluator(program.point(traced.sizes))
+        index, earlier = max(
+            ((_first_failure(other, evaluate), other) for other in played.traces[:count]),
+            key=lambda pair: pair[0],
+        )
+        if index < 0:
+            reason = earlier.compiled.guards.refusal(*program.arguments(traced.sizes))
+            new, names = Split("", "", "", [str(reason)], 1), program.names
+        else:
+            entry, origins = earlier.env._ledger.entries[index], earlier.env._provenance
+            asker = asked_by(*origins.asker(index)) if origins else ""
+            new = Split(
+                place(entry.location), source(entry.location), asker, [show(entry.predicate)], 1
+            )
+            names = [s.name for s in entry.predicate.algebra.symbols_in(entry.predicate.symbols)]
+        splitting |= dict.fromkeys(names)
+        if old := splits.get(new.place):
+            guards = list(dict.fromkeys(old.guards + new.guards))
+            new = old._replace(guards=guards, retraces=old.retraces + 1)
+        splits[new.place] = new
+    ranked = sorted(splits.values(), key=lambda split: -split.retraces)
+    return ranked, [name for name in program.names if name in splitting]
+
+
+def _first_failure(traced: Traced, evaluate: Evaluator) -> int:
+    entries = enumerate(traced.env._ledger.entries)
+    return next((index for index, entry in entries if evaluate(entry.predicate) is False), -1)
+
+
+def _paddings(
+    program: Program, played: Replay, totals: Counter[Sizes], names: list[str], progress: bool
+) -> list[Padding]:
+    """Plans that were replayed, each with fewer traces and more waste than the one before."""
+    if not names:
+        return []
+    seen: dict[str, Counter[int]] = {name: Counter() for name in names}
+    for sizes, count in totals.items():
+        for name in names:
+            seen[name][sizes[program.names.index(name)]] += count
+    busiest = [played.traces[index].env for index, _ in played.served.most_common(_BUSIEST_TRACES)]
+    real, options = _elements(program, totals), {}
+    for plan in candidate_plans(busiest, seen):
+        plan = {name: rule for name, rule in plan.items() if any(rule(s) != s for s in seen[name])}
+        padded = _padded(program, plan, totals)
+        if plan and not any(map(program.undeclared, padded)):
+            options.setdefault(tuple(padded.items()), (_elements(program, padded), plan))
+    found: list[Padding] = []
+    fewest = len(played.traces) + bool(played.unexamined)
+    last_attempt = program.attempts + _TRACES_TO_TRY_PADDING
+    ranked = sorted(options.items(), key=lambda option: option[1][0])
+    for position, (traffic, (elements, plan)) in enumerate(_with_bar(ranked, "padding", progress)):
+        # One attempt is kept back for each later plan: the coarsest may need no more.
+        spare = last_attempt - program.attempts - (len(ranked) - position - 1)
+        limit = min(fewest - 1, _MAX_PADDED_TRACES, spare)
+        trial = replay(program, [Calls(*pair) for pair in traffic], limit, stop_early=True)
+        if trial.traces and not (trial.failed or trial.unexamined):
+            fewest = len(trial.traces)
+            found.append(Padding(plan, fewest, elements / real - 1 if real else 0.0))
+    return found
+
+
+def _padded(program: Program, plan: Plan, totals: Counter[Sizes]) -> Counter[Sizes]:
+    padded: Counter[Sizes] = Counter()
+    for sizes, count in totals.items():
+        pairs = zip(program.names, sizes, strict=True)
+        padded[tuple(plan[name](size) if name in plan else size for name, size in pairs)] += count
+    return padded
+
+
+def _elements(program: Program, totals: Counter[Sizes]) -> int:
+    return sum(program.elements(sizes) * count for sizes, count in totals.items())

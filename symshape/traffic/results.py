@@ -1,0 +1,184 @@
+"""What a forecast found, as text, HTML and data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from symshape.algebra.printing import show
+from symshape.env.proofs import describe_point
+from symshape.env.shape_env import ShapeEnv
+from symshape.explain.explanation import Explanation, plain_data
+from symshape.explain.markup import Html, code, faint, panel, section, table, tag
+from symshape.explain.region import Snapshot
+from symshape.explain.report_text import aligned, cut
+from symshape.explain.sources import shortened
+from symshape.explain.words import counted, describe, listing
+from symshape.tracer.compiling.dispatch import DEFAULT_MAX_TRACES
+from symshape.traffic.padding import Plan
+
+_MAX_ROWS, _MAX_GUARDS, _BAR_PIXELS = 10, 3, 120
+
+
+class Share(NamedTuple):
+    """One trace: the sizes that it is made at, the calls that it serves, and its environment."""
+
+    example: dict[str, int]
+    calls: int
+    env: ShapeEnv
+
+
+class Split(NamedTuple):
+    """A line whose guards send calls to new traces."""
+
+    place: str
+    source: str
+    asker: str
+    guards: list[str]
+    retraces: int
+
+
+class Padding(NamedTuple):
+    """`waste` is how many more elements the inputs have once padded: 0.1 is a tenth more."""
+
+    rules: Plan
+    traces: int
+    waste: float
+
+    def pad(self, sizes: dict[str, int]) -> dict[str, int]:
+        return {name: self.rules[name](n) if name in self.rules else n for name, n in sizes.items()}
+
+    def __str__(self) -> str:
+        return "pad " + "; ".join(f"{name} to {rule}" for name, rule in self.rules.items())
+
+
+class Failure(NamedTuple):
+    """Calls for which `jit` would raise."""
+
+    reason: str
+    example: dict[str, int]
+    calls: int
+
+
+@dataclass(repr=False)
+class Forecast(Explanation):
+    """`shares` is in the order of tracing. `unexamined` counts the calls past `max_traces`."""
+
+    calls: int
+    shares: list[Share]
+    splits: list[Split]
+    paddings: list[Padding]
+    failures: list[Failure]
+    unexamined: int
+
+    @property
+    def traces(self) -> int:
+        return len(self.shares)
+
+    def _headline(self) -> str:
+        least = "At least " if self.unexamined else ""
+        return f"{least}{counted(self.traces, 'trace')} for {counted(self.calls, 'call')}"
+
+    def _warnings(self) -> list[str]:
+        notes = []
+        if self.unexamined:
+            notes.append(
+                f"The forecast reached max_traces, with {counted(self.unexamined, 'call')} unserved."
+            )
+        if self.traces > DEFAULT_MAX_TRACES:
+            notes.append(
+                f"jit stops at {DEFAULT_MAX_TRACES} traces, unless its max_traces is raised."
+            )
+        for reason, example, calls in self.failures:
+            notes.append(
+                f"{counted(calls, 'call')} would raise, as at {describe_point(example)}: {reason}"
+            )
+        return cut(notes, _MAX_ROWS, "reason")
+
+    @cached_property
+    def _accepts(self) -> list[str]:
+        return [_conditions(share.env, list(share.example)) for share in self.shares]
+
+    def _ranked(self) -> list[tuple[int, Share, str]]:
+        numbered = zip(range(1, self.traces + 1), self.shares, self._accepts, strict=True)
+        return sorted(numbered, key=lambda row: -row[1].calls)
+
+    def _padding_rows(self) -> list[list[str]]:
+        return [
+            [counted(p.traces, "trace"), f"{p.waste:.1%} more input", str(p)] for p in self.paddings
+        ]
+
+    def __repr__(self) -> str:
+        shares = [[f"#{n}", f"{s.calls / self.calls:6.1%}", text] for n, s, text in self._ranked()]
+        splits = [
+            f"{s.place}  {s.source}".strip()
+            + f"\n    {counted(s.retraces, 'retrace')}: {_some(s.guards)}  {s.asker}".rstrip()
+            for s in self.splits
+        ]
+        sections = {
+            self._headline(): [*self._warnings(), *cut(aligned(shares), _MAX_ROWS, "trace")],
+            "What splits them": cut(splits, _MAX_ROWS, "line"),
+            "Padding that would cut them": aligned(self._padding_rows()),
+        }
+        return "\n\n".join(
+            "\n  ".join([title, *lines]) for title, lines in sections.items() if lines
+        )
+
+    def _repr_html_(self) -> Html:
+        def share(calls: int) -> list[str]:
+            bar = tag("span.bar", style=f"width:{_BAR_PIXELS * calls // self.calls}px")
+            return [bar, f" {calls / self.calls:.1%}"]
+
+        shares = [
+            [n, share(s.calls), describe_point(s.example), text] for n, s, text in self._ranked()
+        ]
+        splits = [
+            [
+                [tag("div.faint", s.place), code(s.source)],
+                [code(_some(s.guards)), faint(" ", s.asker)],
+                s.retraces,
+            ]
+            for s in self.splits
+        ]
+        return panel(
+            self._headline(),
+            [tag("div.alert", note) for note in self._warnings()],
+            table(("trace", "share of calls", "made at", "accepts"), shares, _MAX_ROWS, "trace"),
+            section(
+                "What splits them", table(("line", "guards", "retraces"), splits, _MAX_ROWS, "line")
+            ),
+            section("Padding that would cut them", table((), self._padding_rows())),
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        shares = zip(self.shares, self._accepts, strict=True)
+        return {
+            **{"calls": self.calls, "traces": self.traces, "unexamined": self.unexamined},
+            "shares": [
+                {"example": s.example, "calls": s.calls, "accepts": text} for s, text in shares
+            ],
+            "splits": plain_data(self.splits),
+            "paddings": [plain_data(padding) | {"text": str(padding)} for padding in self.paddings],
+            "failures": plain_data(self.failures),
+        }
+
+
+def _some(guards: list[str]) -> str:
+    more = len(guards) - _MAX_GUARDS
+    texts = [shortened(guard, 120) for guard in guards[:_MAX_GUARDS]]
+    return ", ".join(texts) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _conditions(env: ShapeEnv, names: list[str]) -> str:
+    """What the guards ask of each size alone, and then of several. It needs no solver."""
+    snapshot = Snapshot(env._ledger)
+    region = snapshot.where(c for c in snapshot.conditions if not c.symbols & c.algebra.unbacked)
+    texts, leftover = [], region.relations
+    for symbol in map(snapshot.symbols.__getitem__, names):
+        own = [condition for condition in region.conditions if condition.symbols == symbol.symbols]
+        if own and (values := region.own_values(symbol)).exact:
+            texts.append(f"{symbol.name}: {describe(values.sure)}")
+        else:
+            leftover += own
+    if leftover:
+        texts.append(listing([shortened(show(condition), 120) for condition in leftover]))
+    return "; ".join(texts) or "all sizes"

@@ -1,0 +1,213 @@
+"""Reads observed sizes: from a list, or from CSV or JSON Lines as people really save them."""
+
+import csv
+import json
+import os
+import re
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from symshape.errors import InputError, LimitError
+from symshape.explain.words import listing
+
+MAX_BYTES, MAX_ROWS = 64 * 2**20, 1_000_000
+_MAX_DIGITS = 18
+_MAX_LINES_ABOVE_HEADER = 50
+_COUNT = "count"
+_DELIMITERS = ",;\t| "
+_SUMMARIES = frozenset({"total", "totals", "grand total", "subtotal", "sum", "mean", "average"})
+
+_DECIMAL = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?")
+_GROUPED = re.compile(r"\d{1,3}([\s'_,]\d{3})+(\.0+)?")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+Sizes = tuple[int, ...]
+
+
+class Calls(NamedTuple):
+    """`repeats` calls in a row with the same sizes, which are in the order of the names."""
+
+    sizes: Sizes
+    repeats: int
+
+
+def observed_calls(observed: Any, names: Sequence[str]) -> list[Calls]:
+    if isinstance(observed, (str, os.PathLike)):
+        return read_sizes(observed, names)
+    if not isinstance(observed, Iterable) or isinstance(observed, (Mapping, bytes)):
+        raise InputError(
+            f"sizes must be a list, or the path of a file; got {type(observed).__name__}"
+        )
+    rows = (_from_record(row, names, f"item {i} of sizes") for i, row in enumerate(observed))
+    return _collected(rows, "sizes")
+
+
+def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls]:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if len(text) > MAX_BYTES:
+        raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
+    if "\0" in text:
+        raise InputError(f"{path} is a workbook, or UTF-16 or binary data; save it as CSV in UTF-8")
+    lines = text.rstrip("\x1a").split("\n")
+    is_json = next((line for line in map(str.strip, lines) if not _is_blank(line)), "").startswith(
+        ("{", "[")
+    )
+    return _collected((_json_lines if is_json else _table)(lines, names, str(path)), str(path))
+
+
+def _collected(rows: Iterable[Calls], source: str) -> list[Calls]:
+    calls = []
+    for count, row in enumerate(rows):
+        if count == MAX_ROWS:
+            raise LimitError(f"{source} has more than {MAX_ROWS:,} rows; take a sample")
+        calls += [row] if row.repeats else []
+    if not calls:
+        raise InputError(f"{source} holds no sizes")
+    return calls
+
+
+def _is_blank(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")
+
+
+def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]:
+    for number, line in enumerate(lines, 1):
+        if not _is_blank(line):
+            where = f"{path}, line {number}"
+            try:
+                record = json.loads(
+                    line.strip().rstrip(","), parse_float=Decimal, object_pairs_hook=_Pairs
+                )
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", "too large")
+                raise InputError(f"{where}: not one whole JSON object ({reason})") from None
+            yield _from_record(record, names, where)
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object that has kept its repeated keys."""
+
+
+def _from_record(record: Any, names: Sequence[str], where: str) -> Calls:
+    if not isinstance(record, (Mapping, _Pairs)):
+        if len(names) > 1 or isinstance(record, (list, tuple)):
+            example = json.dumps(dict.fromkeys(names, 8))
+            raise InputError(f"{where}: expected sizes like {example}, got {reprlib.repr(record)}")
+        record = {names[0]: record}
+    pairs = list(record.items() if isinstance(record, Mapping) else record)
+    columns = _columns([str(key) for key, _ in pairs], names, where)
+    if missing := [name for name in names if name not in columns]:
+        raise InputError(f"{where}: no value for {listing(missing)}")
+    return _calls([value for _, value in pairs], columns, names, where, "")
+
+
+def _columns(header: Sequence[str], names: Sequence[str], where: str) -> dict[str, int]:
+    """The position of each name that is there. Case counts only where it tells names apart."""
+    cells, columns = [cell.strip().strip("'\ufeff") for cell in header], {}
+    for name in dict.fromkeys([*names, _COUNT]):
+        found = [i for i, cell in enumerate(cells) if cell == name] or [
+            i for i, c in enumerate(cells) if c.casefold() == name.casefold() and c not in names
+        ]
+        if len(found) > 1:
+            raise InputError(f"{where}: {name} appears {len(found)} times")
+        columns |= {name: found[0]} if found else {}
+    return columns
+
+
+def _table(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]:
+    start, delimiter, header = _find_header(lines, names, path)
+    columns = _columns(header, names, f"{path}, line {start}")
+    # In a lone column a comma is a part of the number.
+    delimiter = delimiter if len(header) > 1 else ";"
+    reader = csv.reader(
+        _spaced(lines[start:], delimiter), delimiter=delimiter, skipinitialspace=True
+    )
+    consumed = start
+    try:
+        for cells in reader:
+            where, first, consumed = (
+                f"{path}, line {consumed + 1}",
+                consumed,
+                start + reader.line_num,
+            )
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or _is_blank(lines[first]) or _is_same_header(cells, header):
+                continue
+            if consumed - first > 1 and sum(line.count('"') for line in lines[first:consumed]) % 2:
+                raise InputError(f"{where}: a quotation mark is never closed")
+            if summary := next((c for c in cells if c.casefold().rstrip(":") in _SUMMARIES), None):
+                raise InputError(f"{where}: a {summary!r} row is not a call; remove it")
+            if any(cells[len(header) :]):
+                raise InputError(f"{where}: {len(cells)} cells, but the header has {len(header)}")
+            yield _calls(cells + [""] * len(header), columns, names, where, delimiter)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {consumed + 1}: {error}") from None
+
+
+def _spaced(lines: Iterable[str], delimiter: str) -> Iterable[str]:
+    return map(str.strip, lines) if delimiter == " " else lines
+
+
+def _is_same_header(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """Files that were joined repeat it."""
+    return [cell.strip("\ufeff") for cell in cells] == [cell.strip() for cell in header]
+
+
+def _find_header(lines: list[str], names: Sequence[str], path: str) -> tuple[int, str, list[str]]:
+    """How many lines come before the data, the delimiter, and the header's cells."""
+    top = [(n, line) for n, line in enumerate(lines, 1) if line.strip()][:_MAX_LINES_ABOVE_HEADER]
+    # A title may well hold the names as words, so spaces are the last delimiter to be tried.
+    for delimiters in (_DELIMITERS[:-1], " "):
+        for number, line in top:
+            for delimiter in delimiters:
+                text = line.strip(" ").removeprefix("#")[: csv.field_size_limit()]
+                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+                known = {cell.strip().strip("'").casefold() for cell in cells}
+                if all(name.casefold() in known for name in names):
+                    where = f"{path}, line {number}"
+                    if set(names) <= _columns(cells, names, where).keys():
+                        return number, delimiter, cells
+    number, line = next(((n, line) for n, line in top if not _is_blank(line)), (0, ""))
+    if not number or (len(names) == 1 and _DECIMAL.fullmatch(line.strip())):
+        return 0, ";", [names[0]]
+    raise InputError(
+        f"{path}, line {number}: expected a header with a column for {listing(names)}, but it is "
+        f"{reprlib.repr(line)}. A size that does not vary can be a number in the shape"
+    )
+
+
+def _calls(
+    cells: Sequence[Any], columns: dict[str, int], names: Sequence[str], where: str, delimiter: str
+) -> Calls:
+    numbers = {name: _whole(cells[i], f"{where}: {name}", delimiter) for name, i in columns.items()}
+    repeats = 1 if _COUNT in names else numbers.get(_COUNT, 1)
+    return Calls(tuple(numbers[name] for name in names), repeats)
+
+
+def _whole(value: Any, what: str, delimiter: str) -> int:
+    number = value
+    if isinstance(value, str):
+        text = value.strip()
+        if not text:
+            raise InputError(f"{what} is empty")
+        # Between commas, a point can only be a decimal point and a comma can only group digits.
+        if delimiter != "," and _EITHER_WAY.fullmatch(text):
+            raise InputError(
+                f"{what} is {text}, which could be about {text[:-4]} or {text[:-4]}{text[-3:]}; "
+                "write it without a separator"
+            )
+        if _GROUPED.fullmatch(text):
+            text = re.sub(r"[\s'_,]", "", text)
+        number = Decimal(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else None
+    is_number = isinstance(number, (Integral, float, Decimal)) and not isinstance(number, bool)
+    if not is_number or not 0 <= number < 10**_MAX_DIGITS or number != int(number):
+        shown = value if isinstance(value, Decimal) else reprlib.repr(value)
+        raise InputError(f"{what} is {shown}, not a whole number from 0 to 10**{_MAX_DIGITS}")
+    return int(number)
