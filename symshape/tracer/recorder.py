@@ -35,6 +35,7 @@ from symshape.tracer.mode import FakeMode
 from symshape.tracer.reads import Read
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
+from symshape.tracer.subclasses import acts_on_each_part, is_wrapper, tensors_in
 
 aten = torch.ops.aten
 
@@ -123,10 +124,22 @@ class Recorder(FakeMode):
     def leave_to_subclass(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        if op not in layouts.METADATA_QUERIES and op is not aten.detach.default:
+        if op in layouts.METADATA_QUERIES or internals.schema_of(op).composite:
+            return super().leave_to_subclass(op, args, kwargs)
+        tensors = tensors_in([*args, *kwargs.values()])
+        kinds, mark = (
+            tuple(dict.fromkeys(type(t) for t in tensors if is_wrapper(t))),
+            self.builder.last,
+        )
+        result = NotImplemented
+        if len(kinds) == 1:
+            with self:
+                result = kinds[0].__torch_dispatch__(op, kinds, tuple(args), dict(kwargs))
+        calls = [node.target for node in self.builder.after(mark)]
+        if op is not aten.detach.default and not acts_on_each_part(op, tensors, result, calls):
             # Autograd would work on the outer tensors, which the graph does not hold.
             self.no_backward = "a tensor subclass runs its operators below autograd"
-        return super().leave_to_subclass(op, args, kwargs)
+        return result
 
     def _pin(self, values: Sequence[Any]) -> None:
         self.read.add(Read.LAYOUT)

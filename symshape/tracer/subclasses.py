@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
+from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.internals.wrappers import bare_requires_grad, bare_size, is_ragged
 from symshape.errors import UnsupportedError
-from symshape.tracer.fake import FakeTensor
+from symshape.tracer.fake import FakeTensor, tracks_grad
+
+aten = torch.ops.aten
 
 
 def is_wrapper(value: object) -> bool:
@@ -45,6 +48,27 @@ def put_together(cls: Any, inner: Mapping[str, Any], context: Any, sizes: Sequen
     if real and torch.is_grad_enabled() and any(part.requires_grad for part in parts):
         return _PutTogether.apply(cls, list(inner), context, sizes, *parts)
     return _unflatten(cls, inner, context, sizes)
+
+
+def tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
+    items = [item for v in values for item in (v if isinstance(v, (list, tuple)) else [v])]
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+def acts_on_each_part(op: OpOverload, tensors: list[Any], result: Any, calls: list[Any]) -> bool:
+    """Whether a subclass only ran `op` on each inner tensor, whose gradients are then its own."""
+    results = tensors_in([result])
+    if not (results and all(map(is_wrapper, results))):
+        return False
+    count = len(inner_tensors(results[0]))
+    for tensor in (*tensors, *results):
+        parts = inner_tensors(tensor)
+        alike = all((p.dtype, p.dim()) == (tensor.dtype, tensor.dim()) for p in parts)
+        # A plain operand would get one gradient from each part.
+        if not (alike and len(parts) == count if parts else count == 1 or not tracks_grad(tensor)):
+            return False
+    ignored = (aten.sym_stride.int, aten.sym_storage_offset.default, aten.detach.default)
+    return [c for c in calls if isinstance(c, OpOverload) and c not in ignored] == [op] * count
 
 
 def _inner(tensor: Any) -> tuple[dict[str, Any], Any]:

@@ -36,7 +36,7 @@ def write_through_views(a):
     a[:, 1:].t().mul_(3)
     a.diagonal().zero_()
     a.narrow(0, -2, 1).add_(row.clone())
-    a.split([1, a.shape[1] - 1], 1)[1].sub_(1)
+    a.detach().split([1, a.shape[1] - 1], 1)[1].sub_(1)
     return row, a.sum()
 
 
@@ -71,7 +71,7 @@ def change_shapes_in_place(a):
     old = y[0]
     y.unsqueeze_(0).transpose_(1, 2).add_(1)
     a.t_()
-    return y, old, a, a[0]
+    return y, old, a, a[0], a.sin()
 
 
 def hidden_write(a):

@@ -92,6 +92,7 @@ def test_training_matches_eager(backend):
             torch.optim.SGD(module.parameters(), 0.1).step()
         torch.testing.assert_close(model.state_dict(), twin.state_dict())
     assert (fast.stats.traces, fast.stats.fallbacks) == (1, [])
+    assert fast.stats.compiles == (backend == "inductor")
 
 
 def test_inductor_compiles_again_for_its_own_guards_without_a_trace():

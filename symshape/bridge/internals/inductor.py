@@ -9,8 +9,9 @@ import math
 import operator
 import platform
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -53,8 +54,20 @@ def _numbers(inputs: Sequence[Any]) -> list[Any]:
     return [number for part in parts for number in part]
 
 
+class Variant(NamedTuple):
+    """Compiled code, with its backward pass. The other fields refer to the inputs' numbers."""
+
+    guards: str
+    symbols: list[int]  # the sizes and strides that the code takes before the inputs
+    code: Kernel
+
+    def bound(self, inputs: Sequence[Any]) -> Kernel:
+        """The code for inputs that have these sizes and strides."""
+        numbers = _numbers(inputs)
+        return partial(self.code, *[numbers[position] for position in self.symbols])
+
+
 def guards_hold(guards: str, inputs: Sequence[Any]) -> bool:
-    """`guards` is the text that `compile_graph` gave."""
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     return bool(ShapeEnv.evaluate_guards_expression(None, guards, _numbers(inputs)))  # type: ignore[arg-type]
@@ -65,11 +78,10 @@ def compile_graph(
     inputs: Sequence[Any],
     size_names: Sequence[Sequence[Hashable | None] | None],
     version: str,
-) -> tuple[str, Kernel]:
-    """The conditions under which the code is right, and the code, with its backward pass.
+) -> Variant:
+    """A size with the name None is fixed, and sizes with the same name are equal.
 
-    A size with the name None is fixed, and sizes with the same name are equal. `version` must
-    change when a Python function that the graph calls does.
+    `version` must change when a Python function that the graph calls does.
     """
     from torch._functorch import config as autograd_config
     from torch._guards import TracingContext, tracing
@@ -85,6 +97,12 @@ def compile_graph(
                 functions[f"{target.__module__}.{target.__name__}"] = version
     maker = _FakeInputs()
     fakes = [maker.fake(x, names) for x, names in zip(inputs, size_names, strict=True)]
+    # torch's passes expect each symbol to be an input of its own, as it is under Dynamo.
+    numbers = _numbers(fakes)
+    symbols = [list(map(str, numbers)).index(str(size)) for size in maker.sizes]
+    with graph.inserting_before(next(iter(graph.nodes))):
+        for position in symbols:
+            graph.placeholder(f"number{position}")
     with (
         tracing(TracingContext(maker.mode)),
         # With inductor's own generator, random operators would not give eager's values.
@@ -94,9 +112,9 @@ def compile_graph(
             bundled_autograd_cache=True, force_non_lazy_backward_lowering=True, donated_buffer=False
         ),
     ):
-        kernel: Any = compile_fx(fx.GraphModule({}, graph), fakes)
-    guards = maker.env.produce_guards_expression(_numbers(fakes), ignore_static=False)
-    return guards or "True", kernel
+        kernel: Any = compile_fx(fx.GraphModule({}, graph), [*maker.sizes, *fakes])
+    guards = maker.env.produce_guards_expression(numbers, ignore_static=False)
+    return Variant(guards or "True", symbols, kernel)
 
 
 def serialize(kernel: Kernel) -> bytes:
@@ -121,6 +139,7 @@ class _FakeInputs:
 
         self.env = ShapeEnv(duck_shape=False, allow_scalar_outputs=False)
         self.mode = FakeTensorMode(shape_env=self.env)
+        self.sizes: list[torch.SymInt] = []  # each symbol that a tensor brought
         self._named: dict[Hashable, Any] = {}
         self._serials = count()
 
@@ -154,4 +173,6 @@ class _FakeInputs:
         source = LocalSource(f"number{next(self._serials)}")
         create = self.env.create_symbol if is_size else self.env.create_unspecified_symbol
         symbol = create(hint, source, DimDynamic.DYNAMIC)
-        return self.env.create_symintnode(symbol, hint=hint, source=source)
+        number = self.env.create_symintnode(symbol, hint=hint, source=source)
+        self.sizes += [number] if is_size and isinstance(number, torch.SymInt) else []
+        return number

@@ -27,7 +27,8 @@ Flat = Callable[[Sequence[Any]], Sequence[Any]]
 class Compiled(NamedTuple):
     guards: Guards
     match: Match
-    run: Callable[[Sequence[Any]], Any]  # from the values of the leaves to the model's result
+    # From the values of the leaves to the model's result. None if the model itself must run.
+    run: Callable[[Sequence[Any]], Any] | None
 
 
 class Compiler:
@@ -45,8 +46,18 @@ class Compiler:
     def compile(self, guards: Guards, captured: Capture, examples: Sequence[Any]) -> Compiled:
         inputs = [index for index, leaf in enumerate(guards.signature.leaves) if leaf.in_graph]
         tensors, results = list(guards.state.tensors.values()), captured.results
+        tracked = [leaf.requires_grad for leaf in guards.signature.leaves]
+        history = torch.is_grad_enabled() and any(tracked + [t.requires_grad for t in tensors])
+        if results.no_backward:
+            guards.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
+        if results.no_backward and history:
+            self._fall_back(
+                f"the model itself must give the gradients, since {results.no_backward}"
+            )
+            guards.seal(examples)
+            return Compiled(guards, guards.match, None)
         try:
-            program = self._pure_program(guards, captured, examples)
+            program = self._pure_program(guards, captured, examples, history)
         except Impure as reason:
             self._fall_back(f"the graph stays as it was traced, since {reason}")
             guards.seal(examples)
@@ -91,10 +102,10 @@ class Compiler:
         self.stats.compiles += 1
         return compiled
 
-    def _pure_program(self, guards: Guards, captured: Capture, examples: Sequence[Any]) -> Program:
-        tracked = [leaf.requires_grad for leaf in guards.signature.leaves]
-        tracked += [tensor.requires_grad for tensor in guards.state.tensors.values()]
-        history, ledger = torch.is_grad_enabled() and any(tracked), guards.env._ledger
+    def _pure_program(
+        self, guards: Guards, captured: Capture, examples: Sequence[Any], history: bool
+    ) -> Program:
+        ledger = guards.env._ledger
         _require_no_overlap(guards, examples)
         cache = None if callable(self._backend) else self._cache
         key = trace_key(guards, captured, history) if cache else ""

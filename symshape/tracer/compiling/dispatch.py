@@ -47,10 +47,7 @@ class Jit:
         for compiled in known:
             values = compiled.match(args, kwargs)
             if values is not None:
-                if not autocasts():
-                    return compiled.run(values)
-                with without_autocast():  # a graph holds its own casts
-                    return compiled.run(values)
+                return self._run(compiled, values, args, kwargs)
         return self._miss(args, kwargs, known)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -60,13 +57,20 @@ class Jit:
     def __repr__(self) -> str:
         return f"jit({self._name}, {self.stats})"
 
+    def _run(self, compiled: Compiled, values: Sequence[Any], args: Any, kwargs: Any) -> Any:
+        if compiled.run is None:
+            return self.model(*args, **kwargs)
+        if not autocasts():
+            return compiled.run(values)
+        with without_autocast():  # a graph holds its own casts
+            return compiled.run(values)
+
     def _miss(self, args: Sequence[Any], kwargs: Mapping[str, Any], known: Sequence[Any]) -> Any:
         with self._lock:
             # Another thread may have traced for a like call in the meantime.
             for compiled in self._compiled[: len(self._compiled) - len(known)]:
                 if (values := compiled.match(args, kwargs)) is not None:
-                    with without_autocast():
-                        return compiled.run(values)
+                    return self._run(compiled, values, args, kwargs)
             reason = self._reason(args, kwargs)
             if len(self._compiled) >= self._max_traces:
                 raise LimitError(
@@ -88,8 +92,7 @@ class Jit:
                 self._compiled = (compiled, *self._compiled)
                 self.stats.traces += 1
                 self.stats.retraces += [reason] if reason else []
-                with without_autocast():
-                    return compiled.run(values)
+                return self._run(compiled, values, args, kwargs)
 
     def _reason(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         refusals = (compiled.guards.refusal(args, kwargs) for compiled in self._compiled[:3])

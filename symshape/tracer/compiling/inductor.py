@@ -14,6 +14,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import inductor as internals
+from symshape.bridge.internals.inductor import Kernel, Variant
 from symshape.bridge.internals.modules import graph_module
 from symshape.env.values import SymInt
 from symshape.tracer.compiling.cache import DiskCache
@@ -25,8 +26,6 @@ from symshape.tracer.guards import grad_mode
 MAX_VARIANTS = 16
 _REMEMBERED_CALLS = 4096
 
-Kernel = Callable[..., Sequence[Any]]
-
 _compiling = threading.RLock()  # torch's compiler keeps its state in globals
 
 
@@ -35,7 +34,7 @@ class Inductor:
         self, cache: DiskCache | None, stats: Stats, fall_back: Callable[[str], None]
     ) -> None:
         self.cache, self.stats, self.fall_back = cache, stats, fall_back
-        self.variants: dict[str, list[tuple[str, Kernel]]] = {}  # by key, each with its guards
+        self.variants: dict[str, list[Variant]] = {}  # by key
 
     def compile(
         self, graph: fx.Graph, attributes: Mapping[str, Any], fixed: Sequence[bool]
@@ -81,9 +80,9 @@ class _Piece:
         kinds = [(x.dtype, x.device, x.dim(), x.requires_grad) for x in tensors]
         key = graph_key(self._graph, kinds, grad_mode(), internals.settings())
         variants = self._owner.variants.setdefault(key, [])
-        for guards, kernel in variants:
-            if internals.guards_hold(guards, inputs):
-                return kernel
+        for known in variants:
+            if internals.guards_hold(known.guards, inputs):
+                return known.bound(inputs)
         if key in self._gave_up:
             return self._plain
         if len(variants) >= MAX_VARIANTS:
@@ -92,26 +91,27 @@ class _Piece:
         if variant is None:
             return self._plain
         variants.append(variant)
-        return variant[1]
+        return variant.bound(inputs)
 
-    def _load(self, key: str, inputs: Sequence[Any]) -> tuple[str, Kernel] | None:
+    def _load(self, key: str, inputs: Sequence[Any]) -> Variant | None:
         cache = self._owner.cache
         if cache is None:
             return None
         for path, payload in cache.variants(key):
             line, _, code = payload.partition(b"\n")
             with suppress(Exception):  # whatever keeps torch from loading it makes it a miss
-                if internals.guards_hold(guards := json.loads(line), inputs):
-                    kernel = internals.load(code)
+                guards, symbols = json.loads(line)
+                if internals.guards_hold(guards, inputs):
+                    variant = Variant(guards, symbols, internals.load(code))
                     cache.note_hit(path)
-                    return guards, kernel
+                    return variant
         cache.misses += 1
         return None
 
-    def _compile(self, key: str, inputs: Sequence[Any]) -> tuple[str, Kernel] | None:
+    def _compile(self, key: str, inputs: Sequence[Any]) -> Variant | None:
         owner, cache = self._owner, self._owner.cache
         try:
-            guards, kernel = internals.compile_graph(self._graph, inputs, self._names, versions())
+            variant = internals.compile_graph(self._graph, inputs, self._names, versions())
         except Exception as error:
             cause = (str(error).strip().splitlines() or [""])[0][:300]
             self._give_up(key, f"inductor failed with {type(error).__name__}: {cause}")
@@ -119,12 +119,13 @@ class _Piece:
         owner.stats.compiles += 1
         if cache is not None:
             try:
-                code = internals.serialize(kernel)
+                code = internals.serialize(variant.code)
             except Exception as error:
                 cache.bypass(f"torch cannot serialise the compiled code: {error}")
             else:
-                cache.store(key, guards, json.dumps(guards).encode() + b"\n" + code)
-        return guards, kernel
+                line = json.dumps([variant.guards, variant.symbols])
+                cache.store(key, line, line.encode() + b"\n" + code)
+        return variant
 
     def _give_up(self, key: str, reason: str) -> Kernel:
         self._owner.fall_back(reason)

@@ -1,7 +1,8 @@
 """Turns a traced graph, with its views and writes, into a pure graph and plain data around it.
 
 `aliasing` finds out who shares memory with whom, `inverses` how a write to a view reaches its base,
-and `rewriting` builds the `Program`. They read the metadata that tracing left on the nodes.
+`replay` which views to take again afterwards, and `rewriting` builds the `Program`. They read
+the metadata that tracing left on the nodes.
 """
 
 from symshape.tracer.functional.aliasing import Impure

@@ -15,7 +15,6 @@ from symshape.bridge.internals.tracing import OpOverload, functional_form, schem
 from symshape.errors import DataDependentError
 from symshape.shapes.sizes import known
 from symshape.shapes.strides import view_strides
-from symshape.tracer.functional.program import Step
 from symshape.tracer.layouts import dense_in, format_order
 from symshape.tracer.meta import Meta, Sharing
 
@@ -34,6 +33,15 @@ _READ_ONLY_SIZES = (aten.sym_size.int,)
 
 class Impure(Exception):
     """No pure graph is sure to do what this graph does. The message says why."""
+
+
+class Step(NamedTuple):
+    """How a view comes about: `op(tensor, *args, **kwargs)`, or the given `part` of that."""
+
+    op: OpOverload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    part: int | None = None
 
 
 @dataclass(eq=False)
@@ -91,7 +99,8 @@ class Aliasing:
         self.operations: list[Operation] = []
         self.made: dict[fx.Node, Handle] = {}  # the tensor that each node gave
         self.given: dict[fx.Node, int] = {}
-        self.restrides: dict[fx.Node, list[Step]] = {}  # for the nodes in `given`
+        # What given tensors become by in-place views, each with the operator that did it.
+        self.restrides: dict[Handle, OpOverload] = {}
         self.needs_layouts = False
         self._now: dict[fx.Node, Handle] = {}  # in-place views give a node another handle
         placeholders = graph.find_nodes(op="placeholder")
@@ -102,18 +111,10 @@ class Aliasing:
                 self.given[node] = positions[node.target]
             if node.op != "output":
                 self._visit(node, time)
-        returned: Any = graph.output_node().args[0]
-        self.outputs: list[tuple[Any, Any]] = [
-            (node, self._operands(node, inf)) for node in returned
-        ]
+        self.outputs: list[Any] = list(self._operands(graph.output_node().args[0], inf))
         for handle in list(self.made.values()):
             if handle.parent is None and handle.children:
                 self._settle(handle.family())
-
-    def outputs_by_identity(self) -> Iterator[tuple[Any, tuple[Any, Any]]]:
-        """Each output's node and handle, after a key that is equal for the same tensor object."""
-        for position, (node, value) in enumerate(self.outputs):
-            yield node if type(node) is fx.Node else position, (node, value)
 
     def _operands(self, value: Any, time: float) -> Any:
         def handle_of(node: fx.Node) -> Any:
@@ -182,10 +183,13 @@ class Aliasing:
         if view is None or not any(schema_of(view).returned):
             raise Impure(f"it calls {op}")
         assert isinstance(source, fx.Node)
+        unchanged = node.meta.get("tensor") is self._now[source].meta
+        if unchanged and view not in (aten.detach.default, aten.as_strided.default):
+            return
         step = Step(view, tuple(args), dict(node.kwargs))
         self._now[source] = self._child(self._operands(source, time), node, step, True, time)
         if source in self.given:
-            self.restrides.setdefault(source, []).append(step._replace(op=op))
+            self.restrides[self._now[source]] = op
 
     def _settle(self, family: list[Handle]) -> None:
         """Where a tensor may be a view or a copy, find out which, if the program can tell."""

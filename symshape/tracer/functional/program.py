@@ -1,14 +1,14 @@
 """A pure graph, and the plain data that makes a call of it act as the traced graph does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from symshape.bridge.internals.tracing import OpOverload
+from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.tracer.overlap import extent
 
 
@@ -18,13 +18,24 @@ class Slot(NamedTuple):
     position: int
 
 
-class Step(NamedTuple):
-    """One view of a chain: `op(tensor, *args, **kwargs)`, or the given `part` of that."""
+class Among(IntEnum):
+    GIVEN = 0  # the traced graph's inputs, and then its tensors
+    RESULTS = 1  # of the pure graph
+    VIEWS = 2
 
-    op: OpOverload
-    args: tuple[Any, ...]
+
+class Place(NamedTuple):
+    among: Among
+    position: int
+
+
+class View(NamedTuple):
+    """One link of a chain of views: `op(source, *args, **kwargs)`, or else `source[args[0]]`."""
+
+    source: Place
+    op: OpOverload | None
+    args: list[Any]
     kwargs: dict[str, Any]
-    part: int | None = None
 
 
 class Take(Enum):
@@ -35,7 +46,7 @@ class Take(Enum):
 
 
 class Input(NamedTuple):
-    """One input of the graph. `given` counts the traced graph's inputs, and then its tensors."""
+    """One input of the graph, and its source among what is given."""
 
     given: int
     take: Take = Take.VALUE
@@ -50,14 +61,6 @@ class Write(NamedTuple):
     hidden: bool  # whether the program hid it from autograd
 
 
-class Output(NamedTuple):
-    """A chain of views of something given, or of a result of the graph."""
-
-    is_given: bool
-    position: int
-    steps: tuple[Step, ...] = ()
-
-
 @dataclass
 class Program:
     """It holds no tensor. Weights are inputs, and `attributes` names the other things it calls."""
@@ -66,25 +69,30 @@ class Program:
     attributes: dict[str, Any]
     inputs: list[Input]
     writes: list[Write]
-    outputs: list[Output]  # each distinct object once
-    order: list[int]  # which of them each output of the traced graph is
-    restrides: list[Output]  # in-place changes to the shape of something given
+    views: list[View]  # in the program's order, with its in-place changes to a given shape
+    outputs: list[Place]
 
     def graph_inputs(self, given: Sequence[Any]) -> list[Any]:
         return [_take(given[position], take, dim) for position, take, dim in self.inputs]
 
     def runner(self, pure: Callable[..., Sequence[Any]]) -> Callable[[Sequence[Any]], Any]:
         """A function from what is given to the traced graph's outputs. `pure` runs the graph."""
-        writes, outputs, order, restrides = self.writes, self.outputs, self.order, self.restrides
+        writes, views, outputs = self.writes, self.views, self.outputs
         positions = [source.given for source in self.inputs]
         takes_values = all(source.take is Take.VALUE for source in self.inputs)
-        direct = outputs == [Output(False, position) for position in range(len(order))]
-        if takes_values and direct and not (writes or restrides):
+        direct = outputs == [(Among.RESULTS, position) for position in range(len(outputs))]
+        if takes_values and direct and not (writes or views):
             return lambda given: pure(*[given[position] for position in positions])
+        restrided = {v.source for v in views if v.op and schema_of(v.op).restrides}
+        changed = {write.input for write in writes} | {
+            index
+            for index, (given, take, _) in enumerate(self.inputs)
+            if (Among.GIVEN, given) in restrided and take in (Take.VALUE, Take.STORAGE)
+        }
 
         def run(given: Sequence[Any]) -> list[Any]:
             targets = self.graph_inputs(given)
-            results = pure(*(_protected(targets, writes) if writes else targets))
+            results = pure(*(_protected(targets, changed) if changed else targets))
             for position, result, hidden in writes:
                 target, value = targets[position], results[result]
                 if self.inputs[position].take is Take.STORAGE:
@@ -92,27 +100,24 @@ class Program:
                 if hidden:
                     target, value = target.detach(), value.detach()
                 target.copy_(value)
-            distinct = [
-                replay((given if is_given else results)[position], steps, results)
-                for is_given, position, steps in outputs
-            ]
-            for _, position, steps in restrides:
-                replay(given[position], steps, results)
-            return [distinct[position] for position in order]
+            made: list[Any] = []
+            values = (given, results, made)
+            for view in views:
+                made.append(_replay(view, values[view.source.among][view.source.position], results))
+            return [values[among][position] for among, position in outputs]
 
         return run
 
 
-def replay(tensor: Any, steps: Sequence[Step], results: Sequence[Any]) -> Any:
+def _replay(view: View, source: Any, results: Sequence[Any]) -> Any:
     def filled(value: Any) -> Any:
         if type(value) is Slot:
             return results[value.position]
-        return [filled(item) for item in value] if isinstance(value, (list, tuple)) else value
+        return [filled(item) for item in value] if type(value) is list else value
 
-    for op, args, kwargs, part in steps:
-        tensor = op(tensor, *map(filled, args), **{k: filled(v) for k, v in kwargs.items()})
-        tensor = tensor if part is None else tensor[part]
-    return tensor
+    if view.op is None:
+        return source[view.args[0]]
+    return view.op(source, *filled(view.args), **{k: filled(v) for k, v in view.kwargs.items()})
 
 
 def _take(value: Any, take: Take, dim: int) -> Any:
@@ -123,14 +128,11 @@ def _take(value: Any, take: Take, dim: int) -> Any:
     return value.storage_offset() if take is Take.OFFSET else value.stride(dim)
 
 
-def _protected(inputs: list[Any], writes: Sequence[Write]) -> list[Any]:
-    """The backward pass may need the old values of an input that is about to be overwritten."""
+def _protected(inputs: list[Any], changed: Collection[int]) -> list[Any]:
+    """The backward pass may need an input as it was before the program changed it."""
     if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)):
         return inputs
-    inputs = list(inputs)
-    for write in writes:
-        inputs[write.input] = copy_with_layout(inputs[write.input])
-    return inputs
+    return [copy_with_layout(x) if index in changed else x for index, x in enumerate(inputs)]
 
 
 def copy_with_layout(tensor: torch.Tensor) -> torch.Tensor:

@@ -24,7 +24,8 @@ from symshape.tracer.functional.memory import (
     require_distinct_elements,
     strided_views,
 )
-from symshape.tracer.functional.program import Input, Output, Program, Slot, Step, Take, Write
+from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, Write
+from symshape.tracer.functional.replay import plan_replay
 from symshape.tracer.graph import NUMBER_FUNCTIONS, GraphBuilder
 from symshape.tracer.reads import Read
 
@@ -61,12 +62,11 @@ class _Rewriter:
         aliasing = self._aliasing
         for operation in aliasing.operations:
             self._rewrite(operation)
-        distinct = dict(aliasing.outputs_by_identity())
-        outputs = [self._output(node, value) for node, value in distinct.values()]
-        restrides = [
-            Output(True, aliasing.given[node], self._steps(steps))
-            for node, steps in aliasing.restrides.items()
-        ]
+        for handle in aliasing.restrides:
+            require_distinct_elements(handle.root.meta)
+            self.read.add(Read.LAYOUT)
+        views, places = plan_replay(aliasing, self._place, self._plain, self._new_layouts)
+        outputs = [places[v] if type(v) is Handle else self._place(v) for v in aliasing.outputs]
         written = [m for m in self._memories.values() if m.is_written and m.root.given is not None]
         results = [self._result(memory.result()) for memory in written]
         graph = self._builder.graph
@@ -80,9 +80,7 @@ class _Rewriter:
                 inputs.append(source)
             writes.append(Write(inputs.index(source), result, memory.is_hidden))
         _arrange_placeholders(graph, [self._inputs[source] for source in inputs])
-        identities = list(distinct)
-        order = [identities.index(identity) for identity, _ in aliasing.outputs_by_identity()]
-        return Program(graph, self._builder.attributes, inputs, writes, outputs, order, restrides)
+        return Program(graph, self._builder.attributes, inputs, writes, views, outputs)
 
     # Values.
 
@@ -248,36 +246,19 @@ class _Rewriter:
     def _result(self, value: Any) -> int:
         return self._results.setdefault((value, type(value)), len(self._results))
 
-    def _output(self, node: Any, value: Any) -> Output:
-        if type(node) is fx.Node and node in self._aliasing.given:
-            return Output(True, self._aliasing.given[node])
+    def _place(self, value: Any) -> Place:
+        """Where a call finds a number, or the first tensor of some memory."""
         if type(value) is not Handle:
-            return Output(False, self._result(self._value(value)))
-        steps: list[Step] = []
-        while value.shares or _may_share_with_escaping(value):
-            if value.step is None:
-                raise Impure("a result may share memory in a way that cannot be replayed")
-            steps.insert(0, value.step)
-            value = value.parent
+            return Place(Among.RESULTS, self._result(self._value(value)))
         if value.given is not None:
-            return Output(True, value.given, self._steps(steps))
-        if self._new_layouts:
-            steps = [
-                s._replace(op=aten.reshape.default) if s.op in NEED_A_LAYOUT else s for s in steps
-            ]
-        return Output(False, self._result(self._memories[value].result()), self._steps(steps))
+            return Place(Among.GIVEN, value.given)
+        return Place(Among.RESULTS, self._result(self._memories[value].result()))
 
-    def _steps(self, steps: Sequence[Step]) -> tuple[Step, ...]:
-        def plain(value: Any) -> Any:
-            if isinstance(value, (list, tuple)):
-                return [plain(item) for item in value]
-            value = self._value(value)
-            return Slot(self._result(value)) if type(value) is fx.Node else value
-
-        return tuple(
-            Step(op, tuple(plain(args)), {k: plain(v) for k, v in kwargs.items()}, part)
-            for op, args, kwargs, part in steps
-        )
+    def _plain(self, argument: Any) -> Any:
+        if isinstance(argument, (list, tuple)):
+            return [self._plain(item) for item in argument]
+        value = self._value(argument)
+        return Slot(self._result(value)) if type(value) is fx.Node else value
 
 
 class _Parts:
@@ -294,19 +275,6 @@ class _Parts:
 def _views(handle: Handle) -> list[Handle]:
     lineage = list(handle.lineage())
     return lineage[: lineage.index(handle.root)]
-
-
-def _may_share_with_escaping(handle: Handle) -> bool:
-    """Whether the caller holds some tensor whose memory this possible copy may share."""
-    if handle.parent is None:
-        return False
-    *_, first = handle.lineage()
-    below = set(handle.family())
-    if any(other.writes for other in below):
-        return False  # it was settled to be a copy, or else nobody can tell
-    others = [other for other in first.family() if other not in below]
-    changed = any(time > handle.born for other in others for time in other.writes)
-    return not changed and any(other.escapes for other in others)
 
 
 def _plain_form(op: OpOverload) -> OpOverload | None:

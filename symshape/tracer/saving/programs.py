@@ -8,7 +8,7 @@ from symshape.bridge.internals.tracing import OpOverload
 from symshape.env.documents import dump_document, parse_document
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import SymBool
-from symshape.tracer.functional.program import Input, Output, Program, Slot, Step, Take, Write
+from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, View, Write
 from symshape.tracer.reads import Read
 from symshape.tracer.saving.graphs import read_graph, write_graph
 from symshape.tracer.saving.values import Reader, Writer
@@ -24,12 +24,9 @@ def dump_program(program: Program, read: set[Read], conditions: Sequence[Predica
             return {"slot": value.position}
         return {"items": list(map(argument, value))} if type(value) is list else write(value)
 
-    def chain(output: Output) -> list[Any]:
-        steps = [
-            [write(op), list(map(argument, args)), {k: argument(v) for k, v in kw.items()}, part]
-            for op, args, kw, part in output.steps
-        ]
-        return [output.is_given, output.position, steps]
+    def view_row(view: View) -> list[Any]:
+        named = {name: argument(value) for name, value in view.kwargs.items()}
+        return [view.source, write(view.op), argument(view.args), named]
 
     fields = {
         "conditions": [write.expression(condition) for condition in conditions],
@@ -37,9 +34,8 @@ def dump_program(program: Program, read: set[Read], conditions: Sequence[Predica
         "inputs": [[given, take.value, dim] for given, take, dim in program.inputs],
         "graph": write_graph(program.graph, write),
         "writes": list(map(list, program.writes)),
-        "outputs": list(map(chain, program.outputs)),
-        "order": program.order,
-        "restrides": list(map(chain, program.restrides)),
+        "views": list(map(view_row, program.views)),
+        "outputs": program.outputs,
     }
     return dump_document(FORMAT, VERSION, fields | write.tables())
 
@@ -59,20 +55,19 @@ def parse_program(
             return read(data)
         return Slot(data["slot"]) if "slot" in data else list(map(argument, data["items"]))
 
-    def step(op: Any, args: Any, kwargs: Any, part: int | None) -> Step:
-        named = {name: argument(value) for name, value in kwargs.items()}
-        return Step(read(op, OpOverload), tuple(map(argument, args)), named, part)
+    def place(among: int, position: int) -> Place:
+        return Place(Among(among), position)
 
-    def chain(is_given: bool, position: int, steps: Any) -> Output:
-        return Output(is_given, position, tuple(step(*row) for row in steps))
+    def view(source: Any, op: Any, args: Any, kwargs: Any) -> View:
+        named = {name: argument(value) for name, value in kwargs.items()}
+        return View(place(*source), op and read(op, OpOverload), argument(args), named)
 
     builder = read_graph(rows("graph"), read, attributes)
     program = Program(
         *(builder.graph, builder.attributes),
         [Input(given, Take(take), dim) for given, take, dim in rows("inputs")],
         [Write(*row) for row in rows("writes")],
-        [chain(*row) for row in rows("outputs")],
-        rows("order"),
-        [chain(*row) for row in rows("restrides")],
+        [view(*row) for row in rows("views")],
+        [place(*row) for row in rows("outputs")],
     )
     return program, set(map(Read, rows("read"))), [read(c, SymBool) for c in rows("conditions")]
