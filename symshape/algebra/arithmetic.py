@@ -187,20 +187,38 @@ def power(a: Expr, exponent: int) -> Expr:
 
 def extremum(sign: int, operands: Iterable[Expr]) -> Expr:
     """`max` (sign 1) or `min` (sign -1) of one or more polynomials."""
-    best: dict[tuple[Term, ...], Expr] = {}
+    flat: list[Expr] = []
     for operand in operands:
-        inner = operand.atom
-        nested = isinstance(inner, Extremum) and inner.sign == sign
-        for candidate in inner.children if isinstance(inner, Extremum) and nested else (operand,):
-            # Of operands that differ by a constant, only one can win.
-            variable_part = variable_terms(candidate)
-            rival = best.setdefault(variable_part, candidate)
-            if sign * (candidate.constant_term - rival.constant_term) > 0:
-                best[variable_part] = candidate
-    survivors = by_serial(best.values())
+        inner = operand.atom if operand.depth else None
+        flat += inner.children if isinstance(inner, Extremum) and inner.sign == sign else (operand,)
+    survivors = _contenders(sign, flat)
+    if len(survivors) == 2:
+        # max(max(n - 1, 0) - 1, 0) == max(n - 2, 0), so that repeated clamping does not nest.
+        opened = _contenders(sign, [part for x in survivors for part in _opened(sign, x)])
+        survivors = opened if len(opened) <= 2 else survivors
     if len(survivors) == 1:
         return survivors[0]
     return survivors[0].algebra.intern(Extremum, survivors, sign).expr
+
+
+def _contenders(sign: int, operands: list[Expr]) -> tuple[Expr, ...]:
+    """Of operands that differ by a constant, only one can win."""
+    best: dict[tuple[Term, ...], Expr] = {}
+    for operand in operands:
+        variable_part = variable_terms(operand)
+        rival = best.setdefault(variable_part, operand)
+        if sign * (operand.constant_term - rival.constant_term) > 0:
+            best[variable_part] = operand
+    return by_serial(best.values())
+
+
+def _opened(sign: int, operand: Expr) -> list[Expr]:
+    """`max(a, b) + c` as `a + c` and `b + c` for a constant `c`; anything else as it is."""
+    if operand.depth and len(operand.terms) == 2 and operand.constant_term:
+        inner = shift(operand, -operand.constant_term).atom
+        if isinstance(inner, Extremum) and inner.sign == sign and len(inner.children) == 2:
+            return [shift(part, operand.constant_term) for part in inner.children]
+    return [operand]
 
 
 def content(a: Expr) -> int:

@@ -2,18 +2,29 @@
 
 from math import gcd
 
-from symshape.algebra.arithmetic import add, multiply, split_linear, subtract
+from symshape.algebra.arithmetic import (
+    add,
+    linear_combination,
+    multiply,
+    split_linear,
+    subtract,
+    variable_terms,
+)
 from symshape.algebra.division import floordiv, long_division
-from symshape.algebra.nodes import Expr, Quotient, Remainder
+from symshape.algebra.nodes import Expr, Quotient, Remainder, Term
+
+_WIDE = 24
 
 
 def with_remainders(expr: Expr) -> Expr:
-    """An equal polynomial that uses `Remainder` atoms wherever they save a term."""
+    """An equal polynomial that uses `Remainder` atoms wherever they save a term or a product."""
     if not expr.depth or len(expr.terms) < 2:
         return expr
     memo, key = expr.algebra.memo, (with_remainders, expr)
     result: Expr | None = memo.get(key)
-    if result is None:
+    if result is None and len(expr.terms) > _WIDE:
+        result = memo[key] = _part_by_part(expr)
+    elif result is None:
         result = expr
         for atom in reversed(expr.children):
             if isinstance(atom, Quotient) and len(result.terms) > 1:
@@ -22,6 +33,17 @@ def with_remainders(expr: Expr) -> Expr:
                     result = candidate
         memo[key] = result
     return result
+
+
+def _part_by_part(expr: Expr) -> Expr:
+    """In a wide sum, only terms over the same symbols are combined. That takes linear time."""
+    algebra = expr.algebra
+    groups: dict[int, list[Term]] = {}
+    for term in variable_terms(expr):
+        groups.setdefault(algebra.atoms[term[0][-1]].symbols, []).append(term)
+    parts = [algebra.ordered(tuple(terms)) for terms in groups.values() if 1 < len(terms) <= _WIDE]
+    changes = [(subtract(with_remainders(part), part), 1) for part in parts]
+    return linear_combination(algebra, [(expr, 1), *changes]) if changes else expr
 
 
 def lone_remainder(expr: Expr) -> tuple[Expr, Expr, int, int] | None:
@@ -35,8 +57,8 @@ def lone_remainder(expr: Expr) -> tuple[Expr, Expr, int, int] | None:
     return *atom.children, sign, view.constant_term
 
 
-def _weight(expr: Expr) -> int:
-    return len(expr.terms) - bool(expr.constant_term)
+def _weight(expr: Expr) -> tuple[int, int]:
+    return len(expr.terms) - bool(expr.constant_term), expr.degree
 
 
 def _replace_quotient(expr: Expr, quotient: Quotient) -> Expr:

@@ -52,7 +52,8 @@ def _translate(node: Node, images: Mapping[Node, Any]) -> Any:
             ]
             return sympy.Add(*products)
         case Quotient():
-            return sympy.floor(parts[0] / parts[1])
+            # sympy's look for a simpler form takes time that is cubic in the depth.
+            return sympy.floor(parts[0] / parts[1], evaluate=node.depth <= 4)
         case Extremum():
             return (sympy.Max if node.sign == 1 else sympy.Min)(*parts, evaluate=False)
         case Choice():

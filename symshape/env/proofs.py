@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Algebra, Expr, Predicate, Symbol
+from symshape.algebra.nodes import Algebra, Expr, IntCall, Node, Predicate, Real, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.algebra.substitution import substitute
 from symshape.env.guard import Guard
@@ -58,10 +59,18 @@ class Proof:
 
     def __repr__(self) -> str:
         if self.holds is None:
-            return f"unknown: {self.claim}\n  the solver reached its limit"
+            return f"unknown: {self.claim}\n  {why_unknown(self.claim._node)}"
         if self.counterexample is not None:
             return f"refuted: {self.claim}\n  at {describe_point(self.counterexample)}"
         return "\n".join([f"proved: {self.claim}", *[f"  given {fact}" for fact in self.facts]])
+
+
+def why_unknown(claim: Predicate) -> str:
+    seen: dict[Node, Any] = {}
+    fold(claim, lambda node: isinstance(node, (Real, IntCall)), seen)
+    if any(seen.values()):
+        return "the solver cannot see into floats, bit operations and symbolic powers"
+    return "the solver reached its limit"
 
 
 def describe_point(point: Mapping[str, int]) -> str:

@@ -168,6 +168,8 @@ class ShapeEnv:
             return x
         if isinstance(node, Predicate) and (answer := prover.decide(node)) is not None:
             return wrap(self._ledger, node.algebra.truth(answer))
+        if isinstance(node, Expr) and (value := prover.only_value(node)) is not None:
+            return wrap(self._ledger, node.algebra.integer(value))
         return wrap(self._ledger, prover.simplify(node))
 
     def accepts(self, values: Mapping[str, int]) -> bool:
@@ -274,6 +276,9 @@ class ShapeEnv:
             yield
         finally:
             self._ledger.suppressing = before
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShapeEnv.from_json, (self.to_json(),)
 
     def __repr__(self) -> str:
         ledger = self._ledger

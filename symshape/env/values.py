@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import TESTS, call, constant
@@ -24,12 +24,13 @@ def _operator(symbol: str, *, reflected: bool = False) -> Operator:
     # These never ask the environment anything, so their results can be remembered.
     total = symbol in ("+", "-", "*", "&", "|", "^", *TESTS)
     total_with_a_constant = symbol in ("//", "%") and not reflected
+    name = f"reflected {symbol}" if reflected else symbol
 
     def method(self: Symbolic, other: Any) -> Any:
         ledger, kind = self._ledger, type(other)
         key = None
         if kind is int or kind is SymInt or kind is SymBool:
-            key = method, self._node, other if kind is int else other._node
+            key = name, self._node, other if kind is int else other._node
             if (result := ledger.results.get(key)) is not None:
                 return result
         operand = try_node(ledger, other)
@@ -84,6 +85,18 @@ class Symbolic:
 
     def __float__(self) -> float:
         return float(self._ledger.specialize(operators.unary("pos", self._node)))
+
+    def _sympy_(self) -> Any:
+        """What sympy takes this for. It would otherwise call `float`, and so fix the value."""
+        from symshape.algebra.sympy_export import to_sympy
+
+        return to_sympy(self._node)
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            f"{self} cannot be pickled apart from its ShapeEnv: send the environment and "
+            "str(value), and read that with env.parse"
+        )
 
     def __copy__(self: S) -> S:
         return self

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator
 from heapq import nsmallest
 from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from symshape.algebra.arithmetic import add, coefficient_of, scale, shift, variable_terms
 from symshape.algebra.logic import nonnegative, relation
@@ -25,7 +26,7 @@ from symshape.algebra.nodes import (
 )
 from symshape.prover.budget import Budget, OutOfBudget
 from symshape.prover.facts import Facts
-from symshape.prover.interval import Interval
+from symshape.prover.interval import End, Interval
 from symshape.prover.lemmas import atom_lemmas, margins
 from symshape.prover.ranges import Ranges
 
@@ -36,22 +37,31 @@ _FACTS_TRIED = 6
 # A goal with more terms than this tries fewer facts, since each costs more.
 _WIDE = 40
 
-# Goals that together imply another.
-Way = tuple[Predicate, ...]
+
+class Way(NamedTuple):
+    """Goals that together imply another, and perhaps a polynomial that is at most its own."""
+
+    goals: tuple[Predicate, ...]
+    below: Expr | None = None
 
 
 class Chase:
     def __init__(self, facts: Facts, ranges: Ranges, proved: dict[Predicate, bool]) -> None:
         self._facts, self._ranges, self._proved = facts, ranges, proved
         self._recurring = 0
+        # The lower bounds proved so far, for polynomials without a constant term.
+        self.floors: dict[Expr, int] = {}
+        self._dead_ends: set[Predicate] = set()
 
     def proves(self, claim: Predicate) -> bool:
         size = claim.depth + claim.symbols.bit_count() + len(self._facts.ranges)
         budget = Budget(_BASE_STEPS + _STEPS_PER_FACT * size)
         # What the last question asked about too is cancelled last. Questions such as `a <= b`,
         # `a <= c` and `a <= d` then pass through the same goals.
-        self._recurring = claim.symbols & claim.algebra.memo.get(Chase, 0)
-        claim.algebra.memo[Chase] = claim.symbols
+        last, self._recurring = claim.algebra.memo.get(Chase, (0, 0))
+        if claim.symbols != last:
+            self._recurring = claim.symbols & last
+            claim.algebra.memo[Chase] = claim.symbols, self._recurring
         visited = {claim}
         stack = [self._attempt(claim, budget)]
         answer: bool | None = None
@@ -69,24 +79,29 @@ class Chase:
                 if answer is None:
                     visited.add(goal)
                     stack.append(self._attempt(goal, budget))
+        if not answer:
+            self._dead_ends |= visited
         return bool(answer)
 
     def _attempt(self, goal: Predicate, budget: Budget) -> Generator[Predicate, bool | None, bool]:
-        if self._evident(goal) or self._proved.get(goal) is False:
+        if self._evident(goal) or self._proved.get(goal) is False or goal in self._dead_ends:
             return self._evident(goal)
         ways = []
         for way in self._ways(goal):
-            if all(map(self._evident, way)):
+            if all(map(self._evident, way.goals)):
                 ways = [way]
                 break
-            budget.spend(sum([1 + len(g.expr.terms) // 4 for g in way if isinstance(g, Relation)]))
+            relations = [part for part in way.goals if isinstance(part, Relation)]
+            budget.spend(sum([1 + len(part.expr.terms) // 4 for part in relations]))
             ways.append(way)
         for way in ways:
-            for part in way:
+            for part in way.goals:
                 if not (yield part):
                     break
             else:
                 self._proved[goal] = True
+                if way.below is not None and isinstance(goal, Relation):
+                    self._raise_floor(goal.expr, self._floor(way.below))
                 return True
         return False
 
@@ -96,16 +111,27 @@ class Chase:
         if self._proved.get(goal) or goal in self._facts.clauses:
             return True
         if isinstance(goal, Relation) and goal.operator == ">=":
-            return self._ranges.of(goal.expr).low >= 0
+            return self._floor(goal.expr) >= 0
         return False
+
+    def _floor(self, expr: Expr) -> End:
+        low, offset = self._ranges.of(expr).low, expr.constant_term
+        known = self.floors.get(shift(expr, -offset)) if self.floors else None
+        return low if known is None else max(low, known + offset)
+
+    def _raise_floor(self, expr: Expr, floor: End) -> None:
+        """A chain of `<` proves more than was asked, and the next question may need that."""
+        offset = expr.constant_term
+        self.floors[shift(expr, -offset)] = int(max(floor, 0)) - offset
 
     def _ways(self, goal: Predicate) -> Iterator[Way]:
         if isinstance(goal, Junction):
-            yield from [goal.children] if goal.conjunctive else [(g,) for g in goal.children]
+            parts = goal.children
+            yield from [Way(parts)] if goal.conjunctive else [Way((part,)) for part in parts]
         elif isinstance(goal, Relation) and goal.operator == "==":
-            yield relation(">=", goal.expr), relation("<=", goal.expr)
+            yield Way((relation(">=", goal.expr), relation("<=", goal.expr)))
         elif isinstance(goal, Relation) and goal.operator == "!=":
-            yield from ((relation(operator, goal.expr),) for operator in "><")
+            yield from (Way((relation(operator, goal.expr),)) for operator in "><")
         elif isinstance(goal, Relation) and self._ranges.of(goal.expr).high >= 0:
             yield from self._by_facts(goal.expr)
             for atom in reversed(goal.expr.children if goal.depth else ()):
@@ -117,12 +143,13 @@ class Chase:
         if isinstance(atom, (Extremum, Choice)):
             rest = add(goal, atom.expr, -coefficient)
             operands = [child for child in atom.children if isinstance(child, Expr)]
-            goals = [nonnegative(add(rest, operand, coefficient)) for operand in operands]
+            operands.sort(key=lambda operand: not operand.symbols & rest.symbols)  # likeliest first
+            goals = (nonnegative(add(rest, operand, coefficient)) for operand in operands)
             # The atom is one of its operands, and a maximum is no less than any of them.
             if isinstance(atom, Extremum) and atom.sign * coefficient > 0:
-                yield from ((part,) for part in goals)
+                yield from (Way((part,)) for part in goals)
             else:
-                yield tuple(goals)
+                yield Way(tuple(goals))
             return
         for lemma in atom_lemmas(atom, self._ranges):
             if isinstance(lemma, Expr):
@@ -166,7 +193,7 @@ def _cancelled(goal: Expr, column: Monomial, known: Expr) -> Iterator[Way]:
     if own * other > 0:
         # For an integer g and a positive d, g >= 0 iff d*g + d - 1 >= 0.
         rest = add(scale(goal, abs(other)), known, -abs(own))
-        yield (nonnegative(shift(rest, abs(other) - 1)),)
+        yield Way((nonnegative(shift(rest, abs(other) - 1)),), rest if abs(other) == 1 else None)
 
 
 def without_loose_symbols(claim: Relation, facts: Facts, ranges: Ranges) -> Predicate:

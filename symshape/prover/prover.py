@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.calls import Number
+from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover import search
 from symshape.prover.budget import Budget
@@ -25,6 +26,13 @@ N = TypeVar("N", bound=Node)
 Example = Callable[[Node], Number | None]
 
 _STEPS_PER_QUESTION = 30_000
+# Each is tried only if the one before ran out of steps on products.
+_ATTEMPTS = (
+    (search.Tactic(), _STEPS_PER_QUESTION),
+    (search.Tactic(order_round=1), _STEPS_PER_QUESTION // 3),
+    (search.Tactic(order_round=0), _STEPS_PER_QUESTION // 3),
+    (search.Tactic(least_degree=3), _STEPS_PER_QUESTION // 3),
+)
 # The chase goes first once the facts or the nesting pass these sizes.
 _FEW_SYMBOLS = 24
 _SHALLOW = 8
@@ -95,13 +103,20 @@ class Prover:
 
     def simplify(self, node: N) -> N:
         """An equal node that is simpler under the facts, and uses only the user's symbols."""
-        return self._present(self._normalize_fully(node))
+        simpler = self._present(self._normalize_fully(node))
+        return cast("N", tidy_extrema(simpler)) if isinstance(simpler, Expr) else simpler
 
     def inherit(self, earlier: Prover) -> None:
         """Take over results from a prover that knew only some of our facts."""
         self.normalize.inherit(earlier.normalize)
         if "_normalize_fully" in vars(earlier):
             self._normalize_fully.inherit(earlier._normalize_fully)
+        if "_chase" in vars(earlier):
+            self._chase.floors.update(earlier._chase.floors)
+
+    @cached_property
+    def _chase(self) -> Chase:
+        return Chase(self.facts, self.ranges, self.proved)
 
     @cached_property
     def _present(self) -> Presenter:
@@ -142,7 +157,7 @@ class Prover:
             return bool(answer)
         searchable = search.is_searchable(claim)
         large = not searchable or claim.depth > _SHALLOW or len(self.facts.mentions) > _FEW_SYMBOLS
-        if (large and Chase(self.facts, self.ranges, self.proved).proves(claim)) or (
+        if (large and self._chase.proves(claim)) or (
             searchable and self._refutes(logic.negate(claim))
         ):
             self.proved[claim] = True
@@ -153,10 +168,14 @@ class Prover:
     def _refutes(self, predicate: Predicate) -> bool:
         cases = residue_cases(predicate) if predicate.depth else None
         if cases is not None:
-            budget = Budget(_STEPS_PER_QUESTION)
-            if all(search.refute(case, self.facts, self.ranges, budget) for case in cases):
+            budget, plain = Budget(_STEPS_PER_QUESTION), search.Tactic()
+            if all(search.refute(case, self.facts, self.ranges, budget, plain) for case in cases):
                 return True
-        return search.refute(predicate, self.facts, self.ranges, Budget(_STEPS_PER_QUESTION))
+        for tactic, steps in _ATTEMPTS:
+            answer = search.refute(predicate, self.facts, self.ranges, Budget(steps), tactic)
+            if answer is not None:
+                return answer
+        return False
 
     def _has_exact_range(self, expr: Expr) -> bool:
         """A weighted sum of unrelated symbols reaches both ends of its interval."""

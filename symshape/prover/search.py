@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from copy import copy
 from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from symshape.algebra.logic import negate, relation
 from symshape.algebra.nodes import (
@@ -32,7 +33,7 @@ from symshape.prover.products import broken_lemmas, true_product
 from symshape.prover.propagation import propagate
 from symshape.prover.ranges import Ranges
 from symshape.prover.rows import Infeasible, Model, Row, System, restrict, value_at
-from symshape.prover.splits import pivot
+from symshape.prover.splits import order_pivot, pivot
 
 MAX_SYMBOLS = 40
 MAX_DEPTH = 24
@@ -48,10 +49,20 @@ def is_searchable(node: Node) -> bool:
     return node.depth <= MAX_DEPTH and node.symbols.bit_count() <= MAX_SYMBOLS
 
 
-def refute(predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget) -> bool:
-    """True only if `predicate` cannot hold together with the facts."""
+class Tactic(NamedTuple):
+    """How to go about products. No one way suits every claim."""
+
+    order_round: int | None = None  # compare cofactors after this many rounds of lemmas
+    least_degree: int = 0  # lemmas may reach this degree, though no product in the problem does
+
+
+def refute(
+    predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget, tactic: Tactic
+) -> bool | None:
+    """True only if `predicate` cannot hold with the facts. None if products used up the budget."""
     connected = _connected(facts, predicate)
-    case = _Case(predicate, facts, ranges, budget, Points(predicate, connected, facts, ranges))
+    points = Points(predicate, connected, facts, ranges)
+    case = _Case(predicate, facts, ranges, budget, points, tactic)
     try:
         case.add(predicate)
         if len(connected) > _MAX_AWAKE_FACTS:
@@ -62,7 +73,7 @@ def refute(predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget) -
     except Infeasible:
         return True
     except OutOfBudget:
-        pass
+        return None if case.products else False
     return False
 
 
@@ -86,13 +97,19 @@ class _Case:
     """One branch of the search: a linear system, and the clauses that must hold beside it."""
 
     def __init__(
-        self, question: Predicate, facts: Facts, ranges: Ranges, budget: Budget, points: Points
+        self,
+        question: Predicate,
+        facts: Facts,
+        ranges: Ranges,
+        budget: Budget,
+        points: Points,
+        tactic: Tactic,
     ) -> None:
         self._algebra, self._facts, self._ranges = question.algebra, facts, ranges
-        self._budget, self._points = budget, points
+        self._budget, self._points, self._tactic = budget, points, tactic
         self._system: System = {}
         self._columns: set[Monomial] = {()}
-        self._products: list[Monomial] = []
+        self.products: list[Monomial] = []
         self._clauses: list[Predicate] = []
         self._float_tests: set[Predicate] = set()
         self.dormant: list[Fact] = []
@@ -136,9 +153,13 @@ class _Case:
             if clause is not None:
                 self._clauses.remove(clause)
                 return self._split(_options(clause), depth)
-            wrong = [p for p in self._products if model.get(p, 0) != true_product(p, model)]
+            wrong = [p for p in self.products if model.get(p, 0) != true_product(p, model)]
             if not wrong or self._points.solution_near(model, self._budget):
                 return None
+            if rounds == self._tactic.order_round and (
+                row := order_pivot(self._system, self.products, model)
+            ):
+                return self._split(_signs(row), depth)
             rounds += 1
             if rounds <= _LEMMA_ROUNDS and self._refine(wrong, model, rounds):
                 continue
@@ -146,8 +167,8 @@ class _Case:
                 # An option that has been chosen is a row, and can be multiplied.
                 options = _options(self._clauses.pop(0))
                 return self._split(sorted(options, key=lambda o: not self._holds(o, model)), depth)
-            row = pivot(self._system, self._products, wrong, model)
-            return self._split([(row, 0, 0), (row, -inf, -1), (row, 1, inf)], depth)
+            row = pivot(self._system, self.products, wrong, model)
+            return self._split(_signs(row), depth)
         raise Infeasible
 
     def _add_constraint(self, constraint: Constraint) -> None:
@@ -167,7 +188,7 @@ class _Case:
             if (interval := self._ranges.of_column(column)) != EVERYTHING:
                 restrict(self._system, {column: 1}, *interval)
             if len(column) > 1:
-                self._products.append(column)
+                self.products.append(column)
                 columns.extend([(serial,) for serial in column])
             elif (atom := self._algebra.atoms[column[0]]).depth:
                 lemmas.extend(atom_lemmas(atom, self._ranges))
@@ -206,8 +227,8 @@ class _Case:
     def _refine(self, wrong: list[Monomial], model: Model, rounds: int) -> bool:
         """Add something true about the products that rules out `model`, if anything does."""
         if rounds == 1:
-            propagate(self._system, self._products, self._budget)
-        degree = max(map(len, self._products))
+            propagate(self._system, self.products, self._budget)
+        degree = max(self._tactic.least_degree, *map(len, self.products))
         lemmas = broken_lemmas(self._system, self._columns, wrong, model, degree, self._budget)
         if lemmas and lemmas[0].new_columns and self._clauses:
             lemmas = []
@@ -223,7 +244,7 @@ class _Case:
         for option in options:
             case = copy(self)
             case._system, case._columns = dict(self._system), set(self._columns)
-            case._products, case._clauses = list(self._products), list(self._clauses)
+            case.products, case._clauses = list(self.products), list(self._clauses)
             case._float_tests = set(self._float_tests)
             try:
                 if isinstance(option, Predicate):
@@ -235,6 +256,10 @@ class _Case:
                 if isinstance(option, Relation) and option.operator == ">=":
                     self.add(negate(option))
         raise Infeasible
+
+
+def _signs(row: Row) -> list[Constraint]:
+    return [(row, 0, 0), (row, -inf, -1), (row, 1, inf)]
 
 
 def _options(clause: Predicate) -> tuple[Predicate, ...]:

@@ -1,6 +1,7 @@
 """Chooses the case split that may settle a wrong product, once lemmas have not."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from math import inf
 
 from symshape.algebra.nodes import Monomial
@@ -27,6 +28,30 @@ def pivot(system: System, products: list[Monomial], wrong: list[Monomial], model
                 return row
     value = true_product((narrowest,), model)
     return {(narrowest,): 1, (): -value} if value else {(narrowest,): 1}
+
+
+def order_pivot(system: System, products: list[Monomial], model: Model) -> Row | None:
+    """A comparison of two cofactors, if the model breaks the rule that a product keeps order."""
+    return next((row for row in _misordered(products, model) if _outcomes(system, row) > 1), None)
+
+
+def _misordered(products: list[Monomial], model: Model) -> Iterator[Row]:
+    """`x - y` wherever the model orders `k*x` and `k*y` unlike the true products."""
+
+    def value(monomial: Monomial) -> int:
+        return model[monomial] if monomial in model else true_product(monomial, model)
+
+    for first, second in combinations(reversed(products), 2):
+        for serial in sorted(set(first) & set(second)):
+            x, y = without(first, (serial,)), without(second, (serial,))
+            if x and y:
+                expected = value((serial,)) * (value(x) - value(y))
+                if _sign(expected) != _sign(model.get(first, 0) - model.get(second, 0)):
+                    yield {x: 1, y: -1}
+
+
+def _sign(value: int) -> int:
+    return (value > 0) - (value < 0)
 
 
 def _cofactors(system: System, products: list[Monomial], wrong: list[Monomial]) -> Iterator[Row]:

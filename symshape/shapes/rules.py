@@ -105,19 +105,21 @@ def slice_extent(
     require(step < 0 if backwards else step > 0, "a slice cannot have the step {}", step)
     low, high = (-1, size - 1) if backwards else (0, size)
 
-    def position(index: Size | None, default: Size) -> Size:
+    def position(index: Size | None, *, upper: bool) -> Size:
+        """Clamped at its own end only. Past the other end the slice is empty in any case."""
         if index is None:
-            return default
+            return high if upper else low
         index = as_size(index, "an end of a slice")
-        from_end, from_start = sym_max(index + size, low), sym_min(index, high)
         negative = follow(index < 0)
+        from_end = index + size if upper else sym_max(index + size, low)
+        from_start = sym_min(index, high) if upper else index
         return simplified(
             sym_ite(index < 0 if negative is None else negative, from_end, from_start)
         )
 
-    first = position(start, high if backwards else low)
-    last = position(stop, low if backwards else high)
+    first, last = position(start, upper=bool(backwards)), position(stop, upper=not backwards)
     span, stride = (first - last, -step) if backwards else (last - first, step)
+    first = simplified(sym_max(first, low) if backwards else sym_min(first, high))
     return first, simplified((sym_max(span, 0) + stride - 1) // stride)
 
 

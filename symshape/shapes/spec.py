@@ -70,12 +70,11 @@ class ShapePattern:
         env: ShapeEnv,
         specs: Mapping[str, str | None],
         examples: Mapping[str, Sequence[int]],
-        assume: Sequence[str] = (),
+        assume: Sequence[str] | str = (),
     ) -> None:
         if not (isinstance(specs, Mapping) and isinstance(examples, Mapping)):
             raise InputError('specs and examples must be keyed by label, as in {"x": "b, 3"}')
-        if isinstance(assume, str):
-            raise InputError(f"assume must be a list of conditions: write [{assume!r}]")
+        assume = [assume] if isinstance(assume, str) else assume
         examples = {label: _concrete(shape, label) for label, shape in examples.items()}
         if set(specs) != set(examples):
             raise InputError(f"there are specs for {list(specs)}, but shapes for {list(examples)}")

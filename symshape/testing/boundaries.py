@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
-from symshape.algebra.nodes import Junction, Predicate, Relation
-from symshape.env.ledger import Kind
+from symshape.algebra.nodes import Junction, Predicate, Relation, Symbol
+from symshape.env.ledger import Entry, Kind
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.prover.enumeration import Outcome, Point
 from symshape.prover.solving import Solver
+from symshape.testing.paths import spread
 
 
 def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int]]:
@@ -21,11 +22,8 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
     if not isinstance(env, ShapeEnv):
         raise InputError(f"expected a ShapeEnv, got {type(env).__name__}")
     ledger, solver = env._ledger, Solver()
-    symbols = [s for name, s in ledger.symbols.items() if name in ledger.hints or not ledger.hints]
-    given = sum(symbol.symbols for symbol in symbols)
-    entries = [entry for entry in ledger.entries if not entry.predicate.symbols & ~given]
+    symbols, entries, small = _inputs(env, max_size)
     facts = [entry.predicate for entry in entries]
-    small = [logic.nonnegative(shift(scale(symbol.expr, -1), max_size)) for symbol in symbols]
 
     def solve(conditions: list[Predicate], origin: Point) -> Outcome:
         return solver.solve_all([*conditions, *small], symbols, origin)
@@ -50,6 +48,33 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
         if isinstance(point, dict):
             found.setdefault(tuple(point.values()), point)
     return list(found.values())
+
+
+def ordinary_sizes(env: ShapeEnv, max_size: int) -> list[dict[str, int]]:
+    """Accepted sizes near the example, near unequal small ones, and with each in turn large.
+
+    On a boundary most sizes are 1, where a sum equals a mean and a transpose changes nothing.
+    """
+    symbols, entries, small = _inputs(env, max_size)
+    names, solver = [symbol.name for symbol in symbols], Solver()
+    conditions = [*(entry.predicate for entry in entries), *small]
+    origins = [env._ledger.hints, spread(names, 0), spread(names, 1)]
+    origins += [dict.fromkeys(names, 2) | {name: max_size} for name in names]
+    points = [solver.solve_all(conditions, symbols, origin) for origin in origins]
+    return list({tuple(p.values()): p for p in points if isinstance(p, dict)}.values())
+
+
+def _inputs(env: ShapeEnv, max_size: int) -> tuple[list[Symbol], list[Entry], list[Predicate]]:
+    """The symbols that a caller chooses, the facts about just those, and their size limits."""
+    ledger = env._ledger
+    symbols = [s for name, s in ledger.symbols.items() if name in ledger.hints or not ledger.hints]
+    for symbol in symbols:
+        if symbol.low is not None and symbol.low > max_size:
+            raise InputError(f"{symbol.name} is at least {symbol.low}, above max_size={max_size}")
+    given = sum(symbol.symbols for symbol in symbols)
+    entries = [entry for entry in ledger.entries if not entry.predicate.symbols & ~given]
+    small = [logic.nonnegative(shift(scale(symbol.expr, -1), max_size)) for symbol in symbols]
+    return symbols, entries, small
 
 
 def _edges(predicate: Predicate) -> Iterator[Predicate]:

@@ -5,12 +5,12 @@ from numbers import Real
 from typing import Any
 
 from symshape.env.functions import evaluate
-from symshape.env.proofs import describe_point, prove
+from symshape.env.proofs import describe_point, prove, why_unknown
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import Symbolic, SymBool
-from symshape.errors import InputError, LimitError
+from symshape.errors import InputError, LimitError, SymshapeError
 from symshape.prover.enumeration import Point, distance
-from symshape.testing.paths import Domain, names_in, parameters_of
+from symshape.testing.paths import Domain, Run, conditions_in, names_in, parameters_of, spread
 
 # A claim, and what to say about it at a point where it fails.
 _Check = tuple[SymBool | bool, Callable[[Point], str]]
@@ -52,7 +52,8 @@ def assert_equal(
     def check(a: Any, b: Any) -> _Check:
         def difference(point: Point) -> str:
             values = _evaluated(a, point), _evaluated(b, point)
-            return f"{_label(left)} is {values[0]}, but {_label(right)} is {values[1]}"
+            labels = _label(left, "the left function"), _label(right, "the right function")
+            return f"{labels[0]} is {values[0]}, but {labels[1]} is {values[1]}"
 
         return _equality(a, b), difference
 
@@ -89,9 +90,8 @@ def _failures_on_every_path(
     high: int | None,
 ) -> list[tuple[Point, str]]:
     names = [_names(formula) for formula in formulas]
-    texts = [assume] if isinstance(assume, str) else assume
-    assumed = [name for text in texts for name in names_in(text)]
-    domain = Domain([name for part in (*names, assumed) for name in part], assume, low, high)
+    sizes = [name for own in names for name in own]
+    domain = Domain(_with_assumed(sizes, conditions_in(assume)), assume, low, high)
 
     def compute(env: ShapeEnv) -> list[Any]:
         values = []
@@ -106,6 +106,7 @@ def _failures_on_every_path(
         for run in domain.paths(compute):
             if isinstance(run.error, InputError) and any(isinstance(f, str) for f in formulas):
                 raise run.error
+            _compare_with_ints(formulas, names, run, domain)
             if run.error is not None:
                 failures.append((run.point, f"it raises {type(run.error).__name__}: {run.error}"))
             else:
@@ -116,6 +117,56 @@ def _failures_on_every_path(
     return failures
 
 
+def _with_assumed(sizes: list[str], conditions: list[str]) -> list[str]:
+    """`sizes`, and the names that assumptions tie to them. Any other name is a slip of the pen."""
+    pending = {text: names_in(text) for text in conditions}
+    while tied := [text for text, own in pending.items() if not own or set(own) & set(sizes)]:
+        sizes = [*sizes, *(name for text in tied for name in pending.pop(text))]
+    if pending:
+        listed = ", ".join(dict.fromkeys(sizes))
+        raise InputError(f"the assumption {next(iter(pending))} is about none of: {listed}")
+    return sizes
+
+
+def _compare_with_ints(
+    formulas: list[Any], names: list[list[str]], run: Run, domain: Domain
+) -> None:
+    """A function that can tell symbols from ints is not the function that its callers get."""
+
+    def on_ints(point: Point) -> list[Any]:
+        return [
+            formula(**{name: point[name] for name in own}) if callable(formula) else None
+            for formula, own in zip(formulas, names, strict=True)
+        ]
+
+    if not any(map(callable, formulas)):
+        return
+    others = [] if run.error else [domain.nearest(spread(domain.names, turn)) for turn in (0, 1)]
+    for point in [run.point, *filter(run.env.accepts, others)]:
+        try:
+            plain = on_ints(point)
+        except Exception as error:
+            if run.error is not None:
+                return
+            raise AssertionError(f"at {describe_point(point)}: it raises {error!r}") from error
+        if run.error is not None:
+            if isinstance(run.error, SymshapeError) and not all(map(callable, formulas)):
+                return  # the text may be what raised
+            raise LimitError(f"it works on ints, but on symbols it raises {run.error!r}")
+        for formula, value, expected in zip(formulas, run.result, plain, strict=True):
+            if _is_numeric(value) and _is_numeric(expected):
+                found, expected = _evaluated(value, point), _evaluated(expected, point)
+                if found != expected:
+                    raise AssertionError(
+                        f"at {describe_point(point)}: {_label(formula)} gives {expected} for ints "
+                        f"but {found} for symbols. Does it use isinstance, type or `is`?"
+                    )
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(isinstance(size, (Symbolic, Real)) for size in _sizes(value))
+
+
 def _failures(
     claim: SymBool | bool, problem: Callable[[Point], str], point: Point | None
 ) -> list[tuple[Point, str]]:
@@ -123,7 +174,7 @@ def _failures(
         return [] if claim else [(point or {}, problem(point or {}))]
     proof = prove(claim._ledger, claim._node)
     if proof.holds is None:
-        raise LimitError(f"the solver reached its limit on {claim}")
+        raise LimitError(f"{why_unknown(claim._node)}, in {claim}")
     return (
         []
         if proof.counterexample is None
@@ -166,8 +217,8 @@ def _evaluated(value: Any, point: Point) -> Any:
     return evaluate(value, point)
 
 
-def _label(formula: Any) -> str:
+def _label(formula: Any, anonymous: str = "the function") -> str:
     if not callable(formula):
         return str(formula)
     name = getattr(formula, "__name__", "<lambda>")
-    return "the function" if name == "<lambda>" else name
+    return anonymous if name == "<lambda>" else name

@@ -8,13 +8,11 @@ from symshape.env.functions import evaluate
 from symshape.env.proofs import describe_point
 from symshape.errors import GuardError, InputError, MissingDependencyError
 from symshape.prover.enumeration import Point, distance, points_around
-from symshape.testing.boundaries import boundary_sizes
-from symshape.testing.paths import Domain, Run, parameters_of
+from symshape.testing.boundaries import boundary_sizes, ordinary_sizes
+from symshape.testing.paths import SPREAD, Domain, Run, parameters_of, spread
 
 _SMALL_POINTS = 200
 _MAX_EXPLORED_PATHS = 32
-# Distinct sizes with few common factors, so that a mix-up of two of them shows.
-_SPREAD = (5, 12, 7, 3, 16, 2, 9, 23, 4, 11, 1, 30, 6)
 
 
 def check_rule(
@@ -39,19 +37,12 @@ def check_rule(
         )
     unconstrained = domain.env()
     small = points_around(list(unconstrained._ledger.symbols.values()), {})
-    points = [
-        domain.nearest(
-            {
-                name: _SPREAD[(turn * (i + 1) + i) % len(_SPREAD)]
-                for i, name in enumerate(domain.names)
-            }
-        )
-        for turn in range(len(_SPREAD))
-    ]
+    points = [domain.nearest(spread(domain.names, turn)) for turn in range(len(SPREAD))]
     points += islice(
         filter(unconstrained.accepts, islice(small, 20 * _SMALL_POINTS)), _SMALL_POINTS
     )
     runs: list[Run] = []
+    run = None
     failures, seen, worked = [], set(), False
     for point in points:
         key = tuple([point[name] for name in domain.names])
@@ -71,7 +62,8 @@ def check_rule(
         raise AssertionError(sorted(failures)[0][-1])
     if not worked:
         raise AssertionError(
-            f"the rule and the operation both raise at all {len(seen)} sizes tried"
+            f"the rule and the operation both raise at all {len(seen)} sizes tried, "
+            f"the rule with {run and run.error!r}"
         )
     return len(seen)
 
@@ -106,7 +98,7 @@ def check_trace(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[dict[str, int]]:
-    """Check a trace against eager on each guard's boundary. Returns the accepted sizes tried.
+    """Check a trace against eager at ordinary sizes and on each guard's boundary. Returns those.
 
     `make_inputs` takes the trace's symbols by name, and returns the model's arguments: a tuple, or
     a dict of keywords. It is called twice for each size, under the same seed.
@@ -115,7 +107,7 @@ def check_trace(
     try:
         import torch
     except ImportError:
-        raise MissingDependencyError("check_trace needs torch: install symshape[torch]") from None
+        raise MissingDependencyError("check_trace needs torch: install the torch extra") from None
     if not (callable(trace) and hasattr(trace, "env")):
         raise InputError(f"expected the result of symshape.trace, got {type(trace).__name__}")
 
@@ -133,6 +125,7 @@ def check_trace(
             f"make_inputs takes {unknown}, but the sizes are {list(trace.env._ledger.hints)}"
         )
     points = [p for p in boundary_sizes(trace.env, max_size=max_size) if trace.env.accepts(p)]
+    points += [p for p in ordinary_sizes(trace.env, max_size) if p not in points]
     if not points:
         raise AssertionError(f"the trace accepts no sizes up to max_size={max_size}")
     for point in points:

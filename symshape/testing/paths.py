@@ -14,6 +14,12 @@ from symshape.prover.enumeration import Outcome, Point
 from symshape.prover.solving import Solver
 
 MAX_PATHS = 100
+# Distinct sizes with few common factors, so that a mix-up of two of them shows.
+SPREAD = (5, 12, 7, 3, 16, 2, 9, 23, 4, 11, 1, 30, 6)
+
+
+def spread(names: Sequence[str], turn: int) -> Point:
+    return {name: SPREAD[(turn * (i + 1) + i) % len(SPREAD)] for i, name in enumerate(names)}
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:
@@ -37,6 +43,13 @@ def names_in(text: str) -> list[str]:
     return [name.id for name in sorted(names, key=lambda name: (name.lineno, name.col_offset))]
 
 
+def conditions_in(assume: Sequence[str] | str) -> list[str]:
+    texts: list[Any] = list(assume) if isinstance(assume, (list, tuple)) else [assume]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f'assume takes conditions as text, such as "n > 3", not {assume!r}')
+    return texts
+
+
 class Run(NamedTuple):
     """One symbolic run. It ends in `result`, or else in `error`."""
 
@@ -52,7 +65,7 @@ class Domain:
     def __init__(
         self, names: Sequence[str], assume: Sequence[str] | str, low: int | None, high: int | None
     ) -> None:
-        self._assume = [assume] if isinstance(assume, str) else list(assume)
+        self._assume = conditions_in(assume)
         self.names, self._low, self._high = list(dict.fromkeys(names)), low, high
         self.solver = Solver()
 
@@ -102,5 +115,6 @@ class Domain:
         if point is not False:
             raise LimitError(
                 f"the function takes more than {MAX_PATHS} paths. A size that is used as a plain "
-                "int, as in range(n), makes a path for each value: give it a `max`"
+                "number, as in range(n), makes a path for each value: keep it symbolic, or give a "
+                f"`max` below {MAX_PATHS}"
             )

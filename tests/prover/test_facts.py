@@ -20,6 +20,13 @@ def test_decide_settles_nearly_all_and_is_never_wrong(name, hinted):
     assert sum(settled) >= 0.99 * len(settled)
 
 
+def test_decide_on_questions_aimed_at_its_weak_spots():
+    hard = cases("review_facts.jsonl")
+    answers = [(env.decide(claim), ANSWERS[c["truth"]]) for c in hard for env, claim in [posed(c)]]
+    assert all(answer in (None, truth) for answer, truth in answers)
+    assert sum(answer is not truth for answer, truth in answers) <= 3
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_prove_settles_nearly_all_and_its_counterexamples_are_real(name):
     settled = []

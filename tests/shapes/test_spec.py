@@ -59,7 +59,7 @@ def test_a_name_is_positive_unless_assumed_otherwise():
         ("..., ...", (2, 3), [], ss.InputError, "more than one"),
         ("n", (2.0,), [], ss.InputError, "must be an int"),
         ("n", 2, [], ss.InputError, "tuple or a list"),
-        ("n", (2,), "n < 9", ss.InputError, "list of conditions"),
+        ("n", (2,), "n < 0", ss.SymshapeError, "n < 0|n <= -1"),
         ("n", (2,), ["k < 9"], ss.InputError, "mentions 'k'"),
         ("n", (2,), ["n > 9"], ss.ContradictionError, "n=2"),
     ],

@@ -144,3 +144,32 @@ def test_accepted_sizes():
     assert len(drawn) > 10
     with pytest.raises(ss.ContradictionError, match="max_size=100"):
         testing.accepted_sizes(rare_env(), max_size=100)
+
+
+@pytest.mark.parametrize(
+    ("traced", "other"),
+    [
+        (lambda x: x.sum(1), lambda x: x.mean(1)),
+        (lambda x: x.reshape(-1), lambda x: x.t().reshape(-1)),
+        (lambda x: x.sum(1), lambda x: x[:, :500].sum(1)),
+    ],
+)
+def test_check_trace_goes_past_the_degenerate_sizes(traced, other):
+    trace = ss.trace(traced, (torch.randn(3, 5),), shapes=("b, n",))
+    with pytest.raises(AssertionError, match="differs from eager"):
+        testing.check_trace(trace, other, lambda b, n: torch.randn(b, n))
+
+
+def test_a_function_that_tells_symbols_from_ints_proves_nothing():
+    with pytest.raises(AssertionError, match="gives 1 for ints but 0 for symbols"):
+        testing.assert_equal(lambda n: n + 1 if isinstance(n, int) else n, "n")
+    with pytest.raises(AssertionError, match="for ints"):
+        testing.assert_always(lambda n: (n > 3) is not True)
+    with pytest.raises(AssertionError, match="works on ints, but on symbols"):
+        testing.assert_always(lambda n: n.bit_length() >= 0)
+
+
+@pytest.mark.parametrize(("assume", "cause"), [("m > 3", "none of: n"), (len, "as text")])
+def test_a_slip_in_an_assumption(assume, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        testing.assert_always("n >= 0", assume=assume)
