@@ -78,7 +78,8 @@ def _with_bar(items: Sequence[T], label: str, shown: bool) -> Iterable[T]:
         return items
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, leave=False, miniters=1)
+    bar: Iterable[T] = tqdm(items, desc=label, leave=False, miniters=1)
+    return bar
 
 
 def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
@@ -127,12 +128,16 @@ def _paddings(
         for name in names:
             seen[name][sizes[program.names.index(name)]] += count
     busiest = [played.traces[index].env for index, _ in played.served.most_common(_BUSIEST_TRACES)]
-    real, options = _elements(program, totals), {}
+    real = _elements(program, totals)
+    options: dict[tuple[tuple[Sizes, int], ...], tuple[int, Plan]] = {}  # by the padded traffic
     for plan in candidate_plans(busiest, seen):
         plan = {name: rule for name, rule in plan.items() if any(rule(s) != s for s in seen[name])}
         padded = _padded(program, plan, totals)
         if plan and not any(map(program.undeclared, padded)):
-            options.setdefault(tuple(padded.items()), (_elements(program, padded), plan))
+            # Of plans that pad alike, the last is the plainest that is not a list of buckets.
+            listed = any(rule.buckets for rule in plan.values())
+            if not (listed and tuple(padded.items()) in options):
+                options[tuple(padded.items())] = _elements(program, padded), plan
     found: list[Padding] = []
     fewest = len(played.traces) + bool(played.unexamined)
     last_attempt = program.attempts + _TRACES_TO_TRY_PADDING

@@ -8,7 +8,7 @@ from symshape.algebra.printing import show
 from symshape.env.proofs import describe_point
 from symshape.env.shape_env import ShapeEnv
 from symshape.explain.explanation import Explanation, plain_data
-from symshape.explain.markup import Html, code, faint, panel, section, table, tag
+from symshape.explain.markup import Content, Html, code, faint, panel, section, table, tag
 from symshape.explain.region import Snapshot
 from symshape.explain.report_text import aligned, cut
 from symshape.explain.sources import shortened
@@ -82,7 +82,7 @@ class Forecast(Explanation):
         notes = []
         if self.unexamined:
             notes.append(
-                f"The forecast reached max_traces, with {counted(self.unexamined, 'call')} unserved."
+                f"max_traces was reached, with {counted(self.unexamined, 'call')} unserved."
             )
         if self.traces > DEFAULT_MAX_TRACES:
             notes.append(
@@ -128,10 +128,10 @@ class Forecast(Explanation):
             bar = tag("span.bar", style=f"width:{_BAR_PIXELS * calls // self.calls}px")
             return [bar, f" {calls / self.calls:.1%}"]
 
-        shares = [
+        shares: list[list[Content]] = [
             [n, share(s.calls), describe_point(s.example), text] for n, s, text in self._ranked()
         ]
-        splits = [
+        splits: list[list[Content]] = [
             [
                 [tag("div.faint", s.place), code(s.source)],
                 [code(_some(s.guards)), faint(" ", s.asker)],

@@ -110,7 +110,7 @@ def _from_record(record: Any, names: Sequence[str], where: str) -> Calls:
 
 def _columns(header: Sequence[str], names: Sequence[str], where: str) -> dict[str, int]:
     """The position of each name that is there. Case counts only where it tells names apart."""
-    cells, columns = [cell.strip().strip("'\ufeff") for cell in header], {}
+    cells, columns = [cell.strip().strip("'\ufeff") for cell in header], dict[str, int]()
     for name in dict.fromkeys([*names, _COUNT]):
         found = [i for i, cell in enumerate(cells) if cell == name] or [
             i for i, c in enumerate(cells) if c.casefold() == name.casefold() and c not in names

@@ -1,5 +1,6 @@
 """Random programs of branches, and the oracle: the same branches taken on plain ints."""
 
+import functools
 from typing import NamedTuple
 
 from hypothesis import assume
@@ -40,3 +41,13 @@ def branching(*sources, **symbols):
 
 def holds(text, point):
     return plain(str(text), point) is True
+
+
+@functools.cache
+def thousand_guards():
+    """A report on a hundred lines. The guards on n are all needed, and just one of those on m."""
+    env = branching(n=(1,), m=(5000,))
+    for k in range(1, 501):
+        source = "\n" * (k % 100) + f"bool(n != {k * k + 1}), bool(m >= {k})"
+        exec(compile(source, "generated.py", "exec"), env.symbols)
+    return env.explain()

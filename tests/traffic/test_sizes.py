@@ -1,0 +1,72 @@
+"""A sizes file as people save it gives the clean result, or the line and the cause."""
+
+import pytest
+
+import symshape as ss
+from symshape.traffic.sizes import observed_calls
+
+CLEAN = [((2, 128), 1), ((4, 1024), 1)]
+
+
+def read(tmp_path, content, names=("b", "s")):
+    (tmp_path / "sizes").write_bytes(content.encode() if isinstance(content, str) else content)
+    return observed_calls(tmp_path / "sizes", names)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "b,s\n2,128\n4,1024\n",
+        "\ufeffb,s\r\n2,128\r\n4,1024",
+        "b,s\r2,128\r4,1024\r",
+        "sep=;\nB;S\n2;128,0\n4;1 024\n",
+        "Sizes of b and s\n\nb,s\n\n2,128.0\n,\n4,1.024e3\n\n",
+        'when, "S" , b ,\nmon,"128",2,\n"tue,\nlate","1,024",4,\n',
+        "s\tb\n128\t2\n1024\t4\n",
+        "# b s\n 2   128\n# a pause\n4 1024 \n",
+        "b,s\n2,128\n\ufeffb,s\n4,1024\n",
+        b"user,b,s\nZo\xeb,2,128\nx,4,1024\n",
+        '\ufeff{"b": 2, "s": 128.0, "id": "x"}\r\n\r\n{"S": "1024", "B": 4}\r\n',
+    ],
+)
+def test_forms_of_one_file(tmp_path, content):
+    assert read(tmp_path, content) == CLEAN
+
+
+def test_counts_lone_columns_and_lists(tmp_path):
+    assert read(tmp_path, "b,s,Count\n2,8,30\n1,9,0\n") == [((2, 8), 30)]
+    for content in ("7\n128\n", "N\n7\n128,0\n", "Lengths\nn\n7\n\n128\n"):
+        assert read(tmp_path, content, ["n"]) == [((7,), 1), ((128,), 1)]
+    assert read(tmp_path, "N,n\n1,2\n", ["n", "N"]) == [((2, 1), 1)]
+    assert observed_calls(iter([7, {"n": 8}]), ["n"]) == [((7,), 1), ((8,), 1)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no sizes"),
+        ("b,s\n", "holds no sizes"),
+        ("batch,s\n2,128\n", "line 1: expected a header with a column for b and s"),
+        ("b,s,S,s\n1,2,3,4\n", "line 1: s appears 2 times"),
+        ("b,s\n2,128\n\n4,12.5\n", "line 4: s is '12.5', not a whole number"),
+        ("b,s\n2,-1\n", "line 2: s is '-1'"),
+        ("b,s\n2,\n", "line 2: s is empty"),
+        ("b,s\n2,n/a\n", "line 2: s is 'n/a'"),
+        ("b,s\n2,1,024\n", "line 2: 3 cells, but the header has 2"),
+        ("b;s\n2;1.000\n", "line 2: s is 1.000, which could be about 1 or 1000"),
+        ("day,b,s\n1,2,8\nTotal,2,8\n", "line 3: a 'Total' row is not a call"),
+        ('b,s,note\n2,8,"open\n3,9,x\n', "line 2: a quotation mark is never closed"),
+        ("b,s\n2,1e99\n", "line 2: s is '1e99'"),
+        ('{"b": 2, "s": 8}\n{"b": 2, "s": 8\n', "line 2: not one whole JSON object"),
+        ('{"b": 2}\n', "line 1: no value for s"),
+        ('{"b": true, "s": 8}\n', "line 1: b is True"),
+        ('{"b": NaN, "s": 8}\n', "line 1: b is nan"),
+        ('{"b": 1, "b": 2, "s": 8}\n', "line 1: b appears 2 times"),
+        ("[2, 8]\n", "line 1: expected sizes like"),
+        ("b,s\n2,8\n".encode("utf-16"), "save it as CSV in UTF-8"),
+    ],
+)
+def test_mistakes(tmp_path, content, message):
+    with pytest.raises(ss.InputError) as raised:
+        read(tmp_path, content)
+    assert message in str(raised.value)
