@@ -19,14 +19,15 @@ from symshape.explain.integer_sets import IntegerSet
 from symshape.explain.minimal import Minimal, declared
 from symshape.explain.patterns import tidy
 from symshape.explain.projection import project
-from symshape.explain.region import Snapshot, conditions_for, declared_range
+from symshape.explain.region import Snapshot, conditions_for
 from symshape.prover.budget import OutOfBudget
 
 # Nobody pastes a longer list.
 _MAX_CONDITIONS = 24
-_MAX_RESTRICTED_SYMBOLS = 4
+_MAX_RESTRICTED_SYMBOLS, _MAX_NARROWER_FIXES = 4, 2
 # A restriction that leaves fewer values than this, and is not forced, fixes nothing worth having.
 _MIN_USEFUL_VALUES = 16
+_EXACTLY = "rules out just the sizes where it fails"
 
 
 class Fix(NamedTuple):
@@ -96,39 +97,33 @@ def fixes_for_claim(snapshot: Snapshot, claim: Predicate) -> list[Fix]:
             on_data = snapshot.hints and any(c.symbols & c.algebra.unbacked for c in conditions)
             texts = tuple(rehearsal.texts)
             fixes.setdefault(texts, Fix("check" if on_data else "assume", texts, effect))
-    return sorted(fixes.values(), key=lambda fix: (fix.effect != _EXACTLY, len(fix.code)))
-
-
-_EXACTLY = "rules out just the sizes where it fails"
+    plainest = sorted(fixes.values(), key=lambda fix: len(fix.code))
+    exact = [fix for fix in plainest if fix.effect == _EXACTLY]
+    return exact[:1] + [fix for fix in plainest if fix not in exact][:_MAX_NARROWER_FIXES]
 
 
 def _candidates(snapshot: Snapshot, claim: Predicate) -> Iterator[tuple[list[Predicate], str]]:
-    facts, found_exact = snapshot.conditions, False
+    yield [claim], _EXACTLY
+    judge = Judge(snapshot)
     for symbol in snapshot.algebra.symbols_in(claim.symbols)[:_MAX_RESTRICTED_SYMBOLS]:
-        safe = _safe_values(snapshot, claim, symbol)
-        hint = snapshot.hints.get(symbol.name)
+        safe, hint = _safe_values(snapshot, claim, symbol), snapshot.hints.get(symbol.name)
         usable = [stretch for stretch in safe.stretches if hint is None or stretch.has(hint)]
-        if (
-            not usable
-            or len((best := max(usable, key=lambda s: s.size)).residues) > _MAX_CONDITIONS
-        ):
+        best = max(usable, key=lambda stretch: stretch.size, default=None)
+        if best is None or len(best.residues) > _MAX_CONDITIONS:
             continue
-        conditions = _adding_to(snapshot, facts, conditions_for(symbol, best))
+        conditions = _adding_to(snapshot, snapshot.conditions, conditions_for(symbol, best))
         together = logic.junction(snapshot.algebra, True, conditions)
-        if Judge(snapshot).implies(together, [*facts, claim]):
-            found_exact = True
+        if judge.implies(together, [*snapshot.conditions, claim]):
             yield conditions, _EXACTLY
         elif best.size >= _MIN_USEFUL_VALUES:
             yield conditions, "is enough, but also rules out sizes where it holds"
-    if not found_exact or not claim.depth:
-        yield [claim], _EXACTLY
 
 
 def _safe_values(snapshot: Snapshot, claim: Predicate, symbol: Symbol) -> IntegerSet:
     """The values at which the claim holds, whatever the other symbols are."""
     risky = project(snapshot.region.also(logic.negate(claim)), symbol).possible
     try:
-        return tidy(IntegerSet([declared_range(symbol)]).without(risky))
+        return tidy(snapshot.region.own_values(symbol).possible.without(risky))
     except OutOfBudget:
         return IntegerSet()
 

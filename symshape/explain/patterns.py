@@ -31,7 +31,9 @@ def tidy(values: IntegerSet) -> IntegerSet:
 
 
 def _repeats(stretch: Stretch) -> bool:
-    return stretch.period == 1 or stretch.size > 2 * len(stretch.residues)
+    """Any two holes in a run are some period apart, so it takes more to make a pattern."""
+    count = len(stretch.residues)
+    return stretch.period == 1 or stretch.size >= (3 if count == 1 else 4 * count)
 
 
 def _candidates(values: IntegerSet, start: End) -> Iterator[Stretch]:
@@ -44,10 +46,10 @@ def _candidates(values: IntegerSet, start: End) -> Iterator[Stretch]:
         if stretch.period > 1 and start + 2 * stretch.period <= values.high:
             yield stretch
     # The first run may be cut short by a bound, so periods are measured from the second.
-    starts = list(islice(_run_starts(values, start), 1, 2 * _MAX_GUESSED_RUNS + 1))
+    starts = list(islice(_run_starts(values, start), 1, 2 * _MAX_GUESSED_RUNS + 2))
     for runs in range(1, len(starts) // 2 + 1):
         period = starts[runs] - starts[0]
-        if starts[2 * runs - 1] - starts[runs - 1] == period:
+        if all(b - a == period for a, b in zip(starts[: runs + 1], starts[runs:], strict=False)):
             window = _members(values, starts[0], starts[runs] - 1)
             members = list(islice(window, _MAX_GUESSED_RESIDUES))
             residues = tuple(sorted(member % period for member in members))

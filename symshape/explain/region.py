@@ -96,7 +96,6 @@ class Region:
         self.symbols, self.hints, self.solver = symbols, hints, solver
         parts = (part for condition in conditions for part in logic.conjuncts(condition))
         self.conditions = [p for p in dict.fromkeys(parts) if p is not p.algebra.true]
-        self._own_values: dict[Symbol, Estimate] = {}
 
     def also(self, *conditions: Predicate) -> Region:
         return Region(self.symbols, [*self.conditions, *conditions], self.hints, self.solver)
@@ -125,20 +124,12 @@ class Region:
 
     def own_values(self, symbol: Symbol) -> Estimate:
         """What the bounds and the conditions on `symbol` alone allow."""
-        if symbol not in self._own_values:
-            own = [c for c in self.conditions if c.symbols == symbol.symbols]
-            solver = LineSolver([*bounds_of(symbol), *own], [symbol])
-            sure, unsettled = (
-                [piece.image(0, 1) for piece in pieces]
-                for pieces in solver.solve({symbol: (0, 1)}, Budget(STEPS_PER_SYMBOL))
-            )
-            try:
-                found = tidy(union(sure))
-                estimate = Estimate(found, tidy(union(sure + unsettled)) if unsettled else found)
-            except OutOfBudget:
-                estimate = Estimate(IntegerSet(), IntegerSet([declared_range(symbol)]))
-            self._own_values[symbol] = estimate
-        return self._own_values[symbol]
+        own = [c for c in self.conditions if c.symbols == symbol.symbols]
+        memo, key = symbol.algebra.memo, (_values_where, symbol, *own)
+        if key not in memo:
+            memo[key] = _values_where(symbol, own)
+        estimate: Estimate = memo[key]
+        return estimate
 
     def along(self, line: Line, symbol: Symbol, budget: Budget) -> tuple[list[Stretch], bool]:
         """Values that `symbol` has where a line crosses the region, and whether that is all."""
@@ -185,6 +176,17 @@ class Region:
     @cached_property
     def example(self) -> Outcome:
         return self.find(self.hints)
+
+
+def _values_where(symbol: Symbol, conditions: list[Predicate]) -> Estimate:
+    solver = LineSolver([*bounds_of(symbol), *conditions], [symbol])
+    solutions = solver.solve({symbol: (0, 1)}, Budget(STEPS_PER_SYMBOL))
+    sure, unsettled = ([piece.image(0, 1) for piece in pieces] for pieces in solutions)
+    try:
+        found = tidy(union(sure))
+        return Estimate(found, tidy(union(sure + unsettled)) if unsettled else found)
+    except OutOfBudget:
+        return Estimate(IntegerSet(), IntegerSet([declared_range(symbol)]))
 
 
 def linked(bit_sets: Iterable[int]) -> list[int]:

@@ -74,7 +74,8 @@ def _collected(rows: Iterable[Calls], source: str) -> list[Calls]:
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip() or line.lstrip().startswith("#")
+    """Or a comment. That takes a space, since a row may start with `#12`, or with `#N/A`."""
+    return line.split(None, 1)[:1] in ([], ["#"], ["//"])
 
 
 def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]:
@@ -87,7 +88,9 @@ def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[C
                 )
             except (ValueError, RecursionError) as error:
                 reason = getattr(error, "msg", "too large")
-                raise InputError(f"{where}: not one whole JSON object ({reason})") from None
+                raise InputError(
+                    f"{where}: JSON Lines has one whole object on each line ({reason})"
+                ) from None
             yield _from_record(record, names, where)
 
 

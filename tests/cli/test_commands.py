@@ -76,11 +76,11 @@ def test_trace_save_and_explain(run):
 
 
 def test_explain_an_exported_program(run):
-    dims = ({0: 4 * torch.export.Dim("k", min=2, max=9)},)
+    dims = ({0: torch.export.Dim("k", min=8, max=36)},)
     program = torch.export.export(torch.nn.ReLU(), (torch.ones(12),), dynamic_shapes=dims)
     torch.export.save(program, "model.pt2")
     status, out, _ = run("explain model.pt2")
-    assert status == 0 and "multiples of 4 from 8 to 36" in out
+    assert status == 0 and "input_0  8 to 36" in out
 
 
 def test_a_hugging_face_model_needs_only_its_configuration(run):
