@@ -47,8 +47,9 @@ def images(network, h=224, w=256, **options):
     return Case(module, ("b, 3, h, w",), example, lambda b, h, w: (torch.randn(b, 3, h, w),))
 
 
-def bert():
-    return language(hf.BertModel(hf.BertConfig(vocab_size=VOCABULARY, **NARROW)))
+def bert(layers=12):
+    config = hf.BertConfig(vocab_size=VOCABULARY, num_hidden_layers=layers, **NARROW)
+    return language(hf.BertModel(config))
 
 
 def gpt2():
@@ -58,8 +59,10 @@ def gpt2():
     return language(hf.GPT2LMHeadModel(config), use_cache=False)
 
 
-def llama():
-    config = hf.LlamaConfig(vocab_size=VOCABULARY, num_key_value_heads=2, **NARROW)
+def llama(layers=32):
+    config = hf.LlamaConfig(
+        vocab_size=VOCABULARY, num_hidden_layers=layers, num_key_value_heads=2, **NARROW
+    )
     return language(hf.LlamaForCausalLM(config), use_cache=False)
 
 

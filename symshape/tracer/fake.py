@@ -81,7 +81,7 @@ class FakeTensor(torch.Tensor):
     __getitem__, __setitem__ = get_item, set_item
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(as_traced(self.item()))
 
     def __int__(self) -> int:
         return int(self.item())

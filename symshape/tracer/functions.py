@@ -68,7 +68,7 @@ class FunctionMode(TorchFunctionMode):
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
-            Tensor.__bool__: lambda func, tensor: bool(tensor.item()),
+            Tensor.__bool__: lambda func, tensor: bool(as_traced(tensor.item())),
             Tensor.__getitem__: lambda func, *args: subscripts.get_item(*args),
             Tensor.__setitem__: lambda func, *args: subscripts.set_item(*args),
             Tensor.storage_offset: self._fake_method,

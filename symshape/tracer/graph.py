@@ -4,9 +4,9 @@ import keyword
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 import torch
@@ -56,6 +56,14 @@ _RESERVED_NAMES = frozenset(
 )
 
 
+_PLAIN_PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
+_TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
+
+
+def _paths_to(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), "{}.{}".format)
+
+
 def describe(node: fx.Node, meta: Meta) -> None:
     node.meta.update(tensor=meta, shape=meta.shape, dtype=meta.dtype)
 
@@ -87,8 +95,10 @@ class GraphBuilder:
             while name in self.attributes or name in self._prefixes:
                 name += "_"
         self.attributes[name] = tensor
-        self._prefixes.update(name[: match.start()] for match in re.finditer(r"\.", name))
-        node = self.attribute_nodes[id(tensor)] = self.graph.create_node("get_attr", name)
+        self._prefixes.update(_paths_to(name))
+        short = "_".join(name.rsplit(".", 2)[-2:])  # fx is slow to check a long name
+        node = self.graph.create_node("get_attr", name, name=short)
+        self.attribute_nodes[id(tensor)] = node
         return node
 
     @property
@@ -104,6 +114,7 @@ class GraphBuilder:
         for node in dropped:
             if node.op == "get_attr":
                 del self.attribute_nodes[id(self.attributes.pop(str(node.target)))]
+                self._prefixes.discard(str(node.target))
             self.graph.erase_node(node)
         gone = set(dropped)
         self._scalars = {key: value for key, value in self._scalars.items() if value not in gone}
@@ -111,11 +122,11 @@ class GraphBuilder:
     def _is_free(self, name: str) -> bool:
         parts = name.split(".")
         return (
-            all(re.fullmatch(r"\w+", part, re.ASCII) for part in parts)
-            and not any(keyword.iskeyword(part) or hasattr(fx.GraphModule, part) for part in parts)
+            _PLAIN_PATH.fullmatch(name) is not None
+            and _TAKEN_PARTS.isdisjoint(parts)
             and parts[0] not in ("meta", "training", "_graph", "_code")
             and name not in self._prefixes
-            and not any(".".join(parts[: i + 1]) in self.attributes for i in range(len(parts)))
+            and self.attributes.keys().isdisjoint(_paths_to(name))
         )
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:

@@ -238,6 +238,8 @@ def _newly_identical(
     leaves: Sequence[Leaf], distinct: Sequence[int], values: Sequence[Any], symbols: object
 ) -> str | None:
     """A program can ask `a is b`, and nothing tells us that it did."""
+    if len(set(map(id, values))) == len(values):
+        return None
     first: dict[int, int] = {}
     for index in distinct:
         if (other := first.setdefault(id(values[index]), index)) != index:

@@ -44,17 +44,21 @@ class FakeMode(internals.DispatchMode):
         self.tracked = False  # whether autograd would record the latest operator
         self._fakes: list[weakref.ref[FakeTensor]] = []
         self._metas: dict[Hashable, Meta] = {}
-        self._torch_shapes: dict[Meta, torch.Size] = {}
+        self._torch_shapes: dict[Meta, tuple[torch.Size, list[Any]]] = {}
         self._real_metas: dict[Hashable, Meta] = {}
 
     def fake(
         self, meta: Meta, memory: Storage | None = None, history: History | None = None
     ) -> FakeTensor:
-        shape = self._torch_shapes.get(meta)
-        if shape is None:
+        shapes = self._torch_shapes.get(meta)
+        if shapes is None:
             meta = self.intern(meta)
-            shape = self._torch_shapes[meta] = torch.Size(map(self.scalars.to_torch, meta.shape))
-        tensor = internals.make_wrapper(FakeTensor, shape, meta.dtype, meta.device)
+            shape = torch.Size(map(self.scalars.to_torch, meta.shape))
+            # torch's C++ asks each size for its class, which ours work out from the caller.
+            plain = [size if type(size) is int else torch.SymInt(size.node) for size in shape]  # type: ignore[attr-defined]
+            shapes = self._torch_shapes[meta] = shape, plain
+        shape, plain = shapes
+        tensor = internals.make_wrapper(FakeTensor, plain, meta.dtype, meta.device)
         tensor._owner, tensor._meta, tensor._size = self, meta, shape
         tensor._memory, tensor._history = memory or Storage(), history or History(False)
         if not self.depth:
@@ -162,6 +166,8 @@ class FakeMode(internals.DispatchMode):
             tracked = torch.is_grad_enabled() and any(map(tracks_grad, tensors))
             varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in tensors])  # noqa: C419
         self.tracked = tracked
+        if type(result) is not list and type(result) is not tuple:
+            return self._realize(result, tensors, op, tracked, varies)
         return map_results(lambda leaf: self._realize(leaf, tensors, op, tracked, varies), result)
 
     def _key(self, values: Any, tensors: list[torch.Tensor]) -> Hashable:

@@ -16,6 +16,7 @@ from symshape.algebra.calls import constant
 from symshape.bridge.internals.wrappers import is_ragged
 from symshape.bridge.node import TorchNode
 from symshape.bridge.scalars import TORCH_SCALARS
+from symshape.tracer.assertions import passing_answer
 
 # torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
 _INSIDER = re.compile(r"(symshape|torch(?!\.nn\.modules|\.distributions))(\.|$)")
@@ -156,6 +157,14 @@ class TracedFloat(Traced, torch.SymFloat):
 
 
 class TracedBool(Traced, torch.SymBool):
+    def __bool__(self) -> bool:
+        """An `assert` on data states a fact, as `torch._check` does."""
+        node = self.node
+        if node.hint is None and (passes := passing_answer()) is not None:
+            fact = node if passes else node.sym_not()
+            return passes == node.scalars.expect(fact.value)
+        return bool(node.bool_())
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Stays symbolic where torch allows that. A flag such as `is_causal` is a branch."""

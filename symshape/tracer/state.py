@@ -10,6 +10,8 @@ import torch
 from symshape.bridge.internals import modules as internals
 from symshape.tracer.isolation import Surroundings
 
+_training = operator.itemgetter("training")
+
 
 class ModelState:
     """Checking it is a few passes over flat lists, since that happens in every call."""
@@ -22,31 +24,39 @@ class ModelState:
         self._unchanged = internals.unchanged_test(self._tensors)
         self._strides = [tensor.stride() for tensor in self._tensors]
         self._offsets = [tensor.storage_offset() for tensor in self._tensors]
-        # Each entry: a table, a key in it, and how to name it.
-        modes: list[tuple[dict[str, Any], str, str]] = []
+        modules = list(around.modules.values()) if around else []
+        self._paths = [path or "the model" for path, _ in modules]
+        self._namespaces = [vars(module) for _, module in modules]
+        self._modes = list(map(_training, self._namespaces))
+        # Each member: a table, a key in it, and how to name it.
         members: list[tuple[dict[str, Any], str, str]] = []
-        self._growing: list[dict[Any, Any]] = []
-        for path, module in around.modules.values() if around else ():
-            modes.append((vars(module), "training", path or "the model"))
+        growing: list[dict[Any, Any]] = []
+        for path, module in modules:
             for table in internals.member_tables(module):
                 members += [(table, name, f"{path}.{name}".lstrip(".")) for name in table]
-            self._growing += internals.growing_tables(module)
+            growing += internals.growing_tables(module)
         known = {(id(table), key) for table, key, _ in members}
         for tensor in self._tensors:
             name, places = around.tensors.get(id(tensor), ("", [])) if around else ("", [])
             members += [
                 (table, key, name) for table, key in places if (id(table), key) not in known
             ]
-        self._modes, self._members = _Entries(modes), _Entries(members)
-        self._sizes = list(map(len, self._growing))
-        self.has_modules = bool(modes)
+        self._tables, self._keys, self._names = ([m[i] for m in members] for i in range(3))
+        self._members = list(map(dict.get, self._tables, self._keys))  # type: ignore[arg-type]
+        self._empty, self._filled = [t for t in growing if not t], [t for t in growing if t]
+        self._sizes = list(map(len, self._filled))
+        self.has_modules = bool(modules)
 
     def refusal(self, requires_grad: bool, layout: bool, offsets: bool) -> str | None:
         """The flags say which properties of the tensors matter to the graph."""
-        if name := self._modes.first_changed():
+        if (modes := list(map(_training, self._namespaces))) != self._modes:
+            name = next(compress(self._paths, map(operator.ne, modes, self._modes)))
             return f"{name} has switched between train() and eval() since tracing"
-        if problem := self.replacement():
-            return problem
+        members = map(dict.get, self._tables, self._keys)  # type: ignore[arg-type]
+        if name := next(compress(self._names, map(operator.is_not, members, self._members)), None):  # type: ignore[arg-type]
+            return f"{name} has been replaced by another object since tracing"
+        if any(self._empty) or list(map(len, self._filled)) != self._sizes:
+            return "a module has gained or lost a submodule or a forward hook since tracing"
         if offsets and [tensor.storage_offset() for tensor in self._tensors] != self._offsets:
             return "a tensor of the model has changed its storage offset since tracing"
         if self._unchanged(*self._tensors):
@@ -60,23 +70,6 @@ class ModelState:
                 return f"{name} has changed its strides since tracing"
         self._unchanged = internals.unchanged_test(self._tensors)  # the change does not matter
         return None
-
-    def replacement(self) -> str | None:
-        if name := self._members.first_changed():
-            return f"{name} has been replaced by another object since tracing"
-        if list(map(len, self._growing)) != self._sizes:
-            return "a module has gained or lost a submodule or a forward hook since tracing"
-        return None
-
-
-class _Entries:
-    def __init__(self, entries: list[tuple[dict[str, Any], str, str]]) -> None:
-        self._tables, self._keys, self._names = ([entry[i] for entry in entries] for i in range(3))
-        self._values = list(map(dict.get, self._tables, self._keys))  # type: ignore[arg-type]
-
-    def first_changed(self) -> str | None:
-        now = map(dict.get, self._tables, self._keys)  # type: ignore[arg-type]
-        return next(compress(self._names, map(operator.is_not, now, self._values)), None)  # type: ignore[return-value]
 
 
 def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -56,6 +56,27 @@ def test_a_check_becomes_a_runtime_assert():
         trace(-torch.ones(4))
 
 
+def asserting(test):
+    """pytest rewrites the asserts of this file into other code."""
+    exec(f"def model(x):\n  assert {test}, 'no'\n  return x + 1", scope := {})
+    return scope["model"]
+
+
+@pytest.mark.parametrize(
+    "test", ["x.max().item() < x.shape[0]", "(x < 3).all()", "not x[0] > 5 and x[1] < 9"]
+)
+def test_an_assert_on_data_becomes_a_runtime_assert(test):
+    trace = ss.trace(asserting(test), (torch.tensor([0, 1]),))
+    assert trace(torch.tensor([2, 1, 0])).tolist() == [3, 2, 1]
+    with pytest.raises(ss.GuardError, match="does not cover this data"):
+        trace(torch.tensor([7, 1]))
+
+
+def test_an_assert_with_a_way_out_is_a_branch():
+    with pytest.raises(ss.DataDependentError):
+        ss.trace(asserting("x[0] > 0 or x[1] > 0"), (torch.tensor([0, 1]),))
+
+
 def test_catching_a_refusal_does_not_hide_it():
     def model(x):
         try:

@@ -6,6 +6,7 @@ import transformers
 
 import symshape as ss
 from tests.models import CASES
+from tests.tracer.architectures import ARCHITECTURES, tiny_model
 
 RANGES = {"b": (1, 4), "s": (2, 90), "t": (1, 40), "h": (16, 150), "w": (16, 150), "n": (300, 5000)}
 # Swin branches on whether each stage needs padding, so few sizes take the example's path.
@@ -67,3 +68,14 @@ def test_pretrained_distilbert_matches_on_sentences():
     ):
         with torch.no_grad():
             torch.testing.assert_close(trace(**batch)[0], model(**batch)[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_one_trace_of_an_architecture_serves_other_sizes_and_batch_1(model_type):
+    torch.manual_seed(0)
+    form, settings = ARCHITECTURES[model_type]
+    model = tiny_model(model_type, settings)
+    example, *others = (dict(zip(form.shapes, form.make(*s), strict=True)) for s in form.sizes)
+    trace = ss.trace(model, kwargs=example, shapes=form.shapes)
+    for inputs in others:
+        torch.testing.assert_close(trace(**inputs)[0], model(**inputs)[0], rtol=1e-4, atol=1e-4)

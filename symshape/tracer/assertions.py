@@ -1,0 +1,35 @@
+"""Tells whether the program is asking for a truth value on behalf of an `assert` statement."""
+
+import dis
+import sys
+from types import CodeType
+
+# These only pass the question on.
+_GO_BETWEENS = ("symshape.", "torch.overrides")
+
+
+def passing_answer() -> bool | None:
+    """The answer that does not fail the assertion, or None if no assertion hangs on it alone."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+        frame = frame.f_back
+    return _passing_answer(frame.f_code, frame.f_lasti)
+
+
+def _passing_answer(code: CodeType, offset: int) -> bool | None:
+    listing = list(dis.get_instructions(code))
+
+    def first_from(start: int) -> dis.Instruction:
+        idle = ("TO_BOOL", "EXTENDED_ARG", "NOT_TAKEN", "NOP")
+        return next(i for i in listing if i.offset >= start and i.opname not in idle)
+
+    def fails(start: int) -> bool:
+        found = first_from(start)
+        common = found.opname == "LOAD_COMMON_CONSTANT" and found.argrepr == "AssertionError"
+        return common or found.opname == "LOAD_ASSERTION_ERROR"
+
+    jump = first_from(max(i.offset for i in listing if i.offset <= offset))
+    if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("IF_TRUE", "IF_FALSE"))):
+        return None
+    jumps_if = jump.opname.endswith("IF_TRUE")
+    return jumps_if if fails(jump.offset + 1) else not jumps_if if fails(jump.argval) else None
