@@ -1,15 +1,19 @@
-"""A training step of a small encoder on sequences of different lengths, five ways.
+"""A training step of a small encoder on sequences of different lengths, in several ways.
 
     python benchmarks/jagged.py
 
 Every way starts from packed values and offsets, uses the same weights, and is checked to give the
-same gradients. Times are the best of several interleaved rounds of CPU time on one thread.
+same gradients. The ways take turns, on one thread. A ratio is the median, over those rounds, of a
+way's CPU time to its peer's in the same round, and comes with its quartiles.
 """
 
 import argparse
 import itertools
+import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -73,6 +77,27 @@ def ours(model: nn.Sequential, values: Tensor, offsets: Tensor) -> Tensor:
     return model(nested.nested_tensor_from_jagged(values, offsets)).mean(1)
 
 
+def attend_chunks(qkv: Tensor) -> Tensor:
+    return attend_batch(qkv.chunk(3, -1))
+
+
+def ours_by_hand(model: nn.Sequential, values: Tensor, offsets: Tensor) -> Tensor:
+    """With `scaled_dot_product_attention`, as a model that does not use the stock layer has it."""
+    x = nested.nested_tensor_from_jagged(values, offsets)
+    for layer in model:
+        x = by_hand(layer, x, attend_chunks)
+    return x.mean(1)
+
+
+@torch.compile(fullgraph=True)
+def pooled(model: nn.Sequential, x: Tensor) -> Tensor:
+    return model(x).mean(1)
+
+
+def ours_compiled(model: nn.Sequential, values: Tensor, offsets: Tensor) -> Tensor:
+    return pooled(model, nested.nested_tensor_from_jagged(values, offsets))
+
+
 def padded(model: nn.Sequential, values: Tensor, offsets: Tensor) -> Tensor:
     lengths = offsets.diff()
     x = nn.utils.rnn.pad_sequence(values.split(lengths.tolist()), batch_first=True)
@@ -98,22 +123,33 @@ def torch_nested(model: nn.Sequential, values: Tensor, offsets: Tensor) -> Tenso
     return sums / lengths[:, None]
 
 
-WAYS: dict[str, Way] = {
+CLOSE: dict[str, Way] = {
     "packed": packed,
     "symshape": ours,
-    "loop": loop,
-    "padded": padded,
-    "torch.nested": torch_nested,
+    "symshape by hand": ours_by_hand,
+    "symshape inductor": ours_compiled,
 }
+# These take many times longer, and get fewer rounds.
+DISTANT: dict[str, Way] = {"loop": loop, "padded": padded, "torch.nested": torch_nested}
 
 
-def best_times(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    best = dict.fromkeys(calls, float("inf"))
-    for _, (name, call) in itertools.product(range(rounds), calls.items()):
-        start = time.process_time()
-        call()
-        best[name] = min(best[name], time.process_time() - start)
-    return best
+def timed_in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """The order rotates, since each call leaves the heap and the caches to the next."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    names = list(calls)
+    for turn in range(rounds):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            start = time.process_time()
+            calls[name]()
+            times[name].append(time.process_time() - start)
+    return times
+
+
+def ratio(times: list[float], of_peer: list[float]) -> str:
+    ratios = [own / peer for own, peer in zip(times, of_peer, strict=True)]
+    low, middle, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{middle:.2f} ({low:.2f}-{high:.2f})"
 
 
 def peak_bytes(call: Callable[[], object]) -> int:
@@ -125,35 +161,33 @@ def peak_bytes(call: Callable[[], object]) -> int:
     return max(itertools.accumulate(event.nbytes() for event in events))
 
 
-def compare(title: str, lengths: Tensor, names: list[str], rounds: int) -> None:
+def compare(title: str, lengths: Tensor, groups: list[tuple[dict[str, Way], int]]) -> None:
+    """Each group of ways takes turns with the packed code, for its number of rounds."""
     model, offsets = make_encoder(), F.pad(lengths.cumsum(0), (1, 0))
     values, target = torch.randn(int(offsets[-1]), WIDTH), torch.randn(len(lengths), WIDTH)
 
-    def step(name: str) -> Callable[[], object]:
-        def run() -> object:
-            loss = F.mse_loss(WAYS[name](model, values, offsets), target)
-            return torch.autograd.grad(loss, list(model.parameters()))
+    def step(way: Way) -> object:
+        loss = F.mse_loss(way(model, values, offsets), target)
+        return torch.autograd.grad(loss, list(model.parameters()))
 
-        return run
-
-    steps = {name: step(name) for name in names}
-    for run in steps.values():
-        torch.testing.assert_close(run(), steps["packed"](), atol=1e-4, rtol=1e-3)
-    times = best_times({name: steps[name] for name in names[:2]}, rounds)
-    times |= best_times({name: steps[name] for name in names[2:]}, 2)
-    peaks = {name: peak_bytes(run) for name, run in steps.items()}
     print(f"\n{title}: {len(lengths)} rows, {len(values)} items, longest {int(lengths.max())}")
-    print(f"{'':14}{'ms':>9}{'ratio':>8}{'peak MB':>10}{'ratio':>8}{'us/item':>9}")
-    for name in names:
-        print(
-            f"{name:14}{times[name] * 1e3:9.1f}{times[name] / times['packed']:8.2f}"
-            f"{peaks[name] / 1e6:10.1f}{peaks[name] / peaks['packed']:8.2f}"
-            f"{times[name] * 1e6 / len(values):9.1f}"
-        )
+    print(f"{'':18}{'ms':>8}{'us/item':>9}{'time ratio':>22}{'peak MB':>9}{'ratio':>7}")
+    expected, floor = step(packed), peak_bytes(partial(step, packed))
+    for ways, rounds in groups:
+        steps = {name: partial(step, way) for name, way in ({"packed": packed} | ways).items()}
+        for run in steps.values():
+            torch.testing.assert_close(run(), expected, atol=1e-4, rtol=1e-3)
+        times = timed_in_turns(steps, rounds)
+        for name in ways:
+            seconds, peak = statistics.median(times[name]), peak_bytes(steps[name])
+            print(
+                f"{name:18}{seconds * 1e3:8.1f}{seconds * 1e6 / len(values):9.1f}"
+                f"{ratio(times[name], times['packed']):>22}{peak / 1e6:9.1f}{peak / floor:7.2f}"
+            )
 
 
 def compare_tiny(rounds: int, repeats: int = 500) -> None:
-    print(f"\nOne call on 9 items{'symshape us':>19}{'torch.nested us':>17}{'ratio':>8}")
+    print(f"\nOne call on 9 items{'symshape us':>19}{'torch.nested us':>17}{'ratio':>19}")
     operations = {"x.sin()": lambda x: x.sin(), "x + x": lambda x: x + x}
     for (label, operation), grad in itertools.product(operations.items(), (False, True)):
         values, offsets = torch.randn(9, 4, requires_grad=grad), torch.tensor([0, 3, 5, 9])
@@ -164,20 +198,22 @@ def compare_tiny(rounds: int, repeats: int = 500) -> None:
 
         libraries = {"ours": nested, "theirs": torch.nested}
         calls = {name: many(lib, operation, values, offsets) for name, lib in libraries.items()}
-        mine, theirs = (seconds / repeats * 1e6 for seconds in best_times(calls, rounds).values())
+        times = timed_in_turns(calls, rounds).values()
+        mine, theirs = (statistics.median(each) / repeats * 1e6 for each in times)
         name = f"{label}, {'with' if grad else 'no'} grad"
-        print(f"{name:27}{mine:11.1f}{theirs:17.1f}{mine / theirs:8.2f}")
+        print(f"{name:27}{mine:11.1f}{theirs:17.1f}{ratio(*times):>19}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=20)
     rounds = parser.parse_args().rounds
+    warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
     torch.set_num_threads(1)
     torch.manual_seed(0)
     for title, draw, count in (("Long-tailed", long_tailed, 64), ("Short", short, 1024)):
-        compare(title, draw(count), list(WAYS), rounds)
-        compare(f"{title}, ten times", draw(10 * count), ["packed", "symshape"], rounds // 5 + 1)
+        compare(title, draw(count), [(CLOSE, rounds), (DISTANT, 2)])
+        compare(f"{title}, ten times", draw(10 * count), [(CLOSE, rounds // 5 + 2)])
     compare_tiny(rounds)
 
 

@@ -98,6 +98,8 @@ def pack(operand: Any, packing: Packing, rank: int, total: Any = None) -> Any:
             return unwrap(operand)
         return _pack_jagged(operand, packing, rank, total)
     if isinstance(operand, Tensor):
+        if operand.is_nested:
+            raise unsupported("an operand from torch.nested", "Convert it with as_nested_tensor()")
         if operand.dim() < rank - max(packing.outer_dims):
             return operand
         return _pack_dense(operand, packing, rank, total)

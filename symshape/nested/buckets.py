@@ -19,6 +19,7 @@ from torch import Tensor
 from symshape.bridge.internals import subclass
 from symshape.nested.ordering import grouping, plan
 from symshape.nested.packing import Packing
+from symshape.nested.precision import autocast_dtype
 from symshape.nested.rows import Rows, rows_from_offsets
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -148,10 +149,10 @@ def by_length(
     for group in results:
         if group not in totals:
             totals[group] = Packing(group).cells().total
-    device = tensors[0].device.type
-    autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
     offsets, sizes = [rows.offsets for rows in all_rows], [totals[group] for group in results]
-    packed: list[Tensor] = _operator(as_text(call), tensors, offsets, sizes, autocast)
+    packed: list[Tensor] = _operator(
+        as_text(call), tensors, offsets, sizes, autocast_dtype(tensors[0])
+    )
     return packed
 
 

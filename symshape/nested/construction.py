@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from symshape.bridge.internals.subclass import collate_with
+from symshape.bridge.internals.subclass import collate_with, refuse_transforms
 from symshape.errors import InputError
 from symshape.nested.aliasing import wrap_shared
 from symshape.nested.packing import Packing
@@ -31,6 +31,7 @@ def _check_layout(layout: torch.layout | None) -> None:
 
 
 def _check_dense(tensor: Any, name: str, least_rank: int) -> None:
+    refuse_transforms()
     if not isinstance(tensor, Tensor) or isinstance(tensor, NestedTensor) or tensor.is_nested:
         raise InputError(f"{name} must be a dense tensor, not {type(tensor).__name__}")
     if tensor.dim() < least_rank:
@@ -249,9 +250,15 @@ def _collate_tensors(batch: list[Tensor]) -> Tensor:
     return as_nested_tensor(batch) if batch[0].dim() else torch.stack(batch)
 
 
+def _collate_lists(batch: list[list[Any]]) -> Any:
+    if all(isinstance(item, (int, float)) for sample in batch for item in sample):
+        return as_nested_tensor(batch)
+    return collate_fn([tuple(sample) for sample in batch])
+
+
 def collate_fn(samples: list[Any]) -> Any:
-    """For a `DataLoader`: as its default, but tensors and arrays with a length become jagged.
+    """For a `DataLoader`: as its default, but tensors, arrays and lists of numbers become jagged.
 
     That holds even in a batch whose lengths happen to be equal, so a field has one type throughout.
     """
-    return collate_with(samples, _collate_tensors)
+    return collate_with(samples, {Tensor: _collate_tensors, list: _collate_lists})

@@ -80,7 +80,7 @@ def to_padded_tensor(
     return padded.movedim(tuple(range(len(outer))), outer)
 
 
-@rule(Tensor.to_padded_tensor)
+@rule(Tensor.to_padded_tensor, torch.nested.to_padded_tensor)
 def _to_padded(func: Any, x: NestedTensor, padding: float, output_size: Any = None) -> Tensor:
     return to_padded_tensor(x, padding, output_size)
 

@@ -20,6 +20,7 @@ from symshape.nested.broadcasting import is_one, is_ragged, require_batch
 from symshape.nested.buckets import Operand, as_text, by_length, kernel
 from symshape.nested.ordering import plan
 from symshape.nested.packing import Packing
+from symshape.nested.precision import autocast_dtype
 from symshape.nested.registry import function_at, name_of, path_of, unsupported
 from symshape.nested.rows import Rows, rows_from_lengths, rows_from_offsets, rows_of_size
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -202,7 +203,9 @@ def _described(tensor: Tensor, operand: Operand, all_rows: list[Rows]) -> tuple[
     if isinstance(tensor, NestedTensor):
         for dim, rows in zip(tensor._packing.ragged_dims, operand.rows, strict=True):
             shape[dim] = f"rows {all_rows.index(rows)}"
-    return _encoded(tensor.dtype, []), shape
+    # Autocast reconciles dtypes, but not on tensors without data.
+    mixed = autocast_dtype(tensor) is not None and tensor.is_floating_point()
+    return _encoded(torch.float32 if mixed else tensor.dtype, []), shape
 
 
 def by_rows(func: Any, *args: Any, weights: bool = False, **kwargs: Any) -> Any:

@@ -101,8 +101,3 @@ class Segments(NamedTuple):
 def column(vector: Tensor, like: Tensor) -> Tensor:
     """`vector`, to broadcast along dimension 0 of `like`."""
     return vector[(slice(None), *(None,) * (like.dim() - 1))]
-
-
-def widened(values: Tensor) -> Tensor:
-    """Half precision as float32, which is how torch accumulates it."""
-    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values

@@ -108,10 +108,16 @@ def keep_where(x: NestedTensor, mask: NestedTensor) -> NestedTensor:
     if x._packing.outer_dims != (0, 1) or mask.dim() > x.dim():
         raise ShapeError("a jagged mask needs a tensor whose shape starts with (batch, ragged)")
     flags = pack(mask, x._packing, mask.dim())
-    values = unwrap(x)[flags]
+    values = unwrap(x)
+    if flags.shape[1:] != values.shape[1 : flags.dim()]:
+        raise ShapeError(f"the mask {tuple(mask.shape)} does not fit the shape {tuple(x.shape)}")
     per_item = flags.flatten(1).sum(1) if flags.dim() > 1 else flags.long()
-    counts = torch.zeros_like(rows.lengths()).index_add(0, rows.row_ids(), per_item)
-    return wrap(values, Packing((rows_from_lengths(counts, values.shape[0]),)))
+    kept = rows_from_lengths(
+        torch.zeros_like(rows.lengths()).index_add(0, rows.row_ids(), per_item)
+    )
+    # Not values[flags], whose size Dynamo would insist on finding in the result of the call.
+    places = torch.nonzero_static(flags, size=kept.total).unbind(1)
+    return wrap(values[places], Packing((kept,)))
 
 
 def gather_items(x: NestedTensor, index: NestedTensor) -> NestedTensor:

@@ -1,8 +1,6 @@
-"""Reads expressions.txt. `python -m tests.nested.families` writes the page that lists them."""
+"""The expressions of expressions.txt, by family."""
 
 from pathlib import Path
-
-PAGE = Path(__file__).parents[2] / "docs" / "jagged-operations.md"
 
 
 def _read():

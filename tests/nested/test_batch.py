@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from tests.nested.oracle import assert_rows, assert_same_gradients, jagged, random_rows
 
@@ -48,6 +49,8 @@ DENSE = {
     "x.mT.flatten()": "torch.cat([r.T.flatten() for r in rows])",
     "x.mT.reshape(-1)": "torch.cat([r.T.flatten() for r in rows])",
     "x.view(-1, 4)": "whole",
+    "(x > 0).nonzero()": "(pad_sequence(rows, batch_first=True) > 0).nonzero()",
+    "torch.where(x > 0)[1]": "torch.where(pad_sequence(rows, batch_first=True) > 0)[1]",
     "x.sum()": "whole.sum()",
     "x.mean()": "whole.mean()",
     "x.max()": "whole.max()",
@@ -73,7 +76,8 @@ def names():
     torch.manual_seed(0)
     rows = random_rows(LENGTHS, 4)
     log2 = torch.tensor(2, dtype=torch.float64).log()
-    return {"rows": rows, "x": jagged(rows), "whole": torch.cat(rows), "log2": log2} | globals()
+    own = {"rows": rows, "x": jagged(rows), "whole": torch.cat(rows), "log2": log2}
+    return own | {"torch": torch, "F": F, "pad_sequence": pad_sequence}
 
 
 @pytest.mark.parametrize("text", ROWS)

@@ -9,6 +9,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.sizevars import SizeVarAllocator
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.singleton_int import SingletonInt
 
@@ -175,6 +176,23 @@ def test_a_recurrent_layer_runs_between_graphs():
     )
 
 
+def test_a_recurrent_layer_exports():
+    class Recurrent(nn.LSTM):
+        def forward(self, values, offsets):
+            output, (hidden, _) = super().forward(nested.nested_tensor_from_jagged(values, offsets))
+            return output.sum(1) + hidden.transpose(0, 1).flatten(1)
+
+    model, free = Recurrent(4, 3, batch_first=True, bidirectional=True), {0: Dim.DYNAMIC}
+    example = torch.randn(9, 4), torch.tensor([0, 3, 4, 9])
+    program = torch.export.export(model, example, dynamic_shapes=(free, free))
+    rows = random_rows([2, 0, 5, 2], 4, dtype=torch.float32)
+    loop = [nn.LSTM.forward(model, row) if len(row) else None for row in rows]
+    expected = [each[0].sum(0) + each[1][0].flatten() if each else torch.zeros(6) for each in loop]
+    found = program.module()(torch.cat(rows), jagged(rows).offsets())
+    torch.testing.assert_close(found, torch.stack(expected))
+    assert_same_gradients(found, expected, rows)
+
+
 @pytest.mark.parametrize("grad", [False, True])
 def test_an_input_changes_in_place(backend, grad):
     rows = random_rows([3, 1, 2], 4, grad=grad)
@@ -274,7 +292,7 @@ def test_export_with_dense_inputs(strict):
             x = nested.nested_tensor_from_jagged(values, offsets)
             return super().forward(x) + x[:, 1:].sum(1)
 
-    model, free = Packed(), {0: torch.export.Dim.DYNAMIC}
+    model, free = Packed(), {0: Dim.DYNAMIC}
     example = torch.randn(9, 8), torch.tensor([0, 3, 4, 9])
     program = torch.export.export(model, example, dynamic_shapes=(free, free), strict=strict)
     assert_no_leak(program.graph)

@@ -141,6 +141,11 @@ def test_a_data_loader_collates_sequences(workers):
         assert (features[..., 0] + 0 * batch["ids"]).sum(1).tolist() == labels.tolist()
 
 
+def test_lists_of_numbers_collate_as_sequences_and_other_lists_as_fields():
+    ids, labels = nested.collate_fn([[[5, 6], 0], [[], 1], [[7], 0]])
+    assert ids.tolist() == [[5, 6], [], [7]] and labels.tolist() == [0, 1, 0]
+
+
 def test_repr_shows_rows_and_lengths():
     x = nested.nested_tensor([[1, 2], [3]])
     j = x.shape[1]

@@ -21,6 +21,7 @@ from torch._functorch._aot_autograd.subclass_utils import (
 )
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
 from torch.fx.experimental._constant_symnode import ConstantIntNode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
@@ -41,13 +42,26 @@ cpu_flash_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 cpu_flash_attention_backward = (
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 )
+# What anomaly detection and torch.distributions call in place of any() and all().
+truth_tests = (torch._is_any_true, torch._is_all_true, Tensor._is_any_true, Tensor._is_all_true)
+truth_operators = (torch.ops.aten._is_any_true.default, torch.ops.aten._is_all_true.default)
 fused_encoder_layer = torch._transformer_encoder_layer_fwd
 fused_attention_layer = torch._native_multi_head_attention
 
 # When an output of an autograd function gets no gradient, autograd makes zeros for it. It uses
 # zeros_like() only if the output has this key, and zeros(shape) cannot take a ragged size.
 _NESTED_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.NestedTensor)
+_are_transforms_active = torch._C._are_functorch_transforms_active
 _tensors_seen: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
+
+def refuse_transforms() -> None:
+    """Their derivatives ride on the dense values, and would be lost without a word."""
+    if forward_ad._current_level >= 0 or _are_transforms_active():
+        raise UnsupportedError(
+            "jagged tensors do not support torch.func or forward-mode differentiation. Use "
+            "backward() or torch.autograd.grad()"
+        )
 
 
 def make_wrapper(
@@ -58,6 +72,7 @@ def make_wrapper(
     Tracers need that, and so does a leaf that adds up its gradients. An `inner` tensor of an
     autograd graph does not ask, which halves what each operation costs.
     """
+    refuse_transforms()
     symbolic = is_symbolic(like)
     return Tensor._make_wrapper_subclass(
         cls,
@@ -196,10 +211,10 @@ def prepare_for_changed_inputs() -> None:
     graph.add_cleanup_hook(lambda: install(False, compile_backward))
 
 
-def collate_with(samples: list[Any], collate_tensors: Callable[[list[Tensor]], Tensor]) -> Any:
-    """A `DataLoader`'s default collation, with another way to join the tensors of one field."""
-    table = {**default_collate_fn_map, Tensor: lambda batch, **_: collate_tensors(batch)}
-    return collate(samples, collate_fn_map=table)
+def collate_with(samples: list[Any], joiners: dict[type, Callable[[list[Any]], Any]]) -> Any:
+    """A `DataLoader`'s default collation, with other ways to join the fields of some types."""
+    table = {kind: lambda batch, join=join, **_: join(batch) for kind, join in joiners.items()}
+    return collate(samples, collate_fn_map={**default_collate_fn_map, **table})
 
 
 def _with_dispatch_keys(*names: str) -> Any:

@@ -18,10 +18,11 @@ from symshape.nested.ops.joining import with_filler
 from symshape.nested.ops.reductions import each
 from symshape.nested.ops.reshaping import listed
 from symshape.nested.packing import canonical_dim, canonical_dims
+from symshape.nested.precision import widened
 from symshape.nested.registry import functions_named, name_of, rule, unsupported
 from symshape.nested.rows import rows_from_lengths
 from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments, column, widened
+from symshape.nested.segments import Segments, column
 from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
 
 # With more rows than this, a scan is quicker on lengths rounded up to powers of two.

@@ -19,6 +19,7 @@ from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.construction import as_jagged
 from symshape.nested.flash import flash_attention
 from symshape.nested.ordering import sort_together
+from symshape.nested.precision import as_factor
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import Rows, require_same
 from symshape.nested.rowwise import by_rows
@@ -91,9 +92,7 @@ def _mask_operand(mask: Tensor, rank: int, sides: dict[int, Tensor]) -> tuple[Op
 
 def _as_heads(values: Tensor) -> Tensor:
     """`(items, heads, width)`, in the dtype that autocast gives to attention."""
-    device = values.device.type
-    if torch.is_autocast_enabled(device) and values.dtype != torch.float64:
-        values = values.to(torch.get_autocast_dtype(device))
+    values = as_factor(values)
     return values.unsqueeze(1) if values.dim() == 2 else values.flatten(1, -2)
 
 

@@ -19,7 +19,7 @@ _MATRIX = """
 # Where a function takes the dimensions that it works along, counting the tensor, and their default.
 # A default of 0 stands for any that includes the batch.
 _ALONG: dict[str, tuple[int | None, str, Any]] = {
-    "searchsorted vander stft": (None, "", -1),
+    "searchsorted vander stft multinomial": (None, "", -1),
     "fft ifft rfft irfft hfft ihfft": (2, "dim", -1),
     "fft2 ifft2 rfft2 irfft2 hfft2 ihfft2": (2, "dim", (-2, -1)),
     "fftn ifftn rfftn irfftn hfftn ihfftn": (2, "dim", 0),

@@ -265,6 +265,17 @@ def _masked_select(func: Any, x: Tensor, mask: Tensor) -> Tensor:
     return selection.keep_where(*torch.broadcast_tensors(x, mask))
 
 
+@rule("nonzero argwhere")
+def _nonzero(func: Any, x: NestedTensor, *, as_tuple: bool = False) -> Any:
+    """The indices into the whole batch, as for a dense one."""
+    packing = x._packing
+    if packing.outer_dims != tuple(range(len(packing.outer_dims))):
+        raise unsupported(f"{name_of(func)} in this order", "Transpose to (batch, ragged, ...)")
+    items, *dense = x._values.nonzero().unbind(1)
+    columns = (*(outer[items] for outer in packing.coordinates(x._values.shape[0])), *dense)
+    return columns if as_tuple else torch.stack(columns, 1)
+
+
 @rule("gather")
 def _gather(func: Any, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if x.dim() != index.dim():

@@ -14,8 +14,9 @@ from symshape.errors import ShapeError
 from symshape.nested.broadcasting import align, is_ragged
 from symshape.nested.ops.pointwise import elementwise, in_place
 from symshape.nested.packing import canonical_dim
+from symshape.nested.precision import widened
 from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.segments import Segments, widened
+from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 

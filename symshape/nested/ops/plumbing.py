@@ -8,7 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symshape.bridge.internals.subclass import is_symbolic, prepare_leaf, without_torch_function
+from symshape.bridge.internals.subclass import (
+    is_symbolic,
+    prepare_leaf,
+    truth_operators,
+    truth_tests,
+    without_torch_function,
+)
 from symshape.nested.aliasing import derive, mutate
 from symshape.nested.packing import Packing
 from symshape.nested.registry import KERNELS, RULES, rule, unsupported
@@ -143,8 +149,12 @@ def leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
 
 
 @rule("new_tensor item is_nonzero", Tensor.__bool__, Tensor.__int__, Tensor.__float__)
+@rule(*truth_tests)
 def _on_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     return func(x._values, *args, **kwargs)
+
+
+KERNELS.update(dict.fromkeys(truth_operators, _on_values))
 
 
 @rule(Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)

@@ -105,6 +105,7 @@ def _register() -> None:
     for name in _BINARY.split():
         rule(f"__{name}__ __r{name}__")(elementwise)
         rule(f"__i{name}__")(in_place)
+    rule("conj_physical_")(in_place)
     rule(*(f"__{name}__" for name in _OTHER_OPERATORS.split()))(elementwise)
     for op in (aten.copy_.default, aten.fill_.Scalar, aten.zero_.default):
         KERNELS[op] = _kernel
@@ -116,7 +117,7 @@ _register()
 @rule("where")
 def _where(func: Any, *args: Any, **kwargs: Any) -> Any:
     if len(args) + len(kwargs) == 1:
-        raise unsupported("where with only a condition", "Use x[mask], or x.positions()[mask]")
+        return torch.nonzero(*args, *kwargs.values(), as_tuple=True)
     return elementwise(func, *args, **kwargs)
 
 

@@ -15,9 +15,10 @@ from symshape.nested.broadcasting import is_one, require_batch
 from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.ops.layers import ends_dense
 from symshape.nested.packing import Packing, canonical_dim
+from symshape.nested.precision import as_factor, widened
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import Rows, require_same
-from symshape.nested.segments import Segments, widened
+from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
@@ -137,6 +138,9 @@ def _einsum(func: Any, equation: str, *operands: Any) -> Tensor:
     if isinstance(operands[0], (list, tuple)):
         operands = tuple(operands[0])
     terms, output = _parse(equation, operands)
+    if any(sum(letter in term for term in terms) > 1 for letter in {*"".join(terms)} - {*output}):
+        # Left to autocast, a bucket of length 1 would be a plain product, and keep its dtype.
+        operands = tuple(map(as_factor, operands))
     batch, ragged = _outer_letters(terms, operands)
     parts = [_operand(term, x, batch, ragged) for term, x in zip(terms, operands, strict=True)]
     kept = "".join(letter for letter in output if letter in ragged)

@@ -13,9 +13,10 @@ from symshape.errors import ShapeError
 from symshape.nested.arguments import block_dim, by_name, call_by_length
 from symshape.nested.ops.pointwise import elementwise
 from symshape.nested.packing import Packing, canonical_dims
+from symshape.nested.precision import widened
 from symshape.nested.registry import functions_named, name_of, rule, unsupported
 from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments, widened
+from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 Options = dict[str, Any]

@@ -215,6 +215,8 @@ def _reshape_as(func: Any, x: Tensor, other: Tensor) -> Any:
 
 def into_rows(flat: Tensor, packing: Packing, total: Any, dense: Sequence[Any]) -> NestedTensor:
     """Undoes `flatten(0, 1)`."""
+    if flat.dim() > 1 and is_one(flat.shape[0]) and not is_one(total):
+        flat = flat[0]
     # A padded batch may have the right number of elements by chance, but not in its first size.
     fits = flat.dim() and (flat.shape[0] == total or (total and flat.shape[0] % total == 0))
     if not fits or packing.outer_dims != tuple(range(len(packing.outer_dims))):

@@ -1,0 +1,25 @@
+"""The dtypes in which torch would compute, for rules that reach a result by other operations."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def widened(values: Tensor) -> Tensor:
+    """Half precision as float32, which is how torch accumulates it."""
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+
+
+def autocast_dtype(like: Tensor) -> torch.dtype | None:
+    """The dtype of products on the device of `like`, if autocast is on there."""
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def as_factor(values: Tensor) -> Tensor:
+    """`values` as autocast passes them to a product."""
+    dtype = autocast_dtype(values)
+    if dtype is None or not values.is_floating_point() or values.dtype == torch.float64:
+        return values
+    return values.to(dtype)
