@@ -21,7 +21,7 @@ from tests.assisting.checks import compare_on_model, export_model
 from tests.models import CASES
 
 NOT_EXPORTED = {"swin"}  # takes minutes
-SECONDS_PER_ROW, MIN_ROUNDS = 30, 4
+SECONDS_PER_ROW, MIN_ROUNDS, MAX_ROUNDS = 15, 4, 30
 
 
 class Experts(torch.nn.Module):
@@ -60,8 +60,10 @@ OTHERS = {
 def compare(export: Callable[[], ExportedProgram]) -> tuple[float, float]:
     """The least CPU time without and with. Which goes first alternates."""
     times: tuple[list[float], list[float]] = [], []
-    while len(times[0]) < MIN_ROUNDS or sum(map(sum, times)) < SECONDS_PER_ROW:
-        for assisted in (0, 1) if len(times[0]) % 2 else (1, 0):
+    for rounds in range(MAX_ROUNDS):
+        if rounds >= MIN_ROUNDS and sum(map(sum, times)) > SECONDS_PER_ROW:
+            break
+        for assisted in (0, 1) if rounds % 2 else (1, 0):
             gc.collect()
             start = time.process_time()
             with ss.assist() if assisted else nullcontext():

@@ -35,7 +35,7 @@ def about_guards(review: GuardReview, *, exporting: bool) -> str:
         condition, location = review.miswritten[0]
         head = "symshape proved nothing, since torch recorded a guard that its own example breaks:"
         return "\n".join([head, f"  {_cut(mirror.text(condition))}", *_line(location)])
-    blocks, involved = [], 0
+    blocks, involved = list[list[str]](), 0
     for (condition, location), holds in review.refused:
         # Each is broken at sizes that pass those before it, so that a run gets as far as its line.
         proof = prove(ledger, holds) if len(blocks) < _MAX_SHOWN else None
@@ -140,8 +140,8 @@ def _values_for(mirror: Mirror, node: Expr | Predicate, word: str) -> Iterator[s
     symbols = node.algebra.symbols_in(node.symbols)
     if len(symbols) == 1:
         snapshot = Snapshot(mirror.ledger, scoped=True)
-        region, symbol = snapshot.region, snapshot.symbols[symbols[0].name]
-        values = Accepted(region, symbol, project(region, symbol))
+        symbol = snapshot.symbols[symbols[0].name]
+        values = Accepted(snapshot, symbol, project(snapshot.region, symbol))
         yield f"      all values of {symbols[0].name} that do: {values.words}"
 
 

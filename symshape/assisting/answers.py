@@ -26,14 +26,24 @@ class Knowledge:
         self._conditions: set[Any] = set()
         self._ranges: dict[Any, Bounds] = {}
 
-    def answer(self, shape_env: Any, question: Any, *, thorough: bool) -> bool | int | None:
-        """If `thorough`, the solver is asked about what the prover leaves open."""
+    def answer(self, shape_env: Any, question: Any) -> bool | int | None:
+        """The trace cannot go on without one, so the solver gets what the prover leaves open."""
         self.catch_up(shape_env)
         try:
             node, defined = self.mirror.translate(shape_env, question)
-            return self.settle(node, thorough=thorough) if self._holds(defined, thorough) else None
+            return self.settle(node, thorough=True) if self._holds(defined, True) else None
         except SymshapeError:
             return None
+
+    def refutes(self, shape_env: Any, question: Any, default: bool) -> bool:
+        """Whether the prover alone shows that the answer is never `default`."""
+        self.catch_up(shape_env)
+        try:
+            *defined, holds = self.mirror.translate(shape_env, question).holds
+            claims = logic.negate(holds) if default else holds, *defined
+            return all(map(self.mirror.ledger.prover.proves, claims))
+        except SymshapeError:
+            return False
 
     def settle(self, node: Node, *, thorough: bool) -> bool | int | None:
         if isinstance(node, Expr):

@@ -1,9 +1,9 @@
 """`assist`, and the record of what it proved."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from symshape.assisting import advice
@@ -14,6 +14,8 @@ from symshape.bridge.internals import lines, questions, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.env.location import Location
 from symshape.explain.words import counted
+
+T = TypeVar("T")
 
 
 class Proved(NamedTuple):
@@ -50,13 +52,29 @@ def assist() -> Iterator[Assistance]:
         yield helper.report
 
 
-class _Questions:
-    """What we keep about one of torch's environments."""
+class _TraceAgain(BaseException):
+    """Not an `Exception`, so that torch unwinds the trace without reporting a failure."""
 
-    def __init__(self, call: ExportCall | None) -> None:
+
+class _Questions:
+    """What we keep about one of torch's environments.
+
+    torch has a default for many questions, and goes on without the answer: a slice that it cannot
+    show to fit gets a new unknown length. To look into each would slow down exports that work, so
+    an export is `overruling` only on a second trace, once the first has come to a dead end.
+    """
+
+    def __init__(self, call: ExportCall | None, overruling: bool) -> None:
         self.declared = Knowledge(call, checked_only=False)
         self.checked = Knowledge(call, checked_only=True)
-        self.defaulted: set[Any] = set()
+        self.overruling = overruling
+        self.defaulted: dict[tuple[Any, bool], None] = {}
+
+    def took_a_wrong_default(self, shape_env: Any) -> bool:
+        return any(
+            self.declared.refutes(shape_env, question, default)
+            for question, default in reversed(self.defaulted)
+        )
 
 
 class _Helper:
@@ -65,29 +83,43 @@ class _Helper:
     def __init__(self) -> None:
         self.report = Assistance()
         self._call: ExportCall | None = None
+        self._second_trace = False
         self._states: WeakKeyDictionary[Any, _Questions] = WeakKeyDictionary()
 
-    @contextmanager
-    def exporting(self, call: ExportCall) -> Iterator[None]:
-        outer, self._call = self._call, call
+    def export(self, call: ExportCall, run: Callable[[], T]) -> T:
+        outer = self._call, self._second_trace
         try:
-            yield
+            self._call, self._second_trace = call, False
+            with suppress(_TraceAgain):
+                return run()
+            self._second_trace = True
+            return run()
         finally:
-            self._call = outer
+            self._call, self._second_trace = outer
+
+    def may_overrule(self, shape_env: Any, question: Any, default: bool) -> bool:
+        state = self._state(shape_env)
+        # torch passes over a graph several times. A later pass must make the same symbols as the
+        # first did, although more is known by then.
+        if not state.overruling:
+            state.defaulted[question, default] = None
+        return (question, default) not in state.defaulted
 
     def answer(
         self, shape_env: Any, question: Any, default: bool | None, asserted: bool
     ) -> bool | int | None:
         state = self._state(shape_env)
-        # torch traces some code twice, and a later pass must make the same symbols as the first,
-        # although more is known by then.
-        if default is not None and (question, default) in state.defaulted:
-            return None
         knowledge = state.declared if asserted else state.checked
-        answer = knowledge.answer(shape_env, question, thorough=default is None)
-        if default is not None and answer in (None, default):
-            state.defaulted.add((question, default))
-            return None
+        answer: bool | int | None
+        if default is None:
+            answer = knowledge.answer(shape_env, question)
+            can_restart = self._call is not None and not self._second_trace
+            if answer is None and can_restart and state.took_a_wrong_default(shape_env):
+                raise _TraceAgain
+        elif knowledge.refutes(shape_env, question, default):
+            answer = not default
+        else:
+            answer = state.defaulted[question, default] = None
         if answer is not None:
             claim = knowledge.mirror.text(shape_envs.claim(question, answer))
             kind = "branch" if isinstance(answer, bool) else "integer"
@@ -108,7 +140,10 @@ class _Helper:
 
     def _state(self, shape_env: Any) -> _Questions:
         if shape_env not in self._states:
-            self._states[shape_env] = _Questions(self._call)
+            # A compilation cannot be run again. Anything else is a pass over a finished graph.
+            exporting = self._call is not None
+            overruling = self._second_trace if exporting else questions.is_compiling(shape_env)
+            self._states[shape_env] = _Questions(self._call, overruling)
         return self._states[shape_env]
 
     def _tell(self, proved: Proved) -> None:

@@ -64,15 +64,14 @@ def of_code(code: str, ledger: Ledger, lookup: Callable[[str], Node]) -> Transla
         return parse(ast.unparse(Plain().visit(tree)), ledger.algebra, parts.__getitem__, needs)
 
     class Plain(ast.NodeTransformer):
-        def visit_Name(self, tree: ast.expr) -> ast.expr:
-            return named(lookup(ast.unparse(tree)))
-
-        visit_Subscript = visit_Attribute = visit_Name
+        def visit(self, tree: ast.AST) -> Any:
+            is_source = isinstance(tree, (ast.Name, ast.Subscript, ast.Attribute)) or (
+                isinstance(tree, ast.Call) and getattr(tree.func, "attr", "") == "storage_offset"
+            )
+            return named(lookup(ast.unparse(tree))) if is_source else super().visit(tree)
 
         def visit_Call(self, tree: ast.Call) -> ast.expr:
             function = ast.unparse(tree.func)
-            if function.endswith(".storage_offset"):
-                return self.visit_Name(tree)
             match function, tree.args:
                 case "IsNonOverlappingAndDenseIndicator", args if len(args) % 2 == 0:
                     numbers, rank = [operators.as_integer(read(a)) for a in args], len(args) // 2

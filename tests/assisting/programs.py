@@ -134,13 +134,13 @@ def halves_and_thirds(x, off):
     return x.narrow(0, n // 2 + 3 * off, n // 3 + off)
 
 
-@program("1, 2, n", n=(12, 300, 25))
+@program("1, 2, n", n=(12, 300, 26))
 def pooling_rounds_up(x, off):
     pooled = F.avg_pool1d(x, 3, stride=3, ceil_mode=True)
     return pooled + F.pad(x, (0, 2 - off))[..., 2::3]
 
 
-@program("n", n=(20, 400, 41))
+@program("n", n=(20, 400, 42))
 def frames(x, off):
     return x.unfold(0, 5, 3).sum(1) + x[4 + off :: 3]
 
@@ -158,7 +158,7 @@ def ceiling_through_floats(x, off):
     return x * 2
 
 
-@program("n", n=(4, 90, 10))
+@program("n", n=(4, 90, 9))
 def three_in_a_row(x, off):
     n = x.shape[0]
     require(n * (n + 1) * (n + 2 + off) % 3 == 0)

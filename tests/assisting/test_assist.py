@@ -154,7 +154,7 @@ class TestTheProgram:
         def f(x, count):
             u = count.item()
             assert_positive(u)  # non-strict export finds the statement by looking at the stack
-            return x[: x.shape[0] // 2].sum() + torch.ones(u).sum() + x.nonzero().sum()
+            return x[: x.shape[0] // 2].sum() + torch.ones(u)[: u // 4].sum() + x.nonzero().sum()
 
         def code():
             exported = export(f, (R(12), T(3)), {0: Dim.AUTO}, None, strict=strict)
@@ -280,14 +280,45 @@ class TestWhatItReliesOn:
             assert outcome(bool, [(u + 1) // 2 + u // 2 >= v]) is None
 
     def test_overrules_a_default_but_never_changes_its_mind(self):
-        shape_env = ShapeEnv()
-        u, v = shape_env.create_unbacked_symint(), shape_env.create_unbacked_symint()
-        with ss.assist():
-            assert not guard_or_false(u // 4 <= u)
+        def f(x, data):
+            u, v = data.tolist()
+            early = guard_or_false(u // 4 <= u)
             torch._check(u >= 0)
             torch._check(v >= 0)
             ShapeEnv._inner_evaluate_expr.cache_clear()
-            assert (guard_or_false(u // 4 <= u), guard_or_false(v // 4 <= v)) == (False, True)
+            answers.append((early, guard_or_false(u // 4 <= u), guard_or_false(v // 4 <= v)))
+            require(torch.ones(v)[: v // 4].shape[0] == v // 4)
+            return x
+
+        answers = []
+        with ss.assist():
+            export(f, (R(9), T([3, 4])))
+        assert answers == [(False, False, False), (False, False, True)]
+
+    def test_traces_once_unless_a_default_was_wrong(self):
+        def f(x, count):
+            runs.append(None)
+            return x if x[: count.item()].shape[0] > 3 else -x
+
+        runs = []
+        with ss.assist():
+            refusal(lambda: export(f, (R(9), T(3))))
+        assert len(runs) == 1
+
+    @pytest.mark.parametrize("loaded", [False, True])
+    def test_keeps_to_the_defaults_of_a_finished_graph(self, loaded, tmp_path):
+        def f(x, count):
+            u = count.item()
+            torch._check(u >= 0)
+            return torch.ones(u)[: u // 4].cumsum(0)
+
+        exported = export(f, (R(9), T(9)))
+        if loaded:
+            torch.export.save(exported, tmp_path / "model.pt2")
+            exported = torch.export.load(tmp_path / "model.pt2")
+        ShapeEnv._inner_evaluate_expr.cache_clear()
+        with ss.assist():
+            assert assert_same(exported.run_decompositions().module(), f, (R(9), T(13)))
 
     @both_modes
     def test_uses_the_bounds_of_an_unnamed_dim(self, strict):

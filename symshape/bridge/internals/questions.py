@@ -2,17 +2,18 @@
 
 Two matter. A question about data that torch cannot settle raises an error or takes a default. A
 guard that it cannot prove over a declared range is refused once the trace is over. A helper is
-asked only there, so a program that torch handles alone is traced as it would be without one.
+asked only there. The other wrappers here keep the user's line, and step around two faults of torch.
 """
 
 import dataclasses
 import linecache
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import sympy
+from torch._guards import CompileContext
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import (
     ConstraintViolationError,
@@ -41,6 +42,9 @@ class Review(NamedTuple):
 
 
 class Helper(Protocol):
+    def may_overrule(self, shape_env: Any, question: Any, default: bool) -> bool:
+        """Whether to ask for an answer, where torch is content to take a default."""
+
     def answer(
         self, shape_env: Any, question: Any, default: bool | None, asserted: bool
     ) -> bool | int | None:
@@ -51,8 +55,7 @@ class Helper(Protocol):
 
     def review(self, shape_env: Any) -> Review: ...
 
-    def exporting(self, call: ExportCall) -> AbstractContextManager[None]:
-        """Is entered for the length of an export."""
+    def export(self, call: ExportCall, run: Callable[[], Any]) -> Any: ...
 
 
 patches = Patches[Helper]()
@@ -92,7 +95,11 @@ def _evaluate_expr(original: Function) -> Function:
                 raise
             return answer
         # An answer of torch's own is a sympy object, so this is true only if it had none.
-        if result is fallback_value:
+        if (
+            fallback_value is not None
+            and result is fallback_value
+            and helpers[0].may_overrule(shape_env, question, fallback_value)
+        ):
             answer = _settle(helpers[0], shape_env, question, fallback_value)
             return result if answer is None else answer
         return result
@@ -110,6 +117,10 @@ def _settle(helper: Helper, shape_env: Any, question: Any, default: bool | None)
     if asserted and not shape_env.guard_or_defer_runtime_assert(claim, f"{lines.current_line()}"):
         return None
     return sympy.sympify(answer)
+
+
+def is_compiling(shape_env: Any) -> bool:
+    return CompileContext.try_get() is not None and not shape_env.frozen
 
 
 def _takes_asserts(shape_env: Any) -> bool:
@@ -203,10 +214,10 @@ def _export(original: Function) -> Function:
     def export(
         mod: Any, args: Any, kwargs: Any = None, dynamic_shapes: Any = None, **options: Any
     ) -> Any:
+        run = partial(original, mod, args, kwargs, dynamic_shapes, **options)
         if not patches.listeners:
-            return original(mod, args, kwargs, dynamic_shapes, **options)
-        with patches.listeners[0].exporting(ExportCall(mod, args, kwargs or {}, dynamic_shapes)):
-            return original(mod, args, kwargs, dynamic_shapes, **options)
+            return run()
+        return patches.listeners[0].export(ExportCall(mod, args, kwargs or {}, dynamic_shapes), run)
 
     return export
 
@@ -237,7 +248,7 @@ _TARGETS = (
 def _check_behaviour() -> None:
     """Has torch record a check, and looks for it where the helper will."""
     shape_env = shape_envs.ShapeEnv(tracked_fakes=[])
-    u = shape_env.create_unbacked_symint()
+    u: Any = shape_env.create_unbacked_symint()
     (u >= 3).node.expect_true("", 0)
     record = shape_envs.snapshot(shape_env)
     _takes_asserts(shape_env)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._dynamo import symbolic_convert, variables
 from torch._dynamo.variables.lazy import LazyVariableTracker
+from torch._dynamo.variables.tensor import SymNodeVariable
 from torch.utils._sympy.printers import PythonPrinter
 
 from symshape.bridge.internals import lines
@@ -104,7 +105,7 @@ def _example(value: Any) -> Any:
     """What one of Dynamo's variables stands for. Looking at a lazy one would add guards."""
     if LazyVariableTracker in type(value).__mro__:
         value = value.unwrap() if value.is_realized() else None
-    if isinstance(value, variables.SymNodeVariable):
+    if isinstance(value, SymNodeVariable):
         return value.sym_num
     if isinstance(value, variables.TensorVariable):
         return value.proxy.node.meta.get("example_value")
