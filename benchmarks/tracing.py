@@ -39,8 +39,15 @@ CHECKED_INPUTS = 300
 Inputs = tuple[torch.Tensor, ...]
 
 
-def trace(case: Case, inputs: Inputs) -> ss.Trace:
+def trace_alone(case: Case, inputs: Inputs) -> ss.Trace:
     return ss.trace(case.module, inputs, shapes=case.shapes)
+
+
+def trace(case: Case, inputs: Inputs) -> ss.Trace:
+    """Also makes the graph's Python code, as export does. A trace leaves that to its first call."""
+    result = trace_alone(case, inputs)
+    assert result.graph.code
+    return result
 
 
 def varying_dims(spec: str) -> list[bool]:
@@ -146,9 +153,11 @@ def kibibytes(field: str) -> int:
 
 
 def peak_here(make: Callable[[], Case], run: Callable[[Case, Inputs], object]) -> float:
-    case = make()
+    case, one_layer = make(), bert(1)
     inputs = case.inputs(**case.example)
-    case.module(*inputs)  # the model's own lazy imports
+    # A new process maps the pages of its libraries only as it uses them.
+    run(one_layer, one_layer.inputs(**one_layer.example))
+    case.module(*inputs)
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
@@ -164,12 +173,19 @@ def peak_mebibytes(make: Callable[[], Case], run: Callable[[Case, Inputs], objec
 
 
 def memory_tables(names: Sequence[str]) -> None:
-    heading("model", "trace, MiB", "export, MiB", "trace / export")
+    heading(
+        "model",
+        "trace, MiB",
+        "with its code, MiB",
+        "export, MiB",
+        "trace / export",
+        "with its code / export",
+    )
     for name in names:
         if name not in NOT_EXPORTED:
-            ours, theirs = (peak_mebibytes(CASES[name], run) for run in (trace, export))
-            row(name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
-    heading("model", "layers", "trace, MiB", "at ten times the layers", "growth")
+            *ours, theirs = (peak_mebibytes(CASES[name], r) for r in (trace_alone, trace, export))
+            row(name, *[f"{n:.1f}" for n in (*ours, theirs)], *[f"{n / theirs:.2f}" for n in ours])
+    heading("model", "layers", "trace with its code, MiB", "at ten times the layers", "growth")
     for make, layers in ((bert, 12), (llama, 32)):
         if make.__name__ in names:
             few, many = (peak_mebibytes(partial(make, n), trace) for n in (layers, 10 * layers))

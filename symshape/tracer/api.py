@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -39,12 +40,16 @@ class Trace:
     def __init__(self, guards: Guards, captured: Capture) -> None:
         self.env = guards.env
         self._guards, self._captured = guards, captured
-        self._boundary = Boundary(guards.signature, captured.results)
-        self.graph: fx.GraphModule = self._boundary.module(captured.graph, captured.attributes)
         self.output_shapes: Any = captured.output_shapes
         leaves = enumerate(guards.signature.leaves)
         self._row_major = [(index, leaf.meta.row_major) for index, leaf in leaves if leaf.meta]
         self.env._provenance = provenance(guards, captured)
+
+    @cached_property
+    def graph(self) -> fx.GraphModule:
+        """Made on first use: compiling its Python code takes more memory than tracing does."""
+        boundary = Boundary(self._guards.signature, self._captured.results)
+        return boundary.module(self._captured.graph, self._captured.attributes)
 
     def explain(self) -> "Report":
         """Which sizes are accepted, which lines decided that, and each module's shapes."""
@@ -101,7 +106,7 @@ class Trace:
                 break
         else:
             return None
-        if not any(node.target in _NEED_A_LAYOUT for node in self.graph.graph.nodes):
+        if not any(node.target in _NEED_A_LAYOUT for node in self._captured.graph.nodes):
             return None
         with suppress(Exception), running(mode := FakeMode(Ledger())):
             try:

@@ -64,6 +64,7 @@ PROGRAMS = {
         torch.einsum("...n,b...", x[0], x[:, :, 0]),
         torch.einsum("bcn,bcm", x, x),
     ),
+    "einsum of one": lambda x: (torch.einsum("bcn->nbc", x), torch.einsum("b...->...", x)),
     "tensordot": lambda x: torch.tensordot(x, x, ([2], [2])),
     "distances": lambda x: (torch.cdist(x, x[0]), F.cosine_similarity(x, x + 1, -1)),
     "bilinear": lambda x: F.bilinear(x.mT, x.mT, W[..., :2]),

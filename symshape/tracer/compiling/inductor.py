@@ -8,6 +8,7 @@ import json
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -53,9 +54,12 @@ class _Piece:
         self._owner, self._graph = owner, graph
         self._varying = [position for position, node in enumerate(inputs) if node not in steady]
         self._names = [_size_names(node, node in steady) for node in inputs]
-        self._plain: Kernel = graph_module({}, graph).forward
         self._by_call: dict[Hashable, Kernel] = {}
         self._gave_up: set[str] = set()
+
+    @cached_property
+    def _plain(self) -> Kernel:
+        return graph_module({}, self._graph).forward
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         call: list[Any] = [torch.is_grad_enabled(), torch.is_inference_mode_enabled()]

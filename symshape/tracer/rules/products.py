@@ -12,6 +12,7 @@ from symshape.tracer.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.layers import require_alike
 from symshape.tracer.rules.registry import rule
+from symshape.tracer.rules.views import permute
 
 
 def _labels(term: str, count: int) -> list[str | int]:
@@ -27,8 +28,8 @@ def einsum(call: Call, equation: str, operands: Sequence[Meta], **options: Any) 
     letters = "".join([*terms, wanted]).replace("...", "")
     if len(terms) != len(operands) or not (letters.isalpha() or not letters):
         return NotImplemented
-    if len(operands) == 1 or len({(x.dtype, x.device) for x in operands}) > 1:
-        return NotImplemented  # the result may be a view, or its dtype depends on the path
+    if len({(x.dtype, x.device) for x in operands}) > 1:
+        return NotImplemented  # the dtype of the result depends on the path
     sizes: dict[str | int, Size] = {}
     for term, x in zip(terms, operands, strict=True):
         labels = _labels(term, x.rank - len(term.replace("...", "")))
@@ -43,6 +44,11 @@ def einsum(call: Call, equation: str, operands: Sequence[Meta], **options: Any) 
     result = _labels(wanted, sum(isinstance(label, int) for label in sizes))
     fits = len(set(result)) == len(result) and set(result) <= sizes.keys()
     require(fits, "the result of {!r} repeats or invents a subscript", equation)
+    if len(operands) == 1:
+        if len(result) == len(labels):
+            return permute(call, x, [labels.index(label) for label in result])
+        if len(result) == len(sizes) or not x.dtype.is_floating_point:
+            return NotImplemented  # a diagonal is a view, and a sum of integers may promote
     return operands[0].new([sizes[label] for label in result], certain=False)
 
 
