@@ -2,13 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-torch test-core lint bench site install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+# make test-torch TORCH=2.16.0
+test-torch: OTHER := .venvs/torch-$(TORCH)
+test-torch:
+	@test -n "$(TORCH)" || { echo "name a version: make test-torch TORCH=2.16.0"; exit 2; }
+	$(PYTHON) -m venv $(OTHER)
+	$(OTHER)/bin/python -m pip install --quiet uv
+	$(OTHER)/bin/uv pip install --quiet --python $(OTHER) "torch==$(TORCH)" --editable ".[dev]"
+	$(OTHER)/bin/python -m pytest $(ARGS)
+
+# make test-core PYTHON=python3.10. Without torch, the tests that need it are skipped.
+test-core: OTHER := .venvs/core
+test-core:
+	$(PYTHON) -m venv --clear $(OTHER)
+	$(OTHER)/bin/python -m pip install --quiet --editable . hypothesis numpy pytest
+	$(OTHER)/bin/python -m pytest $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -19,6 +35,9 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks $(ONLY)
+
+site: $(READY)
+	$(BIN)/mkdocs build --strict
 
 install: $(READY)
 
