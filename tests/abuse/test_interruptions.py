@@ -1,0 +1,172 @@
+"""A killed process spoils no file, an interrupted call leaves torch alone, and nothing leaks."""
+
+import contextlib
+import gc
+import itertools
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import symshape as ss
+
+torch = pytest.importorskip("torch")
+
+# Each child is killed as it makes its n-th call to write, sync or rename, for n = 0, 1, 2...
+KILLED_WHILE_WRITING = """
+import os, signal, sys, torch, symshape as ss
+
+folder = sys.argv[1]
+x = torch.ones(3)
+
+def state(factor):
+    env = ss.ShapeEnv()
+    env.symbol("n", factor)
+    return env, ss.trace(lambda x: x * factor, (x,))
+
+def cached():
+    fast = ss.jit(lambda x: x + 1, backend="eager", cache_dir=folder + "/cache")
+    assert fast(x).tolist() == [2, 2, 2]
+
+def save(env, trace):
+    env.save(folder + "/env"), trace.save(folder + "/trace")
+
+def die_at(left):
+    def watch(frame, event, function):
+        nonlocal left
+        if event == "c_call" and function.__name__ in ("write", "fsync", "replace", "remove"):
+            left -= 1
+            if left < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+    sys.setprofile(watch)
+
+old, new, seen = state(2), state(5), set()
+cached()
+for calls in range(999):
+    save(*old)
+    for name in os.listdir(folder + "/cache"):
+        os.remove(f"{folder}/cache/{name}")
+    if not (child := os.fork()):
+        die_at(calls), save(*new), cached(), os._exit(0)
+    status = os.waitpid(child, 0)[1]
+    hint = ss.ShapeEnv.load(folder + "/env").symbols["n"].hint
+    seen.add((hint, int(ss.load(folder + "/trace")(x)[0])))
+    cached()
+    if not os.WIFSIGNALED(status):
+        break
+print(status, sorted(seen))
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs fork and SIGKILL")
+def test_a_process_killed_while_it_writes_leaves_the_old_file_or_the_new(tmp_path):
+    command = [sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.stdout.strip() == "0 [(2, 2), (5, 2), (5, 5)]", done.stderr
+
+
+def state_of_torch():
+    """Modes, flags, and every function that the torch modules and their classes now hold."""
+    functions = {}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("torch", "builtins", "math") and module is not None:
+            for key, value in list(vars(module).items()):
+                members = vars(value).items() if issubclass(type(value), type) else ()
+                for path, member in [(None, value), *members]:
+                    if callable(member) or type(member) in (staticmethod, classmethod, property):
+                        functions[name, key, path] = id(member)
+    return functions | {
+        "dispatch modes": torch._C._len_torch_dispatch_stack(),
+        "function modes": torch._C._len_torch_function_stack(),
+        "included keys": str(torch._C._dispatch_tls_local_include_set()),
+        "excluded keys": str(torch._C._dispatch_tls_local_exclude_set()),
+        "grad": torch.is_grad_enabled(),
+        "autocast": torch.is_autocast_enabled("cpu"),
+        "compiling": torch.compiler.is_compiling(),
+        "module hooks": len(torch.nn.modules.module._global_forward_pre_hooks),
+    }
+
+
+def assert_unchanged(before):
+    after = state_of_torch()
+    assert [key for key, value in before.items() if after.get(key) != value] == []
+
+
+class Failing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.error = torch.nn.Linear(2, 2), None
+
+    def forward(self, x):
+        with torch.no_grad(), torch.autocast("cpu"):
+            x = self.layer(x)
+            if self.error:
+                raise self.error
+        return x[: x.shape[0] // 2]
+
+
+def traced(model):
+    ss.trace(model, (torch.ones(4, 2),), shapes=("n, 2",))
+
+
+def exported(model):
+    with ss.assist():
+        torch.export.export(model, (torch.ones(4, 2),))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("run", [traced, exported])
+def test_an_error_in_the_model_leaves_torch_as_it_was(run, error):
+    model = Failing()
+    run(model)
+    before, weight, model.error = state_of_torch(), model.layer.weight, error
+    with pytest.raises(error):
+        run(model)
+    assert_unchanged(before)
+    assert model.layer.weight is weight
+
+
+def test_ctrl_c_in_any_operator_of_a_trace_leaves_torch_as_it_was():
+    model = Failing()
+    traced(model)
+    before, inside = state_of_torch(), Failing.forward.__code__
+
+    def interrupt_at(count):
+        calls = itertools.count()
+
+        def watch(frame, event, _):
+            ours = frame.f_globals.get("__name__", "").startswith("symshape")
+            while ours and frame and frame.f_code is not inside:
+                frame = frame.f_back
+            if ours and frame and event == "call" and next(calls) == count:
+                raise KeyboardInterrupt
+
+        sys.setprofile(watch)
+
+    for count in itertools.count(0, 131):
+        with contextlib.suppress(KeyboardInterrupt):
+            interrupt_at(count)
+            try:
+                traced(model)
+            finally:
+                sys.setprofile(None)
+            break
+    assert count > 1000
+    assert_unchanged(before)
+    assert type(model(torch.ones(4, 2))) is torch.Tensor
+
+
+def test_a_thousand_traces_do_not_grow_the_process():
+    model = torch.nn.Linear(2, 2)
+
+    def footprint_after(sizes):
+        for size in sizes:
+            trace = ss.trace(lambda x, k=size: model(x)[:k] * k, (torch.ones(size, 2),))
+            trace(torch.ones(size, 2))
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    early, late = footprint_after(range(2, 200)), footprint_after(range(200, 1002))
+    assert late - early < 800  # less than one object for each trace
