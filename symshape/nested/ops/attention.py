@@ -209,9 +209,13 @@ def _project(inputs: list[Tensor], weight: Tensor | None, bias: Tensor | None, o
 
 
 def _flash_layer(
-    inputs: list[Any], project: Callable[[list[Tensor]], Any], heads: int, causal: bool
-) -> Tensor:
-    """The packed result of attention. Sorting before the projection moves a third of the data."""
+    inputs: list[Any],
+    project: Callable[[list[Tensor]], Any],
+    heads: int,
+    causal: bool,
+    out_projection: tuple[Tensor, Tensor | None],
+) -> NestedTensor:
+    """The whole layer on sorted values. Sorting before the projection moves a third of the data."""
     query, key, value = inputs
     queries, keys, value_rows = (x._packing.rows[0] for x in inputs)
     require_same(keys, value_rows)
@@ -222,7 +226,7 @@ def _flash_layer(
     v = k if value is key else answering.items.apply(unwrap(value))
     q, k, v = (x.unflatten(1, (heads, -1)) for x in project([q, k, v]))
     result, _ = flash_attention(q, k, v, asking.offsets, answering.offsets, causal, None)
-    return asking.items.undo(result.flatten(1))
+    return wrap(asking.items.undo(F.linear(result.flatten(1), *out_projection)), query._packing)
 
 
 def _merged_mask(mask: Tensor | None, padding: Tensor | None, dtype: torch.dtype) -> Tensor | None:
@@ -275,8 +279,8 @@ def _multi_head_attention(
         and all(option is None for option in (mask, padding, bias_k))
         and not (dropout or add_zero_attn or options.get("need_weights", True))
     ):
-        mixed = _flash_layer(inputs, project, num_heads, causal)
-        return wrap(F.linear(mixed, out_proj_weight, out_proj_bias), query._packing), None  # type: ignore[attr-defined]
+        out_projection = out_proj_weight, out_proj_bias
+        return _flash_layer(inputs, project, num_heads, causal, out_projection), None
     q, k, v = project(inputs)
     mask = _merged_mask(mask, padding, q.dtype)
     extra = [(bias_k, bias_v)] if bias_k is not None and bias_v is not None else []
