@@ -28,7 +28,7 @@ _MAX_SHOWN = 5
 _MAX_WIDTH = 300
 
 
-def about_guards(review: GuardReview, *, exporting: bool) -> str:
+def about_guards(review: GuardReview) -> str:
     """For "Constraints violated". This uses up the review: it learns the refused guards."""
     mirror, ledger = review.mirror, review.mirror.ledger
     if review.miswritten:
@@ -63,7 +63,7 @@ def about_guards(review: GuardReview, *, exporting: bool) -> str:
         text += [f"  {_cut(str(first))}", *_line(location)]
     elif blocks:
         text += _sizes_that_work(mirror, involved)
-        if exporting and (fix := export_dims(Snapshot(ledger))):
+        if review.exporting and (fix := export_dims(Snapshot(ledger))):
             text.append(f"Verified fix ({fix.effect.removeprefix('for torch.export, ')}):")
             text += [f"  {part}" for part in fix.parts]
     return "\n".join(text)

@@ -8,6 +8,7 @@ runtime assert, which a run that takes another branch would not reach.
 from typing import Any, NamedTuple
 
 from symshape.algebra import logic
+from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.nodes import Predicate
 from symshape.assisting import translation
 from symshape.assisting.mirror import Mirror
@@ -18,6 +19,7 @@ from symshape.errors import SymshapeError
 
 # With this many guards refused, the solver's time is better not spent on the rest.
 _MAX_SOLVED = 24
+_LARGEST_SIZE = 2**48
 
 
 class Refused(NamedTuple):
@@ -28,8 +30,8 @@ class Refused(NamedTuple):
 
 
 class GuardReview:
-    def __init__(self, shape_env: Any, mirror: Mirror) -> None:
-        self.mirror = mirror
+    def __init__(self, shape_env: Any, mirror: Mirror, *, exporting: bool) -> None:
+        self.mirror, self.exporting = mirror, exporting
         self.proved: list[Statement] = []  # those that torch could not prove itself
         self.refused: list[Refused] = []
         self.untranslated: list[Statement] = []
@@ -59,7 +61,7 @@ class GuardReview:
                 return False
             insisted = self._is_insisted_on(guard.expr, absorbed)
             if ledger.prover.proves(holds) or (
-                insisted and len(self.refused) < _MAX_SOLVED and prove(ledger, holds).holds
+                insisted and len(self.refused) < _MAX_SOLVED and self._solver_proves(holds)
             ):
                 if not shape_envs.proves_alone(self._shape_env, guard):
                     self.proved.append(statement)
@@ -71,6 +73,18 @@ class GuardReview:
         except SymshapeError:
             self.untranslated.append(statement)
         return False
+
+    def _solver_proves(self, claim: Predicate) -> bool:
+        ledger = self.mirror.ledger
+        holds = prove(ledger, claim).holds
+        if holds is not None or not self.exporting:
+            return holds is True
+        # `ceil(n / 3) <= n` is beyond proof where floats no longer count exactly. No tensor is that
+        # large, and an exported program goes on checking the guard in any case.
+        symbols = ledger.algebra.symbols_in(claim.symbols)
+        limits = [logic.nonnegative(shift(scale(s.expr, -1), _LARGEST_SIZE)) for s in symbols]
+        with ledger.assuming(logic.junction(ledger.algebra, True, limits)):
+            return ledger.prover.proves(claim)
 
     def _is_insisted_on(self, condition: Any, absorbed: bool) -> bool:
         """Any other guard, such as one between two sizes, torch just checks at run time."""

@@ -132,11 +132,10 @@ class _Helper:
         return advice.about_data(knowledge, shape_env, question)
 
     def review(self, shape_env: Any) -> questions.Review:
-        review = GuardReview(shape_env, Mirror(self._call))
+        review = GuardReview(shape_env, Mirror(self._call), exporting=self._call is not None)
         for condition, location in review.proved:
             self._tell(Proved(review.mirror.text(condition), "guard", location))
-        explain = partial(advice.about_guards, review, exporting=self._call is not None)
-        return questions.Review(review.kept, explain)
+        return questions.Review(review.kept, partial(advice.about_guards, review))
 
     def _state(self, shape_env: Any) -> _Questions:
         if shape_env not in self._states:

@@ -1,6 +1,7 @@
 """What `assist` may rely on, what it leaves behind, and how far it reaches."""
 
 import gc
+import math
 import re
 import subprocess
 import sys
@@ -232,6 +233,14 @@ class TestWhatItReliesOn:
                 got = outcome(exported, (x, R(m)))
                 assert torch.equal(got, x + 1) if n == m // 2 * 2 else got is None
 
+    def test_proves_a_guard_on_floats_for_a_dim_without_a_maximum(self):
+        def f(x):
+            return x.topk(math.ceil(x.shape[0] / 3)).values
+
+        with ss.assist():
+            exported = export(f, (R(20),), {0: Dim("n", min=4)}).module()
+        assert all(assert_same(exported, f, [R(n)]) for n in (4, 5, 6, 7, 10_001))
+
     def test_a_check_that_torch_drops_is_no_fact(self):
         def f(count):
             u = count.item()
@@ -287,7 +296,7 @@ class TestWhatItReliesOn:
             torch._check(v >= 0)
             ShapeEnv._inner_evaluate_expr.cache_clear()
             answers.append((early, guard_or_false(u // 4 <= u), guard_or_false(v // 4 <= v)))
-            require(torch.ones(v)[: v // 4].shape[0] == v // 4)
+            require(answers[-1][2] or v > 5)
             return x
 
         answers = []
