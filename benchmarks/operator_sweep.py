@@ -4,6 +4,7 @@ Usage: python -m benchmarks.operator_sweep [--samples N] [--dtype NAME] [name ..
 """
 
 import argparse
+import gc
 import multiprocessing
 import random
 import sys
@@ -123,6 +124,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     ss.trace(torch.linalg.cross, (torch.ones(3), torch.ones(3)))  # imports, before any fork
+    gc.freeze()  # or each process would copy every page to collect garbage
     totals: Counter[str] = Counter()
     for position, info in enumerate(op_db):
         if not info.supported_dtypes("cpu") or (options.names and info.name not in options.names):

@@ -13,7 +13,7 @@ from symshape.bridge.internals import tracing as internals
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import subscripts
 from symshape.tracer.fake import FakeTensor, read_values
-from symshape.tracer.mode import FakeMode
+from symshape.tracer.mode import ORDINARY_TYPES, FakeMode
 from symshape.tracer.numbers import as_traced
 from symshape.tracer.subclasses import inner_tensors
 
@@ -54,6 +54,12 @@ _TAKE_PLAIN_NUMBERS = {
         for name in (f"{kind}_pool{axes}d" for kind in ("avg", "max") for axes in (1, 2, 3))
     },
 }
+# torch would ask for the answer on the way back from these.
+_COMPARISONS = {
+    getattr(owner, name): getattr(aten, name).default
+    for owner in (torch, Tensor)
+    for name in ("equal", "allclose")
+}
 
 
 class FunctionMode(TorchFunctionMode):
@@ -65,6 +71,7 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys(_FOR_REAL_TENSORS_ONLY, self._refuse_if_fake),
             **dict.fromkeys(_FROM_DATA, self._from_data),
             **dict.fromkeys(_TAKE_PLAIN_NUMBERS, self._keep_symbolic),
+            **dict.fromkeys(_COMPARISONS, self._compare),
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
@@ -148,6 +155,13 @@ class FunctionMode(TorchFunctionMode):
         leading = [given.pop(name) for name in list(required)]
         with internals.as_a_dispatch_mode():
             return self._mode.run(op, leading, given)
+
+    def _compare(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        plain = [type(value) in (FakeTensor, *ORDINARY_TYPES) for value in args[:2]]
+        if plain != [True, True]:
+            return func(*args, **kwargs)
+        with internals.as_a_dispatch_mode():
+            return self._mode.run(_COMPARISONS[func], args, kwargs)
 
     def _new_tensor(self, func: Any, tensor: torch.Tensor, data: Any, **options: Any) -> Any:
         defaults = {"dtype": tensor.dtype, "device": tensor.device}

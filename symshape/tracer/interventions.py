@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Integral
 from operator import getitem
 from typing import Any
 
@@ -30,13 +31,32 @@ def handlers(recorder: Recorder) -> dict[str, Callable[..., Any]]:
         recorder.read.add(Read.GRAD_MODE)
         return original()
 
-    def seed(original: Any, *args: Any, **kwargs: Any) -> None:
+    def refuse_seeding(*args: Any, **kwargs: Any) -> None:
         raise recorder.refusal(SEEDING)
+
+    def manual_seed(original: Any, seed: Any) -> torch.Generator:
+        if recorder.depth or not isinstance(seed, Integral):
+            refuse_seeding()
+        recorder.builder.call(runtime.manual_seed, int(seed))
+        return torch.default_generator
+
+    states: dict[int, tuple[torch.Tensor, torch.fx.Node]] = {}
+
+    def get_rng_state(original: Callable[[], torch.Tensor]) -> torch.Tensor:
+        state = original()
+        states[id(state)] = state, recorder.builder.call(runtime.get_rng_state)
+        return state
+
+    def set_rng_state(original: Any, new_state: torch.Tensor) -> None:
+        if id(new_state) not in states:
+            refuse_seeding()
+        recorder.builder.call(runtime.set_rng_state, states[id(new_state)][1])
 
     return {
         **{name: partial(_math_function, recorder, name) for name in MATH_NAMES},
         **dict.fromkeys(("is_grad_enabled", "is_inference_mode_enabled"), read_grad_mode),
-        **dict.fromkeys(("manual_seed_all", "set_rng_state"), seed),
+        **{handler.__name__: handler for handler in (manual_seed, get_rng_state, set_rng_state)},
+        "manual_seed_all": refuse_seeding,
         "cond": partial(_cond, recorder),
         "apply": partial(_custom_function, recorder),
     }

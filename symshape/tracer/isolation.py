@@ -157,7 +157,7 @@ class Surroundings:
 
 
 class Generators:
-    """A graph draws from the very generators that the program used, and cannot seed them."""
+    """A graph draws from the very generators that the program used, and cannot seed those."""
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[torch.Generator, torch.Tensor, torch.Tensor]] = {}
@@ -189,7 +189,7 @@ class Generators:
 
 SEEDING = (
     "cannot trace a program that seeds or creates a random generator: the graph would not repeat "
-    "that. Seed it before the call, or pass the generator as an argument"
+    "that. Use torch.manual_seed(number), or seed it before the call and pass it as an argument"
 )
 
 

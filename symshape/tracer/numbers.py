@@ -162,7 +162,7 @@ class TracedBool(Traced, torch.SymBool):
         node = self.node
         if node.hint is None and (passes := passing_answer()) is not None:
             fact = node if passes else node.sym_not()
-            return passes == node.scalars.expect(fact.value)
+            return passes == bool(node.scalars.expect(fact.value))
         return bool(node.bool_())
 
     @classmethod

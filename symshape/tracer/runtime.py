@@ -23,6 +23,23 @@ def is_integer(number: Any) -> Any:
     return number.is_integer()
 
 
+@torch.fx.node.has_side_effect
+def manual_seed(seed: int) -> None:
+    torch.manual_seed(seed)
+
+
+def get_rng_state() -> torch.Tensor:
+    return torch.get_rng_state()
+
+
+@torch.fx.node.has_side_effect
+def set_rng_state(state: torch.Tensor) -> None:
+    torch.set_rng_state(state)
+
+
+GENERATOR_FUNCTIONS = (manual_seed, get_rng_state, set_rng_state)
+
+
 def apply_function(apply: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a custom autograd function as the program did, so that its backward is used."""
     return apply(*args, **kwargs)

@@ -41,8 +41,9 @@ class ModelState:
             members += [
                 (table, key, name) for table, key in places if (id(table), key) not in known
             ]
-        self._tables, self._keys, self._names = ([m[i] for m in members] for i in range(3))
-        self._members = list(map(dict.get, self._tables, self._keys))  # type: ignore[arg-type]
+        self._tables: list[Any] = [table for table, _, _ in members]
+        self._keys, self._names = [key for _, key, _ in members], [name for _, _, name in members]
+        self._members = list(map(dict.get, self._tables, self._keys))
         self._empty, self._filled = [t for t in growing if not t], [t for t in growing if t]
         self._sizes = list(map(len, self._filled))
         self.has_modules = bool(modules)
@@ -52,8 +53,8 @@ class ModelState:
         if (modes := list(map(_training, self._namespaces))) != self._modes:
             name = next(compress(self._paths, map(operator.ne, modes, self._modes)))
             return f"{name} has switched between train() and eval() since tracing"
-        members = map(dict.get, self._tables, self._keys)  # type: ignore[arg-type]
-        if name := next(compress(self._names, map(operator.is_not, members, self._members)), None):  # type: ignore[arg-type]
+        replaced = map(operator.is_not, map(dict.get, self._tables, self._keys), self._members)
+        for name in compress(self._names, replaced):
             return f"{name} has been replaced by another object since tracing"
         if any(self._empty) or list(map(len, self._filled)) != self._sizes:
             return "a module has gained or lost a submodule or a forward hook since tracing"

@@ -20,6 +20,9 @@ PROGRAMS = {
     "slice": lambda x: x[: x[0].item()],
     "split": lambda x: torch.ones(x[:2].sum().item()).split(x[:2].tolist()),
     "index by data": lambda x: (x[x[0] % 2], x[x.argmax().item()], x[None, : (x > 2).sum()]),
+    "equal": lambda x: x + torch.equal(x, x.flip(0)) + x.allclose(x * 0, atol=1),
+    "nonzero into": lambda x: torch.nonzero(x, out=x.new_empty(0)) * 2,
+    "split by a tensor": lambda x: x.tensor_split(x[:1]),
     "twice": lambda x: torch.cat([x[x > 1], x[x > 3]]),
     "masked write": lambda x: x.index_put_((x > 2,), x[0].clone()),
 }
@@ -28,8 +31,11 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_one_trace_serves_other_data(name):
     trace = ss.trace(PROGRAMS[name], (torch.tensor([1, 4, 2]),))
+    fast = ss.jit(PROGRAMS[name])
     for values in ([0, 0], [5, 1, 3, 3, 0], [2, 7, 7]):
-        assert_matches(trace, PROGRAMS[name], torch.tensor(values))
+        for run in (trace, fast):
+            assert_matches(run, PROGRAMS[name], torch.tensor(values))
+    assert (fast.stats.traces, fast.stats.fallbacks) == (1, [])
 
 
 def test_a_branch_on_data_says_how_to_settle_it():

@@ -176,7 +176,7 @@ GENERATOR = torch.Generator()
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda: (torch.manual_seed(0), R(3))[1],
+        lambda: (torch.random.manual_seed(3), R(3))[1],
         lambda: (torch.default_generator.manual_seed(7), R(3))[1],
         lambda: R(3, generator=torch.Generator()),
         lambda: R(3, generator=GENERATOR.manual_seed(0)),
@@ -187,6 +187,20 @@ def test_seeding_is_refused_and_undone(draw):
     with pytest.raises(ss.UnsupportedError, match="seeds or creates"):
         ss.trace(draw)
     torch.testing.assert_close((torch.get_rng_state(), GENERATOR.get_state()), states)
+
+
+@pytest.mark.parametrize("backend", [None, "eager", "inductor"])
+def test_a_graph_repeats_manual_seed_and_fork_rng(backend):
+    def model():
+        first = R(2)
+        with torch.random.fork_rng():
+            torch.manual_seed(7)
+            fixed = R(2)
+        return first, fixed, R(2)
+
+    run = ss.jit(model, backend=backend) if backend else ss.trace(model)
+    for _ in range(2):
+        assert_matches(run, model)
 
 
 def test_a_lasting_generator_is_drawn_from():

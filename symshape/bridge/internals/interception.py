@@ -19,8 +19,11 @@ from torch.autograd.function import _SingleLevelFunction
 MATH_NAMES = ("sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan", "tanh")
 _WATCHED: dict[ModuleType, tuple[str, ...]] = {
     math: MATH_NAMES,
-    torch: ("is_grad_enabled", "is_inference_mode_enabled", "cond", "set_rng_state"),
-    # Every way to call `torch.manual_seed` comes here before it touches a generator.
+    torch: (
+        *("is_grad_enabled", "is_inference_mode_enabled", "cond"),
+        *("manual_seed", "get_rng_state", "set_rng_state"),
+    ),
+    # Under any other name, `torch.manual_seed` comes here before it touches a generator.
     torch.cuda: ("manual_seed_all",),
 }
 # These ask on their own behalf, or keep tables of the very function objects.

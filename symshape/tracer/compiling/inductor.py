@@ -121,6 +121,9 @@ class _Piece:
             self._give_up(key, f"inductor failed with {type(error).__name__}: {cause}")
             return None
         owner.stats.compiles += 1
+        if not internals.guards_hold(variant.guards, inputs):
+            self._give_up(key, "inductor's guards refuse the inputs that it compiled for")
+            return None
         if cache is not None:
             try:
                 code = internals.serialize(variant.code)

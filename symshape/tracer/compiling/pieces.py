@@ -113,7 +113,7 @@ def _has_order(node: fx.Node) -> bool:
     op = _operator(node)
     if isinstance(op, OpOverload):
         return schema_of(op).random or op.namespace != "aten"
-    return op is runtime.apply_function
+    return op is runtime.apply_function or op in runtime.GENERATOR_FUNCTIONS
 
 
 def _sources(nodes: Collection[fx.Node], known: Collection[fx.Node]) -> list[fx.Node]:

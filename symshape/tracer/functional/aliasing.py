@@ -156,6 +156,7 @@ class Aliasing:
         if len(written) > 1 or not alone or not known(target.meta.numel == 0):
             raise Impure(f"{node.target} resizes a tensor that is in use")
         resized = self._now[node.meta["written"][0]] = self.made[node] = Handle(node.meta["tensor"])
+        self._now[node] = resized
         return resized
 
     def _child(

@@ -33,6 +33,7 @@ aten = torch.ops.aten
 
 _LAYOUT_READS = (aten.sym_stride.int, aten.sym_storage_offset.default, runtime.is_contiguous)
 _FILLS = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.copy_.default)
+_WITHOUT_EFFECT = NUMBER_FUNCTIONS | {operator.getitem, runtime.get_rng_state}
 _KEPT_META = ("tensor", "shape", "dtype", "reads_data", "float")
 
 
@@ -200,6 +201,7 @@ class _Rewriter:
                 if name in kwargs or names.index(name) < len(args)
             ]
             call = self._emit(runtime.on_copies, op, keys, *args, **kwargs)
+            call.meta["reads_data"] = node.meta.get("reads_data", False)
             result = _Parts(self._builder, call, len(written))
             values = [result.copy(index) for index in range(len(written))]
         for handle, value in zip(written, values, strict=True) if resized is None else ():
@@ -297,7 +299,7 @@ def _drop_dead_code(graph: fx.Graph) -> None:
             schema = schema_of(target)
             has_effect = schema.random or not schema.returned or target.namespace != "aten"
         else:
-            has_effect = target is not operator.getitem and target not in NUMBER_FUNCTIONS
+            has_effect = target not in _WITHOUT_EFFECT
         if node.op == "call_function" and not (node.users or has_effect):
             graph.erase_node(node)
 

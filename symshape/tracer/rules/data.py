@@ -38,7 +38,7 @@ def is_nonzero(call: Call, x: Meta) -> Any:
 
 
 @rule("equal allclose")
-def compare(call: Call, *args: Any) -> Any:
+def compare(call: Call, *args: Any, **tolerances: Any) -> Any:
     return call.unknown(0, 1) == 1
 
 

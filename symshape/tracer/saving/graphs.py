@@ -19,6 +19,7 @@ from symshape.tracer.saving.values import Reader, Writer
 _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(operator.getitem, runtime.require, runtime.is_contiguous),
     *(runtime.apply_function, runtime.keep_history, runtime.on_copies),
+    *runtime.GENERATOR_FUNCTIONS,
 )
 _FLAGS = ("reads_data", "float")
 
