@@ -305,3 +305,14 @@ def follows_from_a_guard(x, y, data, off):
     torch._check(x.shape[0] <= y.shape[0] + off)
     require(index <= y.shape[0])
     return y * index
+
+
+@program("n", n=(2, 12, 10), data=(9,))
+def last_quarter_of_a_prefix(x, data, off):
+    """torch cannot tell the sign of the start, so it would give the slice an unknown length."""
+    (stop,) = data.tolist()
+    torch._check(stop >= 0)
+    torch._check(stop <= x.shape[0])
+    tail = x[stop - stop // 4 : stop]
+    require(tail.shape[0] * 4 + off <= stop)
+    return tail.sum()

@@ -165,6 +165,19 @@ class TestTheProgram:
             assisted = code()
         assert (assisted, report.proved) == (code(), [])
 
+    def test_answers_inductor_too(self):
+        from torch._inductor.sizevars import SizeVarAllocator
+
+        shape_env = ShapeEnv()
+        u = shape_env.create_unbacked_symint()
+        torch._check(u >= 2)
+        half = (u + 1) // 2
+        guard_int, chunks = SizeVarAllocator.guard_int, ((u + half - 1) // half).node.expr
+        refusal(lambda: guard_int(SizeVarAllocator(shape_env), chunks))
+        with ss.assist():
+            assert SizeVarAllocator(shape_env).guard_int(chunks) == 2
+            refusal(lambda: SizeVarAllocator(shape_env).guard_int(half.node.expr))
+
     def test_compiles_with_a_marked_range(self):
         def run(low):
             x = R(21)

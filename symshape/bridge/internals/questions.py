@@ -107,6 +107,21 @@ def _evaluate_expr(original: Function) -> Function:
     return evaluate
 
 
+def _guard_int(original: Function) -> Function:
+    def guard_int(sizes: Any, question: Any) -> Any:
+        """Inductor asks again when it lowers an operation, and not through the environment."""
+        try:
+            return original(sizes, question)
+        except GuardOnDataDependentSymNode:
+            helpers = patches.listeners
+            answer = _settle(helpers[0], sizes.shape_env, question, None) if helpers else None
+            if answer is None:
+                raise
+            return int(answer)
+
+    return guard_int
+
+
 def _settle(helper: Helper, shape_env: Any, question: Any, default: bool | None) -> Any:
     """States the answer as `torch._check` would, so that it is checked, and later passes see it."""
     asserted = _takes_asserts(shape_env) and _is_plain(question)
@@ -238,6 +253,7 @@ _TARGETS = (
         ("self", "original_signature", "dynamic_shapes", "constraint_violation_error"),
     ),
     Target("torch.fx.experimental.sym_node", "SymNode.int_floordiv", _int_floordiv),
+    Target("torch._inductor.sizevars", "SizeVarAllocator.guard_int", _guard_int, ("self", "expr")),
     Target(_SHAPES, "ShapeEnv._get_sloc", _get_sloc),
     Target("torch.export._trace", "_export", _export, ("mod", "args", "kwargs", "dynamic_shapes")),
 )
