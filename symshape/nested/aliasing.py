@@ -7,7 +7,8 @@ autograd records it, and then every wrapper of that memory takes on the new hist
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -41,6 +42,31 @@ class Origin:
         elif base.grad_fn is not self.history and not _is_trainable_leaf(tensor):
             self.history = base.grad_fn
             _rebase(tensor, self.view(base))
+
+
+class Source:
+    """Some selections are copies here, where torch gives views. Writes keep the two in step."""
+
+    __slots__ = ("busy", "read", "write")
+
+    def __init__(self, read: Callable[[], Tensor], write: Callable[[NestedTensor], None]) -> None:
+        self.read, self.write, self.busy = read, write, False
+
+    @contextmanager
+    def passing_a_write(self) -> Iterator[None]:
+        """The write must not come back the way that it went."""
+        self.busy = True
+        try:
+            yield
+        finally:
+            self.busy = False
+
+
+def keep_in_step(copy: NestedTensor, base: NestedTensor, source: Source) -> None:
+    copy._origin, copy._source, root = None, source, _root(base)
+    if root._copies is None:
+        root._copies = WeakValueDictionary()
+    root._copies[id(copy)] = copy
 
 
 def _is_trainable_leaf(tensor: NestedTensor) -> bool:
@@ -120,7 +146,7 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
         subclass.prepare_for_changed_inputs()
     if not recording or (origin is None and not tracked):
         write(tensor._values)
-        _write_back(tensor)
+        _pass_on(tensor)
     elif _is_trainable_leaf(tensor):
         raise unsupported(
             "an in-place operation on a leaf that requires grad, or on a view of one",
@@ -138,17 +164,28 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
         else:
             write(origin.view(origin.base))
             origin.catch_up(tensor)
-        _write_back(tensor)
+        _pass_on(tensor)
     torch.autograd.graph.increment_version(tensor)
     return tensor
 
 
-def _write_back(tensor: NestedTensor) -> None:
-    """A slice along a ragged dimension is a copy here, but its user may expect a view."""
+def _root(tensor: NestedTensor) -> NestedTensor:
     while tensor._origin is not None and isinstance(tensor._origin.base, NestedTensor):
         tensor = tensor._origin.base
-    if tensor._write_back is not None:
-        tensor._write_back(tensor)
+    return tensor
+
+
+def _pass_on(tensor: NestedTensor) -> None:
+    """Takes a write to what `tensor` was copied from, and to what was copied from it."""
+    root = _root(tensor)
+    if root._source is not None and not root._source.busy:
+        with root._source.passing_a_write():
+            root._source.write(root)
+    for copy in list((root._copies or {}).values()):
+        if copy._source is not None and not copy._source.busy:
+            recording = torch.is_grad_enabled() and not _is_trainable_leaf(copy)
+            with copy._source.passing_a_write(), torch.set_grad_enabled(recording):
+                copy.copy_(copy._source.read())
 
 
 def _rebase(tensor: NestedTensor, values: Tensor) -> None:

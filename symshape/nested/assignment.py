@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import mutate
+from symshape.nested.aliasing import Source, keep_in_step, mutate
 from symshape.nested.broadcasting import pack_like
 from symshape.nested.tensor import NestedTensor, assemble
 
@@ -34,8 +35,7 @@ def assign(x: NestedTensor, select: Selection, value: Tensor) -> None:
 
 
 def writing_back(result: Tensor, x: NestedTensor, select: Selection) -> Tensor:
-    """`result` is a copy of `select(x)`. Torch would give a view, so a write has to reach `x`."""
+    """`result` is a copy of `select(x)`. Torch would give a view, so writes pass between them."""
     if isinstance(result, NestedTensor):
-        result._origin = None
-        result._write_back = lambda changed: assign(x, select, changed)
+        keep_in_step(result, x, Source(lambda: select(x), partial(assign, x, select)))
     return result

@@ -7,7 +7,6 @@ functions, so torch's backward formulas only ever see dense tensors.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,7 +23,7 @@ from symshape.nested.rows import Rows, require_same, rows_from_offsets
 if TYPE_CHECKING:
     from weakref import WeakValueDictionary
 
-    from symshape.nested.aliasing import Origin
+    from symshape.nested.aliasing import Origin, Source
 
 _OFFSET_NAMES = ("_offsets", "_inner_offsets")
 _KEYWORD_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
@@ -45,7 +44,8 @@ class NestedTensor(Tensor):
     # Set only on tensors that share their values: see `aliasing`.
     _origin: Origin | None = None
     _views: WeakValueDictionary[int, NestedTensor] | None = None
-    _write_back: Callable[[NestedTensor], None] | None = None
+    _source: Source | None = None
+    _copies: WeakValueDictionary[int, NestedTensor] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> NestedTensor:
         raise InputError("make a NestedTensor with nested_tensor() or nested_tensor_from_jagged()")

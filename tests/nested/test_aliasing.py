@@ -39,10 +39,19 @@ def write_to_a_ragged_slice(x, y):
     return x
 
 
+def write_under_a_ragged_slice(x, y):
+    later = x.mT[..., 1:]
+    every_other = later[..., ::2].mT
+    x += y.sin()
+    x[:, -1:].mul_(3)
+    return torch.cat([later.mT, every_other], 1)
+
+
 PROGRAMS = [
     write_to_a_view,
     write_to_the_base,
     write_to_a_sibling,
+    write_under_a_ragged_slice,
     augmented_assignment,
     write_to_a_ragged_slice,
 ]
@@ -59,7 +68,7 @@ def test_equals_the_loop(program, start):
     assert_same_gradients(found.unbind(), expected, xs + ys)
 
 
-@pytest.mark.parametrize("program", PROGRAMS[:3])
+@pytest.mark.parametrize("program", PROGRAMS[:4])
 def test_compiled(program):
     xs, ys = random_rows([3, 1, 4], 4), random_rows([3, 1, 4], 4)
     expected = [program(x[None] * 1, y[None])[0] for x, y in zip(xs, ys, strict=True)]

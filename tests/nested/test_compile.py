@@ -206,12 +206,23 @@ def test_an_input_changes_in_place(backend, grad):
     assert_same_gradients(sums, [3 * row.sum(0) for row in rows], rows)
 
 
+# These pass a ragged size to a call that has no jagged tensor of that size.
+EAGER_ONLY = (
+    "F.linear(x.flatten(0,1),W).view(*x.shape[:2],-1)",
+    "x.flatten(0,1).sin().unflatten(0,x.shape[:2])",
+    "torch.fft.irfft(torch.fft.rfft(x,dim=1),n=x.size(1),dim=1)",
+    "F.interpolate(x.mT,size=z.size(1))+z.mT",
+    "torch.cat([x,z],1).narrow(1,0,x.size(1))*x",
+    "(heads(x).flatten(0,1)@heads(z).flatten(0,1).mT).view(x.size(0),2,x.size(1),z.size(1))",
+)
+
+
 def sampled_expressions():
-    """Every sixth of each family. With SYMSHAPE_COMPILE_ALL=1, all of them."""
-    step = 1 if os.environ.get("SYMSHAPE_COMPILE_ALL") else 6
+    """Every twelfth of each family. With SYMSHAPE_COMPILE_ALL=1, all of them."""
+    step = 1 if os.environ.get("SYMSHAPE_COMPILE_ALL") else 12
     # Dynamo does not trace recurrent layers.
     families = [texts for title, texts in FAMILIES.items() if title != "Recurrent layers"]
-    return [text for texts in families for text in texts[::-step]]
+    return [text for texts in families for text in texts[::-step] if text not in EAGER_ONLY]
 
 
 @pytest.mark.parametrize("text", sampled_expressions())

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from symshape.errors import RaggedError, ShapeError, UnsupportedError
 from symshape.nested import selection
@@ -218,7 +219,9 @@ def into_rows(flat: Tensor, packing: Packing, total: Any, dense: Sequence[Any]) 
     if flat.dim() > 1 and is_one(flat.shape[0]) and not is_one(total):
         flat = flat[0]
     # A padded batch may have the right number of elements by chance, but not in its first size.
-    fits = flat.dim() and (flat.shape[0] == total or (total and flat.shape[0] % total == 0))
+    fits = flat.dim() and (
+        guard_or_true(flat.shape[0] == total) or (total and flat.shape[0] % total == 0)
+    )
     if not fits or packing.outer_dims != tuple(range(len(packing.outer_dims))):
         raise ShapeError(
             f"cannot reshape the dense {tuple(flat.shape)} to {packing.shape(dense)}, which has "
