@@ -4,12 +4,10 @@ For the models, it also compares `ss.from_torch(...).accepts` with each program'
 Usage: python -m benchmarks.assist [name ...]
 """
 
-import gc
+import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +15,11 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 import symshape as ss
+from benchmarks.timing import ratio, sample
 from tests.assisting.checks import compare_on_model, export_model
 from tests.models import CASES
 
 NOT_EXPORTED = {"swin"}  # takes minutes
-SECONDS_PER_ROW, MIN_ROUNDS, MAX_ROUNDS = 15, 4, 30
 
 
 class Experts(torch.nn.Module):
@@ -57,19 +55,9 @@ OTHERS = {
 }
 
 
-def compare(export: Callable[[], ExportedProgram]) -> tuple[float, float]:
-    """The least CPU time without and with. Which goes first alternates."""
-    times: tuple[list[float], list[float]] = [], []
-    for rounds in range(MAX_ROUNDS):
-        if rounds >= MIN_ROUNDS and sum(map(sum, times)) > SECONDS_PER_ROW:
-            break
-        for assisted in (0, 1) if rounds % 2 else (1, 0):
-            gc.collect()
-            start = time.process_time()
-            with ss.assist() if assisted else nullcontext():
-                export()
-            times[assisted].append(time.process_time() - start)
-    return min(times[0]), min(times[1])
+def assisted(export: Callable[[], ExportedProgram]) -> None:
+    with ss.assist():
+        export()
 
 
 def agreement(name: str, exported: ExportedProgram) -> str:
@@ -83,16 +71,14 @@ def agreement(name: str, exported: ExportedProgram) -> str:
 def measure(name: str) -> str:
     export = partial(export_model, CASES[name]()) if name in CASES else OTHERS[name]()
     exported = export()  # also fills torch's caches, for both sides alike
-    plain, assisted = compare(export)
+    plain, helped = sample(export, partial(assisted, export), rounds=7 if name in CASES else 21)
     sizes = agreement(name, exported) if name in CASES else "| |"
-    return f"| {name} | {plain:.3f} | {assisted:.3f} | {assisted / plain:.3f} | {sizes} |"
+    return f"| {name} | {statistics.median(plain):.3f} | {ratio(helped, plain)} | {sizes} |"
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print(
-        "| program | export, s | assisted, s | ratio | sizes accepted | refused | disagreements |"
-    )
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| program | export, s | assisted / plain | sizes accepted | refused | disagreements |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for program in sys.argv[1:] or [*OTHERS, *[name for name in CASES if name not in NOT_EXPORTED]]:
         print(measure(program), flush=True)

@@ -1,6 +1,5 @@
 """The text that is added to torch's two errors."""
 
-import linecache
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +20,7 @@ from symshape.explain.accepted import Accepted, accepted
 from symshape.explain.dims import export_dims
 from symshape.explain.projection import project
 from symshape.explain.region import Snapshot
+from symshape.explain.sources import source
 from symshape.explain.words import counted
 from symshape.prover.solving import connected
 
@@ -180,8 +180,7 @@ def _at(mirror: Mirror, point: dict[str, int], condition: Predicate) -> str:
 def _line(location: Location) -> list[str]:
     if location == NOWHERE:
         return []
-    source = linecache.getline(*location).strip()
-    return [f"    at {location}" + (f": {_cut(source)}" if source else "")]
+    return [f"    at {location}: {source(location)}".removesuffix(": ")]
 
 
 def _cut(text: str) -> str:

@@ -1,6 +1,5 @@
 """`record_compiles`: an environment for each compilation, and why the earlier ones did not do."""
 
-import linecache
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from symshape.env.location import Location
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import SymshapeError
 from symshape.explain.region import Snapshot
+from symshape.explain.sources import source as source_line
 from symshape.explain.words import counted, describe, listing
 
 
@@ -120,8 +120,7 @@ def _mismatch(
 def _because_of(location: Location) -> str:
     if location == NOWHERE:
         return ""
-    source = linecache.getline(*location).strip()
-    return f", because of {location}" + (f": {source}" if source else "")
+    return f", because of {location}: {source_line(location)}".removesuffix(": ")
 
 
 def _in_plain_words(reason: str, sizes: dict[str, int]) -> str:

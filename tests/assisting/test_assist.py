@@ -317,6 +317,13 @@ class TestWhatItReliesOn:
             export(f, (R(9), T([3, 4])))
         assert answers == [(False, False, False), (False, False, True)]
 
+    @both_modes
+    def test_a_second_trace_keeps_the_dynamic_dims(self, strict):
+        program = PROGRAMS["last_quarter_of_a_prefix"]
+        with ss.assist():
+            exported = program.export({"n": Dim.DYNAMIC}, strict=strict).module()
+        assert assert_same(exported, program.module, (R(40), T([37])))
+
     def test_traces_once_unless_a_default_was_wrong(self):
         def f(x, count):
             runs.append(None)

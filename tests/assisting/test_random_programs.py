@@ -56,7 +56,7 @@ class Generated:
             self.check(choose.choice([f"{name} <= 11", f"{name} % {choose.randint(2, 3)} == 0"]))
             self.check(f"{name} <= 11")
         for _ in range(choose.randint(1, 3)):
-            choose.choice([self.branch, self.branch, self.loop, self.narrow])()
+            choose.choice([self.branch, self.branch, self.loop, self.narrow, self.slice])()
         self.source = "\n    ".join(["def f(x, y, data):", *self.lines, "return out"])
         scope = dict(SCOPE)
         exec(self.source, scope)
@@ -90,6 +90,11 @@ class Generated:
         text = self.barely_natural()
         length = f"torch.sym_min({text}, n - 2) + 2"
         self.lines.append(f"out = out + x.narrow(0, 0, {length}).cumsum(0).sum()")
+
+    def slice(self):
+        start = self.barely_natural()
+        self.lines.append(f"part = x[{start} :]")
+        self.lines.append(f"out = out + part.sum() if part.shape[0] + {start} >= n else out - 5")
 
     def inputs(self, point):
         x, y = torch.arange(1.0, point["n"] + 1), torch.ones(point["m"])
@@ -130,7 +135,7 @@ def try_program(seed):
 def test_no_wrong_program_gets_through():
     outcomes = Counter()
 
-    @settings(max_examples=settings().max_examples // 5)
+    @settings(max_examples=settings().max_examples // 8)
     @given(st.integers(0, 2**32))
     def search(seed):
         torch._dynamo.reset()

@@ -27,6 +27,7 @@ _PLUMBING = (
     os.path.join(sysconfig.get_path("stdlib"), "contextlib.py"),
     "<eval_with_key>",  # the code of an FX graph
 )
+_SIGNATURE = "<string>", "<lambda>"  # what make_fx wraps a function in
 # Beyond one of these lies the call to export or compile, and not the program that is traced.
 _ENTRANCES = (
     os.path.join(_TORCH, "export", "__init__.py"),
@@ -44,7 +45,8 @@ def _first_of_user(innermost_first: Iterable[tuple[str, int | None]]) -> Locatio
 
 
 def in_summary(stack: Iterable[traceback.FrameSummary]) -> Location:
-    return _first_of_user((frame.filename, frame.lineno) for frame in reversed(list(stack)))
+    frames = [frame for frame in stack if (frame.filename, frame.name) != _SIGNATURE]
+    return _first_of_user((frame.filename, frame.lineno) for frame in reversed(frames))
 
 
 def in_stack_trace(text: object) -> Location:
@@ -78,9 +80,8 @@ def running_frames() -> Iterator[FrameType]:
     """The user's frames in the program that torch is running for a trace, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename not in _ENTRANCES:
-        filename, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__", "torch"))
-        generated = filename.startswith("<") and module.partition(".")[0] == "torch"
-        if not (generated or filename.startswith(_PLUMBING)):
+        filename = frame.f_code.co_filename
+        if (filename, frame.f_code.co_name) != _SIGNATURE and not filename.startswith(_PLUMBING):
             yield frame
         frame = frame.f_back
 

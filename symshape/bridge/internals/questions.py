@@ -218,7 +218,8 @@ def _get_sloc(original: Function) -> Function:
         if sloc.maybe_user_loc is None and patches.listeners:
             line = lines.current_line()
             if line is not NOWHERE:
-                text = f"{linecache.getline(*line).strip()}  # {line} in traced code"
+                source = linecache.getline(*line).strip()
+                text = f"{source}  # {line.filename}:{line.lineno} in traced code"
                 return dataclasses.replace(sloc, maybe_user_loc=text)
         return sloc
 
