@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-torch test-core lint bench site install
 
@@ -8,7 +9,7 @@ demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 # make test-torch TORCH=2.16.0
 test-torch: OTHER := .venvs/torch-$(TORCH)
@@ -17,7 +18,7 @@ test-torch:
 	$(PYTHON) -m venv $(OTHER)
 	$(OTHER)/bin/python -m pip install --quiet uv
 	$(OTHER)/bin/uv pip install --quiet --python $(OTHER) "torch==$(TORCH)" --editable ".[dev]"
-	$(OTHER)/bin/python -m pytest $(ARGS)
+	$(OTHER)/bin/python $(PYTEST) $(ARGS)
 
 # make test-core PYTHON=python3.10. Without torch, the tests that need it are skipped.
 test-core: OTHER := .venvs/core

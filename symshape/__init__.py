@@ -1,16 +1,11 @@
 """Sound, fast reasoning about symbolic tensor shapes.
 
-The engine imports nothing heavy. `trace`, `load`, `jit` and `nested` load torch when first used.
+Each part is loaded when it is first used, so a program pays only for what it needs.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy, to_z3
-from symshape.env.guard import Guard
-from symshape.env.ragged import RaggedDim
-from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import SymBool, SymFloat, SymInt
 from symshape.errors import (
     ContradictionError,
     DataDependentError,
@@ -31,11 +26,17 @@ if TYPE_CHECKING:
     from symshape import nested as nested
     from symshape import shapes
     from symshape import testing as testing
+    from symshape import tracer as tracer
     from symshape.assisting import assist as assist
     from symshape.assisting import from_torch as from_torch
     from symshape.assisting import record_compiles as record_compiles
+    from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy, to_z3
+    from symshape.env.guard import Guard
     from symshape.env.proofs import Proof
+    from symshape.env.ragged import RaggedDim
+    from symshape.env.shape_env import ShapeEnv
     from symshape.env.validation import Validation
+    from symshape.env.values import SymBool, SymFloat, SymInt
     from symshape.tracer import Jit as Jit
     from symshape.tracer import Trace as Trace
     from symshape.tracer import jit as jit
@@ -78,17 +79,32 @@ __all__ = [
     "to_z3",
 ]
 
+_PACKAGES = ("nested", "shapes", "testing", "tracer")
+_NAMES_BY_MODULE = {
+    "env.functions": "evaluate sym_ite sym_max sym_min sym_sum to_sympy to_z3",
+    "env.guard": "Guard",
+    "env.proofs": "Proof",
+    "env.ragged": "RaggedDim",
+    "env.shape_env": "ShapeEnv",
+    "env.validation": "Validation",
+    "env.values": "SymBool SymFloat SymInt",
+    "assisting": "assist from_torch record_compiles",
+    "tracer": "Jit Trace jit load trace",
+    "traffic.forecast": "forecast",
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
-def __getattr__(name: str) -> Any:
-    if name in ("trace", "Trace", "load", "jit", "Jit"):
-        return getattr(import_module("symshape.tracer"), name)
-    if name in ("assist", "from_torch", "record_compiles"):
-        return getattr(import_module("symshape.assisting"), name)
-    if name == "forecast":
-        return import_module("symshape.traffic.forecast").forecast
-    if name in ("Proof", "Validation"):
-        module = "proofs" if name == "Proof" else "validation"
-        return getattr(import_module(f"symshape.env.{module}"), name)
-    if name in ("nested", "shapes", "testing"):
-        return import_module(f"symshape.{name}")
-    raise AttributeError(f"module 'symshape' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_PACKAGES, *_MODULES, "__version__"})
+
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return import_module(f"symshape.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'symshape' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"symshape.{_MODULES[name]}"), name)
+        return value

@@ -3,16 +3,13 @@
 import json
 import os
 import reprlib
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
+from symshape.env.files import FilePath, replacing
 from symshape.errors import InputError, LimitError
 
 MAX_BYTES = 16 * 2**20
-
-FilePath = str | os.PathLike[str]
 
 _TYPE_NAMES: dict[type, str] = {
     int: "an integer",
@@ -127,23 +124,9 @@ def read_file(path: FilePath) -> bytes:
 
 
 def write_file(path: FilePath, text: str) -> None:
-    """Replaces the file in one step: a reader, or a crash, sees the old content or the new."""
     try:
-        target = os.path.realpath(os.fsdecode(path))
-        if os.path.exists(target) and not os.path.isfile(target):
-            raise ValueError("it is not a regular file")  # renaming would replace a device or pipe
-        draft = os.path.join(os.path.dirname(target), f".symshape-{os.urandom(8).hex()}.tmp")
-        try:
-            with open(draft, "xb") as file:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, draft)
-                file.write(text.encode())
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
-        finally:
-            with suppress(OSError):
-                os.remove(draft)
+        with replacing(path) as file:
+            file.write(text.encode())
     except (OSError, TypeError, ValueError) as error:
         raise _file_error("write", path, error) from error
 

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from symshape.env.documents import FilePath, write_file
+from symshape.env.documents import write_file
+from symshape.env.files import FilePath
 from symshape.explain.markup import page
 
 

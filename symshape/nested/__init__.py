@@ -4,21 +4,21 @@ The names are those of `torch.nested`. An operation on a jagged tensor equals th
 each sequence, in value and gradient, or raises a `SymshapeError`.
 """
 
-# First, because it explains how to install torch if that is missing.
-import symshape.bridge  # noqa: F401  # isort: skip
+from symshape.bridge.internals import imports_for
 
-from symshape.nested import ops, saving  # noqa: F401
-from symshape.nested.construction import (
-    as_nested_tensor,
-    collate_fn,
-    from_padded,
-    masked_select,
-    narrow,
-    nested_tensor,
-    nested_tensor_from_jagged,
-)
-from symshape.nested.conversion import to_cu_seqlens, to_padded_tensor, to_torch_nested
-from symshape.nested.tensor import NestedTensor
+with imports_for("jagged tensors"):
+    from symshape.nested import ops, saving  # noqa: F401
+    from symshape.nested.construction import (
+        as_nested_tensor,
+        collate_fn,
+        from_padded,
+        masked_select,
+        narrow,
+        nested_tensor,
+        nested_tensor_from_jagged,
+    )
+    from symshape.nested.conversion import to_cu_seqlens, to_padded_tensor, to_torch_nested
+    from symshape.nested.tensor import NestedTensor
 
 __all__ = [
     "NestedTensor",

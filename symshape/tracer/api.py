@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
-from symshape.env.documents import FilePath
+from symshape.env.files import FilePath
 from symshape.env.ledger import Kind, Ledger
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError

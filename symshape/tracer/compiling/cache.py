@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from symshape.env.documents import FilePath
+from symshape.env.files import DRAFT_PREFIX, DRAFT_SUFFIX, FilePath, replacing
 from symshape.errors import InputError, UnsupportedError
 from symshape.tracer.compiling.stats import Stats, log
-from symshape.tracer.saving.files import DRAFT_PREFIX, DRAFT_SUFFIX, replacing
 
 DEFAULT_MAX_BYTES = 2**30
 

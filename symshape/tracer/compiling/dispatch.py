@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from symshape.bridge.internals.interception import is_tracing
 from symshape.bridge.internals.tracing import autocasts, without_autocast
-from symshape.env.documents import FilePath
+from symshape.env.files import FilePath
 from symshape.errors import InputError, LimitError, SymshapeError
 from symshape.tracer.api import assumptions, record, require_callable
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler

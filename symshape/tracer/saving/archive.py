@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import torch
 
-from symshape.env.documents import MAX_BYTES, FilePath
+from symshape.env.documents import MAX_BYTES
+from symshape.env.files import FilePath, replacing
 from symshape.errors import InputError, LimitError
-from symshape.tracer.saving.files import replacing
 
 _DOCUMENT = "trace.json"
 _CHUNK = 2**24

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from symshape.env.documents import FilePath, Record, dump_document, parse_document
+from symshape.env.documents import Record, dump_document, parse_document
+from symshape.env.files import FilePath
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.storage import env_fields, restore_env
 from symshape.env.values import SymInt

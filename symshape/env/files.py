@@ -1,4 +1,4 @@
-"""Binary files that are written whole."""
+"""Files that are written whole: a reader, or a crash, sees the old content or the new."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from symshape.env.documents import FilePath
+FilePath = str | os.PathLike[str]
 
 DRAFT_PREFIX, DRAFT_SUFFIX = ".symshape-", ".tmp"
 
