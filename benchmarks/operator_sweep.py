@@ -7,6 +7,7 @@ import argparse
 import gc
 import multiprocessing
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -22,6 +23,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import symshape as ss
 
 RESIZINGS = 6
+SIZE_NAME = re.compile(r"(first|rest|options)\w*_\d+_*")  # not those of strides or data
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
@@ -48,7 +50,7 @@ def resized(value: Any, rng: random.Random) -> Any:
 
 def disagreement(trace: ss.Trace, arguments: Any, expected: Any) -> str | None:
     """How the trace's shapes and dtypes differ from eager's, if they do."""
-    names = [name for name in trace.env.symbols if name.startswith(("first", "rest", "options"))]
+    names = [name for name in trace.env.symbols if SIZE_NAME.fullmatch(name)]
     values = dict(zip(names, [n for t in tensors(arguments) for n in t.shape], strict=True))
     wanted = tensors(expected)
     if len(wanted) != len(trace.output_shapes[0]):

@@ -241,7 +241,6 @@ def main(words: Sequence[str]) -> None:
     one_layer = bert(1)
     for run in (trace, export, static_fake_forward):  # so that no side pays for imports
         run(one_layer, one_layer.inputs(**one_layer.example))
-    gc.freeze()
     for table in [word for word in TABLES if word in words] or TABLES:
         TABLES[table]([word for word in words if word in CASES] or list(CASES))
 

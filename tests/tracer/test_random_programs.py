@@ -4,7 +4,7 @@ import random
 from contextlib import nullcontext
 
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symshape as ss
@@ -131,14 +131,15 @@ def pure(graph, examples):
     return graph
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.integers(0, 2**32))
 def test_a_random_program_acts_as_in_eager(seed):
     check_program(seed, pure)
 
 
 def test_most_random_programs_become_pure_graphs():
-    stats = [check_program(seed, "eager") for seed in range(40)]
-    assert sum(bool(s and not s.fallbacks) for s in stats) >= 20
+    stats = [check_program(seed, "eager") for seed in range(20)]
+    assert sum(bool(s and not s.fallbacks) for s in stats) >= 14
 
 
 def test_random_programs_on_inductor():

@@ -74,6 +74,11 @@ PROGRAMS = {
         for reduction in ("none", "mean")
     ),
     "class losses": lambda x: F.cross_entropy(x, x.argmin(1), reduction="none"),
+    "ctc loss": lambda x: F.ctc_loss(
+        x.permute(2, 0, 1).log_softmax(2),
+        *[x.new_ones(shape, dtype=torch.int64) for shape in ((x.shape[0], 1), *[x.shape[:1]] * 2)],
+        reduction="none",
+    ),
     "out": lambda x: (torch.add(x, 1, out=x.new_empty(0)), torch.mul(x, x, out=x + 1)),
     "scatter": lambda x: (x.scatter(2, x.argsort(2), x), x.index_add(0, x[:, 0, 0].argsort(), x)),
     "recurrent": lambda x: tuple(layer(x.mT)[0] for layer in RECURRENT),

@@ -39,3 +39,9 @@ def class_loss(call: Call, x: Meta, target: Meta, *args: Any) -> Any:
     for weight in call.metas[2:]:
         require(weight.numel == x.shape[1], "the weights {} do not fit the scores {}", weight, x)
     return _loss(call, x, shape, call.probe().dtype)
+
+
+@rule("ctc_loss.Tensor ctc_loss.IntList")
+def sequence_loss(call: Call, scores: Meta, targets: Meta, *args: Any) -> Meta:
+    require(scores.rank in (2, 3), "ctc_loss cannot take the scores {}", scores)
+    return _loss(call, scores, scores.shape[1:-1], scores.dtype)
