@@ -9,10 +9,11 @@ from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
 from symshape.env.ledger import Ledger
 from symshape.errors import InputError, LimitError
+from symshape.explain.effort import STEPS_PER_ANSWER
 from symshape.explain.projection import project
 from symshape.explain.region import Estimate, Snapshot
 from symshape.explain.relations import plain_relations
-from symshape.explain.words import describe, listing, sketch
+from symshape.explain.words import describe, listing, outline, sketch
 
 
 class Accepted:
@@ -32,6 +33,7 @@ class Accepted:
         if int(value) in sure or int(value) not in possible:
             return int(value) in sure
         region = self._snapshot.region
+        region.solver.steps = STEPS_PER_ANSWER
         fixed = region.also(logic.zero(shift(self._symbol.expr, -int(value))))
         outcome = fixed.find(region.hints | {self.name: int(value)})
         if outcome is None:
@@ -55,7 +57,7 @@ class Accepted:
         if self.exact:
             return describe(sure)
         known = f"; includes {sketch(sure)}" if sure else ""
-        return f"not exact: within {describe(possible).removeprefix('only ')}{known}"
+        return f"not exact: within {outline(possible)}{known}"
 
     def __repr__(self) -> str:
         return self.words + (f", with {listing(self.relations)}" if self.relations else "")

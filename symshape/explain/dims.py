@@ -36,7 +36,7 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     """A declaration for each symbol that has a hint. They cover the example."""
     hints, unbacked = snapshot.hints, snapshot.algebra.unbacked
     ragged = any(entry.kind is Kind.INVARIANT for entry in snapshot.entries)
-    if ragged or not 0 < len(hints) <= _MAX_SYMBOLS or min(hints.values()) < 0:
+    if ragged or "Dim" in hints or not 0 < len(hints) <= _MAX_SYMBOLS or min(hints.values()) < 0:
         return None
     symbols = [snapshot.symbols[name] for name in hints]
     conditions = [c for c in snapshot.conditions if not c.symbols & unbacked]

@@ -19,13 +19,13 @@ from symshape.explain.verdict import Verdict
 from symshape.explain.windows import (
     anchor,
     checked_ranges,
+    drawable,
     most_constrained,
     named_symbols,
     usual_window,
 )
 
 MAX_SLIDERS = 24
-_MAX_EXACT_IN_A_BROWSER = 2**53
 _SHOWN_GUARDS, _SHOWN_MODULES = 8, 300
 
 
@@ -42,9 +42,7 @@ def explorer(
     ranges, sliders = checked_ranges(ranges, symbols), {}
     for symbol in sorted(symbols, key=lambda symbol: symbol.serial):
         low, high = usual_window(snapshot, symbol)
-        values = ranges.get(symbol.name, range(low, high + 1))
-        if max(abs(values[0]), abs(values[-1])) > _MAX_EXACT_IN_A_BROWSER:
-            raise LimitError(f"a slider for {symbol.name} cannot go beyond 2**53")
+        values = drawable(ranges.get(symbol.name, range(low, high + 1)), symbol)
         sliders[symbol.name] = ipywidgets.IntSlider(
             *(anchor(snapshot, symbol), values[0], values[-1], values.step),
             description=symbol.name,

@@ -20,6 +20,7 @@ from symshape.explain.minimal import Minimal, declared
 from symshape.explain.patterns import tidy
 from symshape.explain.projection import project
 from symshape.explain.region import Snapshot, conditions_for
+from symshape.explain.relations import plain_relations
 from symshape.prover.budget import OutOfBudget
 
 # Nobody pastes a longer list.
@@ -63,7 +64,8 @@ def assumptions_for_guards(snapshot: Snapshot, minimal: Minimal) -> Fix | None:
             )
             own = min(tidied, own, key=lambda option: sum(len(show(c)) for c in option))
         conditions += own
-    conditions += [c for c in kept if c.symbols & (c.symbols - 1)]
+    relations = [r for part in region.parts for r in plain_relations(snapshot, part)]
+    conditions += [relation for relation in relations if relation not in premises]
     if len(conditions) > _MAX_CONDITIONS:
         return None
     try:

@@ -8,6 +8,7 @@ import z3
 from symshape.algebra import logic
 from symshape.algebra.nodes import IntCall, Node, Predicate, RealTest, fold
 from symshape.algebra.z3_export import Translator
+from symshape.explain.effort import MAX_DEGREE, measure
 from symshape.explain.region import Snapshot, bounds_of
 from symshape.prover.enumeration import holds_at
 from symshape.prover.solving import connected, symbols_in
@@ -58,7 +59,7 @@ class Judge:
     def implies(self, claim: Predicate, premises: Sequence[Predicate] = ()) -> bool | None:
         """Whether `claim` holds wherever the declared bounds and all the premises do."""
         with self.given([*premises, logic.negate(claim)]):
-            if self.exhausted:
+            if self.exhausted or measure([claim])[1] > MAX_DEGREE:
                 return None
             outcome = self._solver.check()
             self._z3_steps = self._solver.statistics().get_key_value("rlimit count")

@@ -145,7 +145,7 @@ class LineSolver:
     def _try_each(self, line: Line, piece: Piece, budget: Budget) -> list[Piece]:
         first, step, length = piece
         assert length is not None
-        budget.spend(1 + length * (8 + len(self._conditions)) // 32)
+        budget.spend(1 + int(length * self._holds.cost))
         moves = [line[symbol] for symbol in self._symbols]
         runs: list[Piece] = []
         previous = False
@@ -227,20 +227,26 @@ class _Forms:
         return _opaque(node, parts)
 
     def _congruence(self, relation: Relation) -> _Split | None:
-        """Names the one residue that `(a*i + b) % m == r` allows, however large m is."""
+        """Names just the residues of i that a test on `(a*i + b) % m` allows, however large m is."""
         found = lone_remainder(relation.expr)
-        if relation.operator != "==" or found is None:
+        if relation.operator == "!=" or found is None:
             return None
         numerator, divisor, sign, offset = found
         form = fold(numerator, self._visit, self._forms)
         if divisor.value is None or type(form) is not tuple or len(form) != 2:
             return None
+        low = high = -offset * sign
+        if relation.operator == ">=":
+            low, high = (low, divisor.value) if sign == 1 else (0, high)
+        low, high = max(low, 0), min(high, divisor.value - 1)
         common = gcd(form[1], divisor.value)
-        modulus, (wanted, rest) = divisor.value // common, divmod(-offset * sign - form[0], common)
-        if modulus < 2:
+        modulus = divisor.value // common
+        if modulus < 2 or high - low > common * _MAX_RESIDUES:
             return None
-        residues = [] if rest else [wanted * pow(form[1] // common, -1, modulus) % modulus]
-        return _Split(1, modulus=modulus, residues=residues)
+        inverse = pow(form[1] // common, -1, modulus)
+        reachable = range(low + (form[0] - low) % common, high + 1, common)
+        residues = [(remainder - form[0]) // common * inverse % modulus for remainder in reachable]
+        return _Split(len(residues), modulus=modulus, residues=residues)
 
     def _polynomial(self, expr: Expr) -> Polynomial | _Split:
         total: Polynomial = (0,)

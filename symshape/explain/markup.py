@@ -9,10 +9,11 @@ from symshape.explain.words import counted
 _MAX_FOLDED = 2000
 
 # No colour is fixed. Each is mixed with the text's own, so it suits any light or dark theme.
+# A class is repeated where a rule has to outweigh a notebook's own.
 _STYLE = """
 .symshape{--faint:color-mix(in srgb,currentColor 72%,transparent);
 --rule:color-mix(in srgb,currentColor 18%,transparent);
-font:13px/1.45 system-ui,sans-serif;max-width:72em;overflow-wrap:anywhere}
+font:13px/1.45 system-ui,sans-serif;max-width:72em;margin:4px 0 12px;overflow-wrap:anywhere}
 .symshape .title{font-size:15px;font-weight:600;margin:0 0 6px}
 .symshape .heading{font-weight:600;margin:14px 0 3px}
 .symshape.symshape table{border-collapse:collapse;table-layout:auto;margin:0;width:100%;
@@ -23,11 +24,10 @@ font-size:inherit;color:inherit}
 line-height:inherit;padding:3px 14px 3px 0;border-bottom:1px solid var(--rule);
 overflow-wrap:break-word}
 .symshape.symshape th{font-weight:400;color:var(--faint);white-space:nowrap}
-.symshape.symshape code,.symshape.symshape pre{font:12px/1.5 ui-monospace,Menlo,Consolas,monospace;
+.symshape.symshape.symshape code{font:12px/1.5 ui-monospace,Menlo,Consolas,monospace;
 background:none;color:inherit;padding:0;margin:0;white-space:pre-wrap;word-break:normal}
 .symshape.symshape td code{overflow-wrap:anywhere}
 .symshape.symshape td:first-child code{overflow-wrap:normal}
-.symshape.symshape pre{padding:4px 8px;border-left:3px solid var(--rule)}
 .symshape .faint,.symshape summary{color:var(--faint)}
 .symshape summary{cursor:pointer}
 .symshape .good{color:color-mix(in srgb,#12a150 62%,currentColor)}

@@ -18,7 +18,7 @@ from symshape.prover.budget import OutOfBudget
 from symshape.prover.enumeration import Point, distance
 
 # The work to spend on trying points in order, before the solver is asked and after it has failed.
-_QUICK_SEARCH, _LONG_SEARCH = 20_000, 1_000_000
+_QUICK_SEARCH, _LONG_SEARCH = 10_000, 400_000
 _MAX_SOLVER_ROUNDS = 200
 
 
@@ -38,13 +38,12 @@ def nearest(ledger: Ledger, values: Mapping[str, int]) -> Point | None:
     if not refused:
         return values
     found = f"; the best that it found is {describe_point(point)}" if point else ""
-    given = describe_point(values)
-    raise LimitError(f"the solver cannot tell which accepted sizes are nearest to {given}{found}")
+    raise LimitError(f"the solver cannot tell which accepted sizes are nearest{found}")
 
 
-def closest(region: Region, values: Point) -> Closest:
+def closest(region: Region, values: Point, long_search: int = _LONG_SEARCH) -> Closest:
     """A symbol that `values` lacks may be anything, and the result lacks it too."""
-    found = [_closest_in_part(part, values) for part in region.parts]
+    found = [_closest_in_part(part, values, long_search) for part in region.parts]
     if Closest(None, True) in found:
         return Closest(None, True)
     merged: Point = {}
@@ -55,7 +54,7 @@ def closest(region: Region, values: Point) -> Closest:
     return Closest({name: merged[name] for name in values}, all(c.certain for c in found))
 
 
-def _closest_in_part(region: Region, values: Point) -> Closest:
+def _closest_in_part(region: Region, values: Point, long_search: int) -> Closest:
     given = [symbol for symbol in region.symbols if symbol.name in values]
     if not given:
         example = region.example
@@ -66,14 +65,14 @@ def _closest_in_part(region: Region, values: Point) -> Closest:
     found = _ask_solver(region, given, values)
     if found.certain or not complete:
         return found
-    return _try_in_order(region, values, _LONG_SEARCH) or found
+    return _try_in_order(region, values, long_search) or found
 
 
 def _try_in_order(region: Region, values: Point, work: int) -> Closest | None:
     count = len(region.symbols)
     points = _points_in_order(region, values)
     with suppress(OutOfBudget):
-        for point in islice(points, 1 + work // (2 + count**2 + len(region.conditions) // 16)):
+        for point in islice(points, 1 + int(work / (1 + count**2 / 4 + region.holds.cost))):
             if region.holds(point):
                 return Closest(
                     dict(zip([s.name for s in region.symbols], point, strict=True)), True

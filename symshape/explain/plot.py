@@ -24,6 +24,7 @@ from symshape.explain.sources import place, shortened
 from symshape.explain.windows import (
     anchor,
     checked_ranges,
+    drawable,
     mentions,
     most_constrained,
     named_symbols,
@@ -31,9 +32,9 @@ from symshape.explain.windows import (
 )
 from symshape.prover.budget import OutOfBudget
 
-MAX_CELLS, _MAX_WORK = 1 << 20, 1 << 26
+MAX_CELLS, _MAX_STEPS = 1 << 20, 1 << 21
 # Left to choose, an axis has at most this many cells, for one symbol and for two.
-_USUAL_CELLS = {1: 512, 2: 96}
+_USUAL_CELLS = {1: 256, 2: 96}
 
 # The refusals are pale, so that the one strong colour is what is accepted.
 _ACCEPTED, _OTHERS = "#0b8043", "#c9c9c9"
@@ -66,6 +67,7 @@ def plot(
     axes = [
         ranges.get(s.name) or _usual_range(snapshot, s, _USUAL_CELLS[len(shown)]) for s in shown
     ]
+    axes = list(map(drawable, axes, shown))
     cells = _refusals(snapshot, shown, axes, held)
     refusals = Counter(label for label in cells if label is not None)
     common = {label for label, _ in refusals.most_common(len(_REFUSED))}
@@ -92,11 +94,12 @@ def _usual_range(snapshot: Snapshot, symbol: Symbol, most: int) -> range:
     if step > 1 and centre in values:
         period = values.stretches[values.position(centre)].period
         divisors = [d for d in range(step, 4 * step)[:4096] if period % d == 0]
-        if divisors:
+        if divisors and 3 * period > most:
             step = divisors[-1]
         elif period > 1:
-            # Any other step could make a pattern appear that is not there, so show fewer values.
-            step, low, high = 1, max(low, centre - most // 2), min(high, centre + most // 2)
+            # Sampling would distort a pattern this fine, so fewer values are shown instead.
+            low = max(low, centre - most // 2)
+            step, high = 1, min(high, low + most - 1)
     return range(low + (centre - low) % step, high + 1, step)
 
 
@@ -111,14 +114,14 @@ def _refusals(
         if not condition.symbols & ~known:
             text = shortened(show(entry.predicate), 48)
             labels.setdefault(condition, f"{text}  ({short_places([place(entry.location)])})")
-    count = prod((axis.stop - axis.start - 1) // axis.step + 1 for axis in axes)
-    if count > (limit := min(MAX_CELLS, _MAX_WORK // (1 + len(labels)))):
-        raise LimitError(f"this plot may have at most {limit} cells; give the ranges a step")
     test, texts, rest = (
         PointTest(list(labels), symbols),
         list(labels.values()),
         tuple(held.values()),
     )
+    count = prod((axis.stop - axis.start - 1) // axis.step + 1 for axis in axes)
+    if count > (limit := min(MAX_CELLS, int(_MAX_STEPS / test.cost))):
+        raise LimitError(f"this plot may have at most {limit} cells; give the ranges a step")
     try:
         failures = [test.first_failure(cell + rest) for cell in product(*axes[::-1])]
     except OutOfBudget:

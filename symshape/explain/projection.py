@@ -61,6 +61,15 @@ class _Shadow:
     def _add(self, stretches: list[Stretch]) -> None:
         self._sure = tidy(union([*self._sure.stretches, *stretches]))
 
+    def _add_if_simple(self, stretches: list[Stretch]) -> bool:
+        """A steep line adds few values, in a long pattern that would only burden the solver."""
+        with suppress(OutOfBudget):
+            joined = tidy(union([*self._sure.stretches, *stretches]))
+            if _terms(joined) <= _MAX_SHADOW_TERMS:
+                self._sure = joined
+                return True
+        return False
+
     def _draw_parallels(self) -> bool:
         """Whether the shadow is now complete. `_ask_solver` answers the same."""
         region, budget = self._region, Budget(5 * STEPS_PER_SYMBOL)
@@ -86,8 +95,7 @@ class _Shadow:
         for attempt in range(_MAX_ROUNDS):
             if self._is_everything():
                 return True
-            terms = sum(1 + len(stretch.residues) for stretch in self._sure.stretches)
-            if terms > _MAX_SHADOW_TERMS:
+            if (terms := _terms(self._sure)) > _MAX_SHADOW_TERMS:
                 return False
             # The solver's work grows with the size of the question.
             budget.spend(100 * (terms + len(region.conditions) + len(region.symbols)))
@@ -96,16 +104,14 @@ class _Shadow:
             point = region.solver.solve_all([*region.conditions, outside], symbols, origin)
             if not isinstance(point, dict):
                 return point is False
-            found = [Stretch(point[symbol.name], point[symbol.name])]
+            self._add([Stretch(point[symbol.name], point[symbol.name])])
             for direction in dict.fromkeys([*endless, *self._directions(point, points)]):
                 allowance = Budget(_STEPS_PER_LINE)
                 line = {s: (point[s.name], d) for s, d in zip(symbols, direction, strict=True)}
                 stretches = region.along(line, symbol, allowance)[0]
                 budget.steps -= _STEPS_PER_LINE - allowance.steps
-                found += stretches
-                if any(stretch.size == inf for stretch in stretches):
+                if self._add_if_simple(stretches) and any(s.size == inf for s in stretches):
                     endless[direction] = None
-            self._add(found)
             points.append(point)
         return self._is_everything()
 
@@ -122,3 +128,7 @@ class _Shadow:
             steps = [point[symbol.name] - other[symbol.name] for symbol in symbols]
             unit = gcd(*steps) * (1 if steps[symbols.index(self._symbol)] > 0 else -1)
             yield tuple(step // unit for step in steps)
+
+
+def _terms(values: IntegerSet) -> int:
+    return sum(1 + len(stretch.residues) for stretch in values.stretches)

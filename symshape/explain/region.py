@@ -13,16 +13,16 @@ from symshape.algebra.division import mod
 from symshape.algebra.nodes import Algebra, Node, Predicate, RealCall, Symbol, fold
 from symshape.algebra.substitution import rebuild
 from symshape.env.ledger import Entry, Ledger
+from symshape.explain.effort import RationedSolver
 from symshape.explain.integer_sets import IntegerSet, Stretch, union
 from symshape.explain.lines import Line, LineSolver
 from symshape.explain.patterns import tidy
 from symshape.explain.points import PointTest
 from symshape.prover.budget import Budget, OutOfBudget
 from symshape.prover.enumeration import Outcome, Point, holds_at, nearest_point
-from symshape.prover.solving import Solver
 
-# The work for the values of one symbol: a second or two.
-STEPS_PER_SYMBOL = 300_000
+# The most work for the values of one symbol, and what it may take even when the budget is spent.
+STEPS_PER_SYMBOL, _FREE_STEPS = 300_000, 5_000
 
 
 class Estimate(NamedTuple):
@@ -51,6 +51,7 @@ class Snapshot:
             for name, s in ledger.symbols.items()
         }
         self.entries: list[Entry] = [*ledger.entries, *(ledger.suppositions if scoped else ())]
+        self.solver = RationedSolver()
         self._copies: dict[Node, Node] = {}
         self.conditions = [self.copy(entry.predicate) for entry in self.entries]
 
@@ -78,10 +79,6 @@ class Snapshot:
     def where(self, conditions: Iterable[Predicate]) -> Region:
         return Region(list(self.symbols.values()), conditions, self.hints, self.solver)
 
-    @cached_property
-    def solver(self) -> Solver:
-        return Solver()
-
 
 class Region:
     """The points within the declared bounds of `symbols` at which all `conditions` hold."""
@@ -91,7 +88,7 @@ class Region:
         symbols: Sequence[Symbol],
         conditions: Iterable[Predicate],
         hints: Point,
-        solver: Solver,
+        solver: RationedSolver,
     ) -> None:
         self.symbols, self.hints, self.solver = symbols, hints, solver
         parts = (part for condition in conditions for part in logic.conjuncts(condition))
@@ -127,7 +124,9 @@ class Region:
         own = [c for c in self.conditions if c.symbols == symbol.symbols]
         memo, key = symbol.algebra.memo, (_values_where, symbol, *own)
         if key not in memo:
-            memo[key] = _values_where(symbol, own)
+            allowed = max(_FREE_STEPS, min(STEPS_PER_SYMBOL, self.solver.steps))
+            memo[key] = _values_where(symbol, own, budget := Budget(allowed))
+            self.solver.steps -= allowed - max(budget.steps, 0)
         estimate: Estimate = memo[key]
         return estimate
 
@@ -178,10 +177,13 @@ class Region:
         return self.find(self.hints)
 
 
-def _values_where(symbol: Symbol, conditions: list[Predicate]) -> Estimate:
+def _values_where(symbol: Symbol, conditions: list[Predicate], budget: Budget) -> Estimate:
     solver = LineSolver([*bounds_of(symbol), *conditions], [symbol])
-    solutions = solver.solve({symbol: (0, 1)}, Budget(STEPS_PER_SYMBOL))
+    solutions = solver.solve({symbol: (0, 1)}, budget)
     sure, unsettled = ([piece.image(0, 1) for piece in pieces] for pieces in solutions)
+    low, high = declared_range(symbol)[:2]
+    unsettled = [s.between(max(s.low, low), min(s.high, high)) for s in unsettled]
+    unsettled = [stretch for stretch in unsettled if stretch.size]
     try:
         found = tidy(union(sure))
         return Estimate(found, tidy(union(sure + unsettled)) if unsettled else found)

@@ -14,8 +14,11 @@ from symshape.explain.markup import Html, code, faint, panel, table, tag
 from symshape.explain.nearest import closest
 from symshape.explain.region import Snapshot
 from symshape.explain.sources import Provenance, asked_by, place, shortened, source
+from symshape.explain.words import listing
 
 _MAX_CONDITION = 400
+# Less than `env.nearest` may take, since an error or a slider is waiting.
+_STEPS = 200_000
 
 
 class Verdict(Explanation):
@@ -35,7 +38,9 @@ class Verdict(Explanation):
         if self.accepted:
             return
         self._blame(ledger, provenance)
-        self.nearest, certain = closest((snapshot or Snapshot(ledger)).region, self.values)
+        snapshot = snapshot or Snapshot(ledger)
+        snapshot.solver.steps = _STEPS
+        self.nearest, certain = closest(snapshot.region, self.values, _STEPS // 4)
         if self.nearest is not None:
             label = "nearest accepted" if certain else "accepted, if perhaps not nearest"
             self._details[label] = describe_point(self.nearest)
@@ -43,7 +48,6 @@ class Verdict(Explanation):
             self._details["nearest accepted"] = "none" if certain else "none was found"
 
     def _blame(self, ledger: Ledger, provenance: Provenance) -> None:
-        """Leaves the plain reason standing if it is that no data could pass."""
         values, given = self.values, 0
         for name, value in values.items():
             symbol = ledger.symbols[name]
@@ -70,6 +74,9 @@ class Verdict(Explanation):
             }
             self._details |= {label: text for label, text in details.items() if text}
             return
+        on_data = [entry for entry in ledger.entries if entry.predicate.symbols & ~given]
+        needs = [f"{shortened(show(e.predicate), 80)} from {place(e.location)}" for e in on_data]
+        self.reason = f"at {describe_point(values)}, no data could meet {listing(needs)}"
 
     def __bool__(self) -> bool:
         return self.accepted

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from symshape.algebra.nodes import Symbol
-from symshape.errors import InputError
+from symshape.errors import InputError, LimitError
 from symshape.explain.region import Snapshot
 
 _MIN_WIDTH = 32
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def named_symbols(snapshot: Snapshot, names: Sequence[object]) -> list[Symbol]:
@@ -41,6 +42,13 @@ def checked_ranges(ranges: object, shown: Sequence[Symbol]) -> Mapping[str, rang
         if not (isinstance(values, range) and values and values.step > 0):
             raise InputError(f"the range of {name} must be a rising range(...), got {values!r}")
     return ranges
+
+
+def drawable(values: range, symbol: Symbol) -> range:
+    """Axes and sliders work in floats."""
+    if max(abs(values[0]), abs(values[-1])) > _LARGEST_EXACT_FLOAT:
+        raise LimitError(f"cannot show values of {symbol.name} beyond 2**53")
+    return values
 
 
 def anchor(snapshot: Snapshot, symbol: Symbol) -> int:

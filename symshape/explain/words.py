@@ -44,6 +44,12 @@ def sketch(values: IntegerSet) -> str:
     return listing([*map(str, sorted(islice(values.around(0), _MAX_LISTED // 2))), "others"])
 
 
+def outline(values: IntegerSet) -> str:
+    """The set if it is quickly said, or else the range that it lies in."""
+    text = describe(values).removeprefix("only ")
+    return text if len(text) <= _MAX_SKETCH else _stretch(Stretch(values.low, values.high))
+
+
 def listing(texts: Sequence[str], conjunction: str = "and") -> str:
     *most, last = _shortened(texts)
     return f"{', '.join(most)} {conjunction} {last}" if most else last

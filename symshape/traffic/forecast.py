@@ -90,7 +90,7 @@ def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
         # The earlier trace that agrees for longest shows where this call took a new path.
         evaluate = Evaluator(program.point(traced.sizes))
         index, earlier = max(
-            ((_first_failure(other, evaluate), other) for other in played.traces[:count]),
+            ((_first_failure(other, evaluate), other) for other in reversed(played.traces[:count])),
             key=lambda pair: pair[0],
         )
         if index < 0:

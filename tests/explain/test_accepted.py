@@ -123,6 +123,11 @@ def test_listed_members_become_a_pattern():
         (["96 % n == 0", "n > 10"], (12, 1), "12, 16, 24, 32, 48 or 96"),
         (["n * n <= 10**20"], (5, None), "-10000000000 to 10000000000"),
         (["n % 1000003 == 0"], (0,), "multiples of 1000003 from 0 up"),
+        (
+            ["n % 65537 < 3"],
+            (1,),
+            "numbers from 0 up that are 0 to 2 more than a multiple of 65537",
+        ),
         (["n // 2**30 == 3"], (3 << 30,), f"{3 << 30} to {(4 << 30) - 1}"),
         (["n & (n - 1) == 0"], (8, 1, 100), "1, 2, 4, 8, 16, 32 or 64"),
         (["n * 0.3 > 3.5"], (20, 1, 4096), "12 to 4096"),
@@ -203,6 +208,11 @@ def test_a_thousand_guards():
     assert found.exact
     assert len(str(found)) < 200
     assert (500_000 in found, 500_001 in found) == (False, True)
+
+
+def test_a_large_example_does_not_hide_a_simple_answer():
+    found = branching("n % 8 != 0", "m <= n", n=(10**9 + 1, None), m=(3, None)).accepted("n")
+    assert (found.words, found.exact) == ("numbers that are not multiples of 8", True)
 
 
 def test_asking_changes_nothing_and_later_guards_are_not_seen():

@@ -149,6 +149,9 @@ def test_ragged_data_dependent_and_empty_environments():
     assert re.search(r"u +0 to 9 +data-dependent", text)
     assert re.search(r"j_longest +0 to 7 ", text)
     assert "Runtime asserts" in text
+    refusal = branching("u >= 5", "u <= n", n=(9,), u=()).explain({"n": 2})
+    assert re.match("at n=2, no data could meet u >= 5 from .* and n >= u from", str(refusal))
+    assert refusal.nearest == {"n": 5}
 
 
 def test_text_from_users_stays_text(tmp_path):
