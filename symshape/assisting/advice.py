@@ -1,5 +1,6 @@
 """The text that is added to torch's two errors."""
 
+import linecache
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,6 @@ from symshape.explain.accepted import Accepted, accepted
 from symshape.explain.dims import export_dims
 from symshape.explain.projection import project
 from symshape.explain.region import Snapshot
-from symshape.explain.sources import source
 from symshape.explain.words import counted
 from symshape.prover.solving import connected
 
@@ -180,7 +180,7 @@ def _at(mirror: Mirror, point: dict[str, int], condition: Predicate) -> str:
 def _line(location: Location) -> list[str]:
     if location == NOWHERE:
         return []
-    return [f"    at {location}: {source(location)}".removesuffix(": ")]
+    return [f"    at {location}: {_cut(linecache.getline(*location).strip())}".removesuffix(": ")]
 
 
 def _cut(text: str) -> str:

@@ -33,6 +33,9 @@ class Mirror(Draft):
         self.dims: dict[str, Expr] = {}  # the root `Dim`s by name
         self._tracked: dict[str, shape_envs.Tracked] = {}
 
+    def track(self, inputs: list[Any]) -> None:
+        self._tracked |= shape_envs.tracked_sizes(inputs)
+
     def translate(self, shape_env: Any, expression: Any) -> Translation:
         return translation.of_expression(
             expression, self.ledger, lambda symbol: self.image(shape_env, symbol)
@@ -42,7 +45,7 @@ class Mirror(Draft):
         if symbol not in self.images:
             variable = shape_envs.variable(shape_env, symbol, self._tracked)
             if variable is not None and variable.source and variable.source not in self._tracked:
-                self._tracked = shape_envs.tracked_sizes(shape_env)
+                self.track(shape_envs.tracked_inputs(shape_env))
                 variable = shape_envs.variable(shape_env, symbol, self._tracked)
             if variable is None or variable.ragged is not None:
                 raise NotAboutSizes

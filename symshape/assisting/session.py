@@ -12,7 +12,9 @@ from symshape.assisting.mirror import Mirror
 from symshape.assisting.review import GuardReview
 from symshape.bridge.internals import lines, questions, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
+from symshape.bridge.internals.patches import attempt
 from symshape.env.location import Location
+from symshape.env.proofs import prove
 from symshape.explain.words import counted
 
 T = TypeVar("T")
@@ -77,25 +79,66 @@ class _Questions:
         )
 
 
+class _Export:
+    """One trace of a call to `torch.export`."""
+
+    def __init__(self, call: ExportCall, *, second: bool) -> None:
+        self.call, self.second, self.helped = call, second, False
+        self._checked: tuple[Any, list[Any], int] | None = None
+
+    def checking(self, shape_env: Any) -> None:
+        self._checked = shape_env, shape_envs.tracked_inputs(shape_env), len(shape_env.guards)
+
+    def late_objection(self) -> str | None:
+        """Strict export traces again after its check, and lets the guards of that pass through.
+
+        Without our help this program would have been refused. It must not now refuse declared
+        sizes when it runs.
+        """
+        if not self.helped or self._checked is None:
+            return None
+        shape_env, inputs, count = self._checked
+        late = {guard.expr for guard in shape_env.guards[count:]}
+        if not late:
+            return None
+        mirror = Mirror(self.call)
+        mirror.track(inputs)
+        review = GuardReview(shape_env, mirror, exporting=True)
+        suspects = [holds for statement, holds in review.refused if statement.condition in late]
+        broken = any(prove(mirror.ledger, holds).holds is False for holds in suspects)
+        return advice.about_guards(review) if broken else None
+
+
 class _Helper:
     """Of nested blocks the outermost does the work, and tells the others."""
 
     def __init__(self) -> None:
         self.report = Assistance()
-        self._call: ExportCall | None = None
-        self._second_trace = False
+        self._export: _Export | None = None
         self._states: WeakKeyDictionary[Any, _Questions] = WeakKeyDictionary()
 
+    @property
+    def _call(self) -> ExportCall | None:
+        return self._export.call if self._export else None
+
     def export(self, call: ExportCall, run: Callable[[], T]) -> T:
-        outer = self._call, self._second_trace
+        with suppress(_TraceAgain):
+            return self._trace(_Export(call, second=False), run)
+        return self._trace(_Export(call, second=True), run)
+
+    def _trace(self, export: _Export, run: Callable[[], T]) -> T:
+        outer, self._export = self._export, export
         try:
-            self._call, self._second_trace = call, False
-            with suppress(_TraceAgain):
-                return run()
-            self._second_trace = True
-            return run()
+            program = run()
         finally:
-            self._call, self._second_trace = outer
+            self._export = outer
+        if objection := attempt(export.late_objection):
+            raise questions.late_violation(objection)
+        return program
+
+    def checking(self, shape_env: Any) -> None:
+        if self._export:
+            self._export.checking(shape_env)
 
     def may_overrule(self, shape_env: Any, question: Any, default: bool) -> bool:
         state = self._state(shape_env)
@@ -113,7 +156,7 @@ class _Helper:
         answer: bool | int | None
         if default is None:
             answer = knowledge.answer(shape_env, question)
-            can_restart = self._call is not None and not self._second_trace
+            can_restart = self._export is not None and not self._export.second
             if answer is None and can_restart and state.took_a_wrong_default(shape_env):
                 raise _TraceAgain
         elif knowledge.refutes(shape_env, question, default):
@@ -140,12 +183,14 @@ class _Helper:
     def _state(self, shape_env: Any) -> _Questions:
         if shape_env not in self._states:
             # A compilation cannot be run again. Anything else is a pass over a finished graph.
-            exporting = self._call is not None
-            overruling = self._second_trace if exporting else questions.is_compiling(shape_env)
+            export = self._export
+            overruling = export.second if export else questions.is_compiling(shape_env)
             self._states[shape_env] = _Questions(self._call, overruling)
         return self._states[shape_env]
 
     def _tell(self, proved: Proved) -> None:
+        if self._export:
+            self._export.helped = True
         for helper in questions.patches.listeners:
             if isinstance(helper, _Helper) and proved not in helper.report.proved:
                 helper.report.proved.append(proved)

@@ -221,6 +221,20 @@ class TestWhatItReliesOn:
         assert ([sizes for _, sizes in broken_guards(message)], report.proved) == ([{"n": 4}], [])
         assert "n (inputs[0].shape[0]): 10 or more" in message
 
+    @both_modes
+    def test_a_guard_from_a_later_pass_is_held_against_the_range(self, strict):
+        def f(x):
+            n = x.shape[0]
+            require(n // 4 <= n)
+            return x[n // 4 * 3 :].sum()
+
+        with ss.assist():
+            message = refusal(
+                lambda: export(f, (R(23),), {0: Dim("n", min=4, max=40)}, strict=strict)
+            )
+        assert broken_guards(message)[0][1] == {"n": 4}
+        assert ("after torch's own check" in message) == strict
+
     def test_a_later_check_on_data_does_not_excuse_a_guard(self):
         def f(x, half):
             if x.shape[0] % 2:
@@ -432,6 +446,16 @@ class TestAdvice:
             export(f, (R(9),), {0: dim})
         assert list(broken_guards(str(caught.value))[0][1].values()) == [2]
         assert ": only 9" in str(caught.value)
+
+    def test_survives_a_crash_in_torchs_search_for_a_fix(self):
+        def f(x):
+            return x + 1 if x.shape[0] % 6 == 0 else x
+
+        def run():
+            return export(f, (R(6),), {0: Dim("n", min=4, max=9)})
+
+        with ss.assist():
+            assert broken_guards(refusal(run))[0][1] == {"n": 4}
 
     def test_relates_two_dims_that_must_be_equal(self):
         dims = {0: Dim("n", min=2, max=50)}, {0: Dim("m", min=2, max=50)}

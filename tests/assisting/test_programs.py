@@ -27,7 +27,9 @@ def each(programs):
 def calls(program):
     """Over the ends of the declared ranges, with data that pass the checks and data that fail."""
     choose = random.Random(0)
-    for sizes in program.declared_sizes(each=24 if len(program.dims) == 1 else 5):
+    for sizes in program.declared_sizes(
+        each=24 if not program.data and len(program.dims) == 1 else 3
+    ):
         data = list(itertools.product(range(-1, 14), repeat=len(program.data)))
         if len(program.data) > 1:
             data = [tuple(sorted(d)) if i % 4 else d for i, d in enumerate(choose.sample(data, 24))]

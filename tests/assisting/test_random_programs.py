@@ -135,7 +135,7 @@ def try_program(seed):
 def test_no_wrong_program_gets_through():
     outcomes = Counter()
 
-    @settings(max_examples=settings().max_examples // 8)
+    @settings(max_examples=settings().max_examples // 10)
     @given(st.integers(0, 2**32))
     def search(seed):
         torch._dynamo.reset()

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakSet
 
 import sympy
+from torch._dynamo.exc import UserError, UserErrorType
 from torch._guards import CompileContext
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import (
@@ -53,12 +55,16 @@ class Helper(Protocol):
     def advise(self, shape_env: Any, question: Any) -> str:
         """What to add to the error about a question that has no answer."""
 
+    def checking(self, shape_env: Any) -> None:
+        """torch is about to hold the guards so far against the declared ranges."""
+
     def review(self, shape_env: Any) -> Review: ...
 
     def export(self, call: ExportCall, run: Callable[[], Any]) -> Any: ...
 
 
 patches = Patches[Helper]()
+_after_refusal: WeakSet[Any] = WeakSet()
 
 
 @contextmanager
@@ -134,6 +140,11 @@ def _settle(helper: Helper, shape_env: Any, question: Any, default: bool | None)
     return sympy.sympify(answer)
 
 
+def late_violation(advice: str) -> Exception:
+    message = f"Constraints violated, by a guard that came after torch's own check.\n\n{advice}"
+    return UserError(UserErrorType.CONSTRAINT_VIOLATION, message)
+
+
 def is_compiling(shape_env: Any) -> bool:
     return CompileContext.try_get() is not None and not shape_env.frozen
 
@@ -159,6 +170,7 @@ def _produce_guards(original: Function) -> Function:
         helpers = patches.listeners
         if not helpers or kwargs.get("guards") is not None:
             return original(shape_env, *args, **kwargs)
+        helpers[0].checking(shape_env)
         try:
             return original(shape_env, *args, **kwargs)
         except ConstraintViolationError as error:
@@ -166,16 +178,22 @@ def _produce_guards(original: Function) -> Function:
             if review is None:
                 raise
             if len(review.kept) == len(shape_env.guards):
-                _append(error, attempt(review.advice))
+                _refuse(shape_env, error, review)
                 raise
         # The proved guards stay in the environment, so an exported program still checks them.
         try:
             return original(shape_env, *args, **kwargs | {"guards": review.kept})
         except ConstraintViolationError as error:
-            _append(error, attempt(review.advice))
+            _refuse(shape_env, error, review)
             raise
 
     return produce
+
+
+def _refuse(shape_env: Any, error: Exception, review: Review) -> None:
+    _append(error, attempt(review.advice))
+    if shape_env.dim_constraints is not None:
+        _after_refusal.add(shape_env.dim_constraints)
 
 
 def _append(error: Exception, advice: str | None) -> None:
@@ -184,18 +202,17 @@ def _append(error: Exception, advice: str | None) -> None:
         error.args = (f"{str(error.args[0]).rstrip()}\n\n{advice}\n", *error.args[1:])
 
 
-def _prettify_results(original: Function) -> Function:
-    def prettify(*args: Any, **kwargs: Any) -> Any:
-        """torch can crash while it words its own suggestions, and so lose the error and ours."""
+def _suggesting(original: Function) -> Function:
+    def suggest(solver: Any, *args: Any, **kwargs: Any) -> Any:
+        """torch can crash while it looks for a fix of its own, and so lose its error and ours."""
         try:
-            return original(*args, **kwargs)
-        except (AssertionError, TypeError, ValueError):
-            error = args[3] if len(args) > 3 else kwargs.get("constraint_violation_error")
-            if error is None or not patches.listeners:
+            return original(solver, *args, **kwargs)
+        except Exception:
+            if solver not in _after_refusal:
                 raise
             return ""
 
-    return prettify
+    return suggest
 
 
 def _int_floordiv(original: Function) -> Function:
@@ -247,12 +264,8 @@ _TARGETS = (
         ("self", "orig_expr", "hint", "fx_node", "size_oblivious", "fallback_value"),
     ),
     Target(_SHAPES, "ShapeEnv.produce_guards_verbose", _produce_guards, keywords=("guards",)),
-    Target(
-        _SHAPES,
-        "DimConstraints.prettify_results",
-        _prettify_results,
-        ("self", "original_signature", "dynamic_shapes", "constraint_violation_error"),
-    ),
+    Target(_SHAPES, "DimConstraints.solve", _suggesting),
+    Target(_SHAPES, "DimConstraints.prettify_results", _suggesting),
     Target("torch.fx.experimental.sym_node", "SymNode.int_floordiv", _int_floordiv),
     Target("torch._inductor.sizevars", "SizeVarAllocator.guard_int", _guard_int, ("self", "expr")),
     Target(_SHAPES, "ShapeEnv._get_sloc", _get_sloc),

@@ -47,8 +47,13 @@ class Tracked(NamedTuple):
     constraint: Any
 
 
-def tracked_sizes(shape_env: Any) -> dict[str, Tracked]:
-    """By source. torch forgets these once a compilation is over."""
+def tracked_inputs(shape_env: Any) -> list[Any]:
+    """torch forgets these once Dynamo is done."""
+    return list(shape_env.tracked_fakes or ())
+
+
+def tracked_sizes(inputs: list[Any]) -> dict[str, Tracked]:
+    """By source."""
     found: dict[str, Tracked] = {}
 
     def visit(source: str, value: Any, context: Any) -> None:
@@ -61,7 +66,7 @@ def tracked_sizes(shape_env: Any) -> dict[str, Tracked]:
             for name, inner in getattr(context, "inner_contexts", {}).items():
                 visit(f"{source}.{name}", getattr(value, name), inner)
 
-    for tracked in shape_env.tracked_fakes or ():
+    for tracked in inputs:
         visit(tracked.source.name, tracked.fake, tracked.symbolic_context)
     return found
 
@@ -226,7 +231,7 @@ def _is_scaffolding(shape_env: Any, symbol: Any) -> bool:
 
 @reads_internals
 def snapshot(shape_env: Any) -> EnvRecord:
-    tracked = tracked_sizes(shape_env)
+    tracked = tracked_sizes(tracked_inputs(shape_env))
     # A second pass over a graph makes new symbols for its data, and then renames them.
     renamed = dict(shape_env.unbacked_renamings)
     renamed |= {
