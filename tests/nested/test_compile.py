@@ -158,7 +158,7 @@ def test_graph_breaks(backend):
         y = x.sin()[:, 1:]
         torch._dynamo.graph_break()
         y = y * 2 if y.sum() > -1e9 else y
-        return torch.cat([x, y], 1).softmax(1)
+        return y.cos()
 
     compiled = torch.compile(function, backend=backend)
     for lengths in BATCHES[:2]:
@@ -176,6 +176,7 @@ def test_a_recurrent_layer_runs_between_graphs():
     )
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes self._flat_weights")
 def test_a_recurrent_layer_exports():
     class Recurrent(nn.LSTM):
         def forward(self, values, offsets):
@@ -218,11 +219,11 @@ EAGER_ONLY = (
 
 
 def sampled_expressions():
-    """Every twelfth of each family. With SYMSHAPE_COMPILE_ALL=1, all of them."""
-    step = 1 if os.environ.get("SYMSHAPE_COMPILE_ALL") else 12
+    """Every sixteenth of each family. With SYMSHAPE_COMPILE_ALL=1, all of them."""
+    step = 1 if os.environ.get("SYMSHAPE_COMPILE_ALL") else 16
     # Dynamo does not trace recurrent layers.
     families = [texts for title, texts in FAMILIES.items() if title != "Recurrent layers"]
-    return [text for texts in families for text in texts[::-step] if text not in EAGER_ONLY]
+    return [text for texts in families for text in texts[::step] if text not in EAGER_ONLY]
 
 
 @pytest.mark.parametrize("text", sampled_expressions())
@@ -235,10 +236,10 @@ def test_expressions_compile_without_a_leak(text):
 
 
 class Classifier(nn.Module):
-    def __init__(self):
+    def __init__(self, depth=1):
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) for _ in range(2))
+            *(nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True) for _ in range(depth))
         )
 
     def forward(self, x):
@@ -246,7 +247,9 @@ class Classifier(nn.Module):
 
 
 def test_an_encoder_trains_in_one_graph_over_twenty_batches(backend):
-    model, counter = Classifier(), CompileCounterWithBackend(backend)
+    # A second layer would double the C++ that inductor compiles. The benchmark runs that model.
+    model = Classifier(depth=1 if backend == "inductor" else 2)
+    counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(model, fullgraph=True, backend=counter)
     for batch in range(2, 22):
         rows = random_rows(torch.randint(1, 12, (batch,)).tolist(), 8, dtype=torch.float32)

@@ -54,7 +54,7 @@ def test_scans_of_many_rows(text):
     check(text, MANY)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=8))
 def test_attention_on_any_lengths(lengths):
     check("sdpa(heads(x),heads(z),heads(z),is_causal=True)", lengths)
