@@ -79,6 +79,7 @@ def hidden_write(a):
     with torch.no_grad():
         y[0].mul_(3)
     y.detach().add_(1)
+    y[1].logical_not_()  # autograd does not record this
     return y * a
 
 
@@ -108,10 +109,11 @@ def other_writers(a):
 
 
 def data_dependent(a):
-    kept = a[a > 0]
+    left, right = (a * 2).chunk(2, 1)
+    kept = left[left > 0]
     kept[: kept.shape[0] // 2] += 1
     a[: (a > 99).sum().item() + 1].mul_(a.max().item())
-    return kept * 2, a[: kept.shape[0]], kept.shape[0]
+    return kept * 2, right + kept.sum(), a[: kept.shape[0]], kept.shape[0]
 
 
 PROGRAMS = [

@@ -33,7 +33,8 @@ class Pieces:
         self._open: dict[fx.Node, None] = {}  # the nodes of the piece that is being gathered
         self._uncompilable: set[fx.Node] = set()  # floats from data, and objects
         for node in graph.nodes:
-            self._place(node)
+            if node.target is not operator.getitem:
+                self._place(node)
 
     def _place(self, node: fx.Node) -> None:
         tainted = not self._uncompilable.isdisjoint(node.all_input_nodes)
@@ -49,11 +50,14 @@ class Pieces:
             inside = not (tainted or _stays_outside(node))
         if inside:
             self._open[node] = None
-            return
-        # The graph is pure, so whatever does not depend on the open piece can run before it.
-        if node.op == "output" or _has_order(node) or self._needs_open_piece(node):
-            self._close()
-        self._outside[node] = self.outer.node_copy(node, self._outer_value)
+        else:
+            # The graph is pure, so whatever does not depend on the open piece can run before it.
+            if node.op == "output" or _has_order(node) or self._needs_open_piece(node):
+                self._close()
+            self._outside[node] = self.outer.node_copy(node, self._outer_value)
+        for user in node.users:  # a list of tensors cannot pass between pieces
+            if user.target is operator.getitem:
+                self._place(user)
 
     def _needs_open_piece(self, node: fx.Node) -> bool:
         return not self._open.keys().isdisjoint(_sources([node], self._outside))

@@ -1,6 +1,7 @@
 """Builds the pure graph: each write becomes a new value, and each view is taken again from that."""
 
 import operator
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -34,6 +35,8 @@ aten = torch.ops.aten
 _LAYOUT_READS = (aten.sym_stride.int, aten.sym_storage_offset.default, runtime.is_contiguous)
 _FILLS = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.copy_.default)
 _WITHOUT_EFFECT = NUMBER_FUNCTIONS | {operator.getitem, runtime.get_rng_state}
+# The plain forms of these give bools, which would end the history of a tensor of floats.
+_COMPARES = re.compile(r"logical_|greater|less|not_equal|(eq|ne|lt|le|gt|ge)_")
 _KEPT_META = ("tensor", "shape", "dtype", "reads_data", "float")
 
 
@@ -189,10 +192,10 @@ class _Rewriter:
         if op in _FILLS:
             values = [self._filled(target, args[1] if len(args) > 1 else 0)]
         elif plain is not None and args[0] is target:
-            # The plain form may promote, or compare.
-            values = [
-                self._emit(aten.to.dtype, self._emit(plain, *args, **kwargs), target.meta.dtype)
-            ]
+            values, dtype = [self._emit(plain, *args, **kwargs)], target.meta.dtype
+            dtypes = {handle.meta.dtype for handle in _handles(operation)}
+            if dtypes != {dtype} or not dtype.is_floating_point:  # the plain form may promote
+                values = [self._emit(aten.to.dtype, values[0], dtype)]
         else:
             names = schema_of(op).names
             keys = [
@@ -223,9 +226,7 @@ class _Rewriter:
             if handle.root.parent is None:
                 require_distinct_elements(handle.root.meta)
         if len(written) > 1 or node.target.namespace != "aten":  # type: ignore[union-attr]
-            operands: list[Any] = []
-            fx.node.map_aggregate((operation.args, operation.kwargs), operands.append)
-            roots = [operand.root for operand in operands if type(operand) is Handle]
+            roots = [handle.root for handle in _handles(operation)]
             if any(roots.count(handle.root) > 1 for handle in written):
                 raise Impure(f"{node.target} writes to memory that two of its arguments share")
 
@@ -274,6 +275,12 @@ class _Parts:
         return self.copy(self._copies + index)
 
 
+def _handles(operation: Operation) -> list[Handle]:
+    operands: list[Any] = []
+    fx.node.map_aggregate((operation.args, operation.kwargs), operands.append)
+    return [operand for operand in operands if type(operand) is Handle]
+
+
 def _views(handle: Handle) -> list[Handle]:
     lineage = list(handle.lineage())
     return lineage[: lineage.index(handle.root)]
@@ -282,11 +289,8 @@ def _views(handle: Handle) -> list[Handle]:
 def _plain_form(op: OpOverload) -> OpOverload | None:
     """The operator that returns what `op` writes, if it has a derivative and draws alike."""
     schema = schema_of(op)
-    if (
-        op.namespace != "aten"
-        or schema.random
-        or (schema.written, schema.returned) != (("self",),) * 2
-    ):
+    writes_self = schema.written == schema.returned == ("self",)
+    if op.namespace != "aten" or schema.random or not writes_self or _COMPARES.match(op.__name__):
         return None
     plain = functional_form(op)
     return plain if plain and torch.Tag.generated not in plain.tags else None
