@@ -12,7 +12,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jagged")
+NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jagged", "assist")
 
 
 def processor() -> str:
