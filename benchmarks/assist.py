@@ -4,6 +4,7 @@ For the models, it also compares `ss.from_torch(...).accepts` with each program'
 Usage: python -m benchmarks.assist [name ...]
 """
 
+import cProfile
 import statistics
 import sys
 import tempfile
@@ -60,6 +61,13 @@ def assisted(export: Callable[[], ExportedProgram]) -> None:
         export()
 
 
+def calls(run: Callable[[], object]) -> int:
+    """A measure of work that, unlike time, does not vary with what else the machine is doing."""
+    profile = cProfile.Profile()
+    profile.runcall(run)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
 def agreement(name: str, exported: ExportedProgram) -> str:
     with tempfile.TemporaryDirectory() as folder:
         torch.export.save(exported, path := Path(folder) / "model.pt2")
@@ -73,12 +81,14 @@ def measure(name: str) -> str:
     exported = export()  # also fills torch's caches, for both sides alike
     plain, helped = sample(export, partial(assisted, export), rounds=7 if name in CASES else 21)
     sizes = agreement(name, exported) if name in CASES else "| |"
-    return f"| {name} | {statistics.median(plain):.3f} | {ratio(helped, plain)} | {sizes} |"
+    work = calls(partial(assisted, export)) / calls(export)
+    seconds = statistics.median(plain)
+    return f"| {name} | {seconds:.3f} | {ratio(helped, plain)} | {work:.3f} | {sizes} |"
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print("| program | export, s | assisted / plain | sizes accepted | refused | disagreements |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| program | export, s | time ratio | calls ratio | accepted | refused | disagreements |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     for program in sys.argv[1:] or [*OTHERS, *[name for name in CASES if name not in NOT_EXPORTED]]:
         print(measure(program), flush=True)
