@@ -57,7 +57,8 @@ def intercepting(handlers: Handlers) -> Iterator[None]:
             if not _undo:
                 _install()
         _current.handlers = handlers
-        yield
+        with torch.compiler._compile_session_context():
+            yield
     finally:
         _current.handlers = outer
         with _lock:
@@ -67,9 +68,11 @@ def intercepting(handlers: Handlers) -> Iterator[None]:
 
 
 def _install() -> None:
-    compiling = torch.compiler._is_compiling_flag
-    _undo.append(partial(setattr, torch.compiler, "_is_compiling_flag", compiling))
-    torch.compiler._is_compiling_flag = True
+    # Where threads share the flag, as in torch 2.13, it must outlast the last of their sessions.
+    flags, name = vars(torch.compiler), "_is_compiling_flag"
+    if name in flags:
+        _undo.append(partial(flags.update, {name: flags[name]}))
+        flags[name] = True
     for module, names in _WATCHED.items():
         _undo.append(partial(setattr, module, "__class__", type(module)))
         base: type = type(module)
