@@ -142,3 +142,22 @@ def test_checkpointing():
         return lambda *args: torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False)
 
     check("tel(x).softmax(1)", [3, 1, 4], checkpointed)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("loss", [lambda x, y: (x + y).sum(), lambda x, y: (x + y).exp().sum()])
+def test_each_leaf_accumulates_a_gradient_of_its_own(loss, compiled):
+    x, y = (nested.nested_tensor([[0.0], [0.0, 0.0]], requires_grad=True) for _ in range(2))
+    if compiled:
+        loss = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    loss(x, y).backward()
+    (2 * x).sum().backward()
+    assert x.grad.values().tolist() == [3, 3, 3]
+    assert y.grad.values().tolist() == [1, 1, 1]
+
+
+def test_accumulating_leaves_the_given_gradient_alone():
+    x, given = nested.nested_tensor([[0.0], [0.0, 0.0]], requires_grad=True), torch.ones(3)
+    for _ in range(2):
+        x.values().backward(given)
+    assert given.tolist() == [1, 1, 1]

@@ -93,6 +93,14 @@ def prepare_leaf(wrapper: Tensor, shape: Sequence[Any], like: Tensor) -> None:
         torch._C._swap_tensor_impl(wrapper, make_wrapper(type(wrapper), shape, like, leaf=True))
 
 
+def is_storing_a_gradient() -> bool:
+    """Whether autograd is now giving its first gradient to a leaf whose `grad` is None."""
+    node: Any = torch._C._current_autograd_node()
+    if node is None or node.name() != "torch::autograd::AccumulateGrad":
+        return False
+    return node.variable.grad is None
+
+
 def is_mutating(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from symshape.bridge.internals.subclass import (
+    is_storing_a_gradient,
     is_symbolic,
     prepare_leaf,
     truth_operators,
@@ -23,6 +24,16 @@ from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
 
 aten = torch.ops.aten
 
+
+def _counts_as_contiguous(x: NestedTensor) -> bool:
+    """Autograd keeps a contiguous gradient as `grad`, and copies any other.
+
+    It has to copy: the values may be expanded, or belong to another gradient too, and it sees only
+    the wrapper.
+    """
+    return not is_storing_a_gradient()
+
+
 # Torch's own code asks these. There is no storage to have strides in, so they are all zero.
 _METADATA: dict[Any, Callable[[NestedTensor], Any]] = {
     aten.sym_size.default: lambda x: x._shape,
@@ -34,9 +45,9 @@ _METADATA: dict[Any, Callable[[NestedTensor], Any]] = {
     aten.numel.default: lambda x: x._values.numel(),
     aten.is_non_overlapping_and_dense.default: lambda x: False,
     aten.is_strides_like_format.default: lambda x: False,
-    aten.is_contiguous.default: lambda x: True,
-    aten.is_contiguous.memory_format: lambda x: True,
-    aten.sym_is_contiguous.default: lambda x: True,
+    aten.is_contiguous.default: _counts_as_contiguous,
+    aten.is_contiguous.memory_format: _counts_as_contiguous,
+    aten.sym_is_contiguous.default: _counts_as_contiguous,
 }
 KERNELS.update(dict.fromkeys(_METADATA, lambda op, x, *args, **kwargs: _METADATA[op](x)))
 
