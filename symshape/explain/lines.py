@@ -227,7 +227,7 @@ class _Forms:
         return _opaque(node, parts)
 
     def _congruence(self, relation: Relation) -> _Split | None:
-        """Names just the residues of i that a test on `(a*i + b) % m` allows, however large m is."""
+        """Names the residues of i that a test on `(a*i + b) % m` allows, however large m is."""
         found = lone_remainder(relation.expr)
         if relation.operator == "!=" or found is None:
             return None
