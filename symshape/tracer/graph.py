@@ -77,6 +77,7 @@ class GraphBuilder:
         self._scalars: dict[Node, Any] = {}
         self._entries_seen = 0
         self._prefixes: set[str] = set()
+        self._parameters: set[Any] = set()
 
     def placeholder(self, name: str) -> fx.Node:
         # The name becomes Python source, so only a plain identifier may pass.
@@ -84,8 +85,9 @@ class GraphBuilder:
         if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
             name = f"arg_{name}"
         node = self.graph.placeholder(name)
-        if any(other.target == name for other in self.graph.nodes if other is not node):
+        if name in self._parameters:
             node.target = node.name
+        self._parameters.add(node.target)
         return node
 
     def attribute(self, tensor: Any, name: str | None) -> fx.Node:

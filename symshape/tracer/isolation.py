@@ -11,7 +11,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from symshape.bridge.internals import tracing as internals
-from symshape.bridge.internals.modules import has_backward_hooks, own_tensors
+from symshape.bridge.internals.modules import GLOBAL_HOOKS, has_backward_hooks, own_tensors
 from symshape.errors import UnsupportedError
 from symshape.tracer.snapshots import Change, Namespaces, Snapshot
 from symshape.tracer.trees import is_record
@@ -191,6 +191,12 @@ SEEDING = (
     "cannot trace a program that seeds or creates a random generator: the graph would not repeat "
     "that. Use torch.manual_seed(number), or seed it before the call and pass it as an argument"
 )
+
+
+def global_hooks() -> list[int]:
+    """The ids of the hooks on all modules, less those of traces that are running in any thread."""
+    hooks = [entry for table in GLOBAL_HOOKS if table for entry in list(table.items())]
+    return [key for key, hook in hooks if getattr(hook, "__module__", None) != __name__]
 
 
 def stateful(name: object) -> UnsupportedError:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals import modules as internals
-from symshape.tracer.isolation import Surroundings
+from symshape.tracer.isolation import Surroundings, global_hooks
 
 _training = operator.itemgetter("training")
 
@@ -26,15 +26,20 @@ class ModelState:
         self._offsets = [tensor.storage_offset() for tensor in self._tensors]
         modules = list(around.modules.values()) if around else []
         self._paths = [path or "the model" for path, _ in modules]
-        self._namespaces = [vars(module) for _, module in modules]
+        self._modules = [module for _, module in modules]
+        self._classes = list(map(type, self._modules))
+        self._namespaces = list(map(vars, self._modules))
         self._modes = list(map(_training, self._namespaces))
         # Each member: a table, a key in it, and how to name it.
         members: list[tuple[dict[str, Any], str, str]] = []
         growing: list[dict[Any, Any]] = []
         for path, module in modules:
-            for table in internals.member_tables(module):
-                members += [(table, name, f"{path}.{name}".lstrip(".")) for name in table]
-            growing += internals.growing_tables(module)
+            tables = internals.growing_tables(module)
+            growing += tables.values()
+            slots = [(table, name) for table in internals.member_tables(module) for name in table]
+            slots += internals.unset_buffers(module)
+            slots += [(vars(module), name) for name in ("forward", *filter(tables.get, tables))]
+            members += [(table, name, f"{path}.{name}".lstrip(".")) for table, name in slots]
         known = {(id(table), key) for table, key, _ in members}
         for tensor in self._tensors:
             name, places = around.tensors.get(id(tensor), ("", [])) if around else ("", [])
@@ -45,7 +50,7 @@ class ModelState:
         self._keys, self._names = [key for _, key, _ in members], [name for _, _, name in members]
         self._members = list(map(dict.get, self._tables, self._keys))
         self._empty, self._filled = [t for t in growing if not t], [t for t in growing if t]
-        self._sizes = list(map(len, self._filled))
+        self._entries, self._global_hooks = list(map(tuple, self._filled)), global_hooks()
         self.has_modules = bool(modules)
 
     def refusal(self, requires_grad: bool, layout: bool, offsets: bool) -> str | None:
@@ -56,8 +61,14 @@ class ModelState:
         replaced = map(operator.is_not, map(dict.get, self._tables, self._keys), self._members)
         for name in compress(self._names, replaced):
             return f"{name} has been replaced by another object since tracing"
-        if any(self._empty) or list(map(len, self._filled)) != self._sizes:
-            return "a module has gained or lost a submodule or a forward hook since tracing"
+        if (classes := list(map(type, self._modules))) != self._classes:
+            name = next(compress(self._paths, map(operator.ne, classes, self._classes)))
+            return f"{name} has changed its class since tracing"
+        if any(self._empty) or list(map(tuple, self._filled)) != self._entries:
+            return "a module has gained, lost or moved a member or a hook since tracing"
+        hooked = self.has_modules and (self._global_hooks or any(internals.GLOBAL_HOOKS))
+        if hooked and global_hooks() != self._global_hooks:
+            return "a hook on all modules has been added or removed since tracing"
         if offsets and [tensor.storage_offset() for tensor in self._tensors] != self._offsets:
             return "a tensor of the model has changed its storage offset since tracing"
         if self._unchanged(*self._tensors):

@@ -1,5 +1,6 @@
 """The disk cache of `ss.jit`."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -130,6 +131,21 @@ def test_the_entries_used_longest_ago_make_room(tmp_path):
     assert sum(entry.stat().st_size for entry in tmp_path.glob("*.entry")) <= cap
     assert [hits(f, tmp_path) for f in (torch.sin, torch.tan, torch.cos)] == [1, 1, 0]
     assert (tmp_path / "notes.txt").exists()
+
+
+def fill_and_read(directory, cap):
+    functions = (torch.sin, torch.cos, torch.tan, torch.neg) * 4
+    return sum(hits(f, directory, cache_max_bytes=cap, strict_cache=True) for f in functions)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_processes_write_read_and_evict_at_once(tmp_path):
+    hits(torch.sin, tmp_path)
+    cap = 3 * next(tmp_path.iterdir()).stat().st_size
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        assert sum(pool.starmap(fill_and_read, [(tmp_path, cap)] * 3)) > 0
+    assert {file.suffix for file in tmp_path.iterdir()} == {".entry"}
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= cap
 
 
 def test_a_write_that_fails_leaves_nothing(tmp_path, monkeypatch):

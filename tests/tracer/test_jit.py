@@ -119,6 +119,28 @@ def test_a_function_as_back_end_gets_a_pure_graph_with_the_weights_as_inputs():
     assert seen == [([], [(5, 3), (2, 3), (2,)])]
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_tied_weights_and_a_cache_that_is_written_at_a_position(backend):
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.head = nn.Embedding(5, 4), nn.Linear(4, 5, bias=False)
+            self.head.weight = self.embed.weight
+            self.register_buffer("cache", torch.zeros(16, 4))
+
+        def forward(self, ids, position):
+            self.cache[position : position + ids.shape[0]] = self.embed(ids)
+            return self.head(self.cache[: position + ids.shape[0]])
+
+    model = Decoder().requires_grad_(False)
+    twin = copy.deepcopy(model)
+    fast = ss.jit(model, shapes=("n", "p"), assume=["p >= 0", "p + n <= 16"], backend=backend)
+    for ids, position in (([1, 2, 3], 0), ([4, 0], 3), ([2, 2], 5)):
+        torch.testing.assert_close(*[f(torch.tensor(ids), position) for f in (fast, twin)])
+        torch.testing.assert_close(model.cache, twin.cache)
+    assert (fast.stats.traces, fast.stats.fallbacks) == (1, [])
+
+
 def test_functionalization_runs_no_shape_rule():
     calls = []
 

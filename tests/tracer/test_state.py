@@ -1,10 +1,12 @@
 """Tracing leaves the model alone, and the graph has the model's effects and gradients."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 import symshape as ss
 from tests.tracer.oracle import assert_matches
@@ -162,3 +164,72 @@ def test_the_graph_shares_the_parameters():
     assert_matches(trace, layer, R(4, 3))
     layer.double()
     assert not trace.accepts(R(4, 3))
+
+
+class Stack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        norm = nn.BatchNorm1d(2, track_running_stats=False)
+        self.layers = nn.ModuleDict({"linear": nn.Linear(2, 2), "norm": norm})
+        self.shifts = nn.ParameterList([R(2)])
+        self.handle = norm.register_forward_hook(lambda module, args, y: y**2)
+
+    def forward(self, x):
+        for layer in self.layers.values():
+            x = layer(x)
+        return sum(self.shifts, x)
+
+
+def cube(module, args, y):
+    return y**3
+
+
+CHANGES = {
+    "another hook": lambda m: (m.handle.remove(), m.layers.norm.register_forward_hook(cube)),
+    "a new table of hooks": lambda m: setattr(m.layers.norm, "_forward_hooks", {}),
+    "a global hook": lambda m: nn.modules.module.register_module_forward_hook(cube),
+    "forward": lambda m: setattr(m.layers.linear, "forward", torch.sin),
+    "class": lambda m: setattr(m.layers.linear, "__class__", nn.Identity),
+    "order": lambda m: m.layers.update({"linear": m.layers.pop("linear")}),
+    "one more parameter": lambda m: m.shifts.append(R(2)),
+    "buffers that were None": lambda m: [
+        setattr(m.layers.norm, name, torch.ones(2)) for name in ("running_mean", "running_var")
+    ],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_changed_model_is_traced_again(change, request):
+    model, x = Stack().eval(), R(5, 2)
+    fast = ss.jit(model)
+    fast(x)
+    if isinstance(handle := change(model), RemovableHandle):
+        request.addfinalizer(handle.remove)
+    for _ in range(2):
+        torch.testing.assert_close(fast(x), model(x))
+    assert fast.stats.traces == 2
+
+
+@pytest.mark.parametrize("kind", ["full_backward_hook", "full_backward_pre_hook"])
+def test_a_later_backward_hook_is_not_skipped(kind, monkeypatch):
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
+    model, x = nn.Linear(2, 2), R(3, 2)
+    fast = ss.jit(model)
+    fast(x)
+    for owner, name in ((model, "register_"), (nn.modules.module, "register_module_")):
+        register = getattr(owner, name + kind)
+        with register(print), pytest.raises(ss.UnsupportedError, match="backward hook"):
+            fast(x)
+
+
+def test_a_running_trace_is_no_change_to_another_model():
+    x, accepted = R(3, 2), []
+    trace = ss.trace(nn.Linear(2, 2), (x,))
+
+    def ask_meanwhile(y):
+        with ThreadPoolExecutor(1) as pool:
+            accepted.append(pool.submit(trace.accepts, x).result())
+        return y
+
+    ss.trace(ask_meanwhile, (x,))
+    assert accepted == [True]

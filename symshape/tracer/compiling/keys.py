@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-import symshape
+from symshape import version
 from symshape.algebra.nodes import Node
 from symshape.algebra.printing import show
 from symshape.tracer.capture import Capture
@@ -25,7 +25,7 @@ def versions() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    names = (symshape.__version__, torch.__version__, torch.version.git_version, sys.version)
+    names = (version.__version__, torch.__version__, torch.version.git_version, sys.version)
     return " ".join([*names, digest.hexdigest()])
 
 
