@@ -9,6 +9,18 @@ import torch
 from torch import fx
 from torch._C._dynamo.guards import TensorGuards
 from torch.fx.graph_module import _loader
+from torch.nn.modules import module as every_module
+
+_GLOBAL_BACKWARD_HOOKS = (
+    every_module._global_backward_hooks,
+    every_module._global_backward_pre_hooks,
+)
+GLOBAL_HOOKS: tuple[dict[int, Any], ...] = (
+    every_module._global_forward_hooks,
+    every_module._global_forward_pre_hooks,
+    *_GLOBAL_BACKWARD_HOOKS,
+)
+_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def member_tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
@@ -28,13 +40,20 @@ def own_tensors(module: torch.nn.Module) -> Iterator[tuple[dict[str, Any], str, 
                 yield table, name, value
 
 
-def growing_tables(module: torch.nn.Module) -> tuple[dict[Any, Any], ...]:
-    """The tables in which one more entry changes what a call does."""
-    return module._modules, module._forward_hooks, module._forward_pre_hooks
+def unset_buffers(module: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
+    return [(module._buffers, name) for name, value in module._buffers.items() if value is None]
+
+
+def growing_tables(module: torch.nn.Module) -> dict[str, dict[Any, Any]]:
+    """By attribute, the tables whose keys, and their order, decide what a call does."""
+    names = ["_modules", *_HOOK_TABLES]
+    if isinstance(module, (torch.nn.ParameterList, torch.nn.ParameterDict)):
+        names.append("_parameters")
+    return {name: getattr(module, name) for name in names}
 
 
 def has_backward_hooks(module: torch.nn.Module) -> bool:
-    return bool(module._backward_hooks or module._backward_pre_hooks)
+    return bool(module._backward_hooks or module._backward_pre_hooks or any(_GLOBAL_BACKWARD_HOOKS))
 
 
 def unchanged_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
