@@ -12,7 +12,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jagged", "assist")
+NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jit", "jagged", "assist")
 
 
 def processor() -> str:

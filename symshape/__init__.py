@@ -21,6 +21,7 @@ from symshape.errors import (
     UnsupportedError,
     ValidationError,
 )
+from symshape.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from symshape import nested as nested
@@ -43,8 +44,6 @@ if TYPE_CHECKING:
     from symshape.tracer import load as load
     from symshape.tracer import trace as trace
     from symshape.traffic.forecast import forecast as forecast
-
-__version__ = "0.1.0"
 
 # The names that need torch are left out, so that `from symshape import *` works without it.
 __all__ = [

@@ -9,7 +9,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from symshape.bridge.internals.shape_envs import different_internals
+from symshape.bridge.internals import different_internals
 
 L = TypeVar("L")
 T = TypeVar("T")

@@ -9,22 +9,14 @@ import torch
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.functions import FloorDiv
 
-from symshape.bridge.internals import lines
+from symshape.bridge.internals import different_internals, lines
 from symshape.bridge.records import NOWHERE, Bounds, EnvRecord, Statement, Variable
 from symshape.env.location import Location
-from symshape.errors import UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 ShapeEnv = symbolic_shapes.ShapeEnv
-
-
-def different_internals(difference: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"the internals of torch {torch.__version__} differ from those that symshape works with: "
-        f"{difference}. Upgrade symshape, or use torch 2.13"
-    )
 
 
 def reads_internals(function: Callable[P, T]) -> Callable[P, T]:
