@@ -6,6 +6,8 @@ from types import CodeType
 
 # These only pass the question on.
 _GO_BETWEENS = ("symshape.", "torch.overrides")
+# Its only questions about data are whether the arguments of a distribution are valid.
+_VALIDATOR = "torch.distributions.distribution"
 
 
 def passing_answer() -> bool | None:
@@ -13,6 +15,8 @@ def passing_answer() -> bool | None:
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
         frame = frame.f_back
+    if frame.f_globals.get("__name__") == _VALIDATOR:
+        return True
     return _passing_answer(frame.f_code, frame.f_lasti)
 
 

@@ -16,7 +16,7 @@ from symshape.errors import DataDependentError, UnsupportedError
 from symshape.shapes.sizes import Shape, simplified_shape
 from symshape.tracer import interventions
 from symshape.tracer.constants import snapshot
-from symshape.tracer.fake import FakeTensor
+from symshape.tracer.fake import FakeTensor, attributes_of
 from symshape.tracer.functions import FunctionMode, name_of, running
 from symshape.tracer.inputs import Inputs
 from symshape.tracer.isolation import SEEDING, Surroundings, stateful
@@ -149,6 +149,11 @@ class _Run:
                 f"the program changes a list, dict or object in its argument {changed[0]}, which "
                 "a graph cannot do. Have it work on a copy, and return that"
             )
+        if any(type(leaf) is str and "FakeTensor(" in leaf for leaf in leaves):
+            raise UnsupportedError(
+                "the program returns a text that shows a tensor, whose values a trace does not "
+                "have. Return the tensor, and format it afterwards"
+            )
         return result, tree, leaves
 
     def _enter(self, path: str) -> None:
@@ -232,7 +237,8 @@ class _Run:
         inputs = self._inputs
         for index, node in inputs.nodes.items():
             for name in sorted(n for at, n in self.recorder.attributes_read if at is node):
-                attributes, leaf = vars(inputs.values[index]), inputs.signature.leaves[index]
+                attributes = attributes_of(inputs.values[index])
+                leaf = inputs.signature.leaves[index]
                 if any(isinstance(item, torch.Tensor) for item in contents(attributes.get(name))):
                     raise UnsupportedError(
                         f"the program reads a tensor from the attribute {name} of {leaf.label}. "

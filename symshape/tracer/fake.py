@@ -75,6 +75,12 @@ class FakeTensor(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         return memo.setdefault(id(self), self.detach().clone())  # type: ignore[no-any-return]
 
+    def __copy__(self) -> torch.Tensor:
+        return self.detach().requires_grad_() if self.requires_grad else self.detach()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise self._owner.refusal("cannot pickle or save a traced tensor: it has no data")
+
     def __getattr__(self, name: str) -> Any:
         return self._owner.missing_attribute(self, name)
 
@@ -136,6 +142,12 @@ class FakeTensor(torch.Tensor):
     @staticmethod
     def __tensor_unflatten__(*parts: Any) -> Any:
         raise UnsupportedError("another tracer cannot run inside a trace")
+
+
+def attributes_of(real: torch.Tensor) -> dict[str, Any]:
+    """What a program finds on the fake of `real`, besides what every tensor has."""
+    is_parameter = type(real) is torch.nn.Parameter
+    return vars(real) | {internals.PARAMETER_MARK: True} if is_parameter else vars(real)
 
 
 def tracks_grad(tensor: torch.Tensor) -> bool:

@@ -20,6 +20,7 @@ from symshape.tracer.subclasses import inner_tensors
 Tensor: Any = torch.Tensor
 aten = torch.ops.aten
 
+_NO_HISTORY = "no guard covers how a tensor came about"
 _REFUSED = {
     **dict.fromkeys(
         (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.apply_, Tensor.map_),
@@ -32,14 +33,28 @@ _REFUSED = {
         ),
         "a trace covers the forward pass; differentiate its results instead",
     ),
-    **dict.fromkeys(internals.HISTORY_GETTERS, "no guard covers how a tensor came about"),
+    **dict.fromkeys(internals.HISTORY_GETTERS, _NO_HISTORY),
     Tensor.data.__set__: "assigning to .data rebinds a tensor's memory; use copy_",
     internals.PACK_SEQUENCE: (
         "a packed sequence needs its lengths as Python ints. Pass the padded tensor, or a "
         "symshape.nested tensor"
     ),
 }
-_FOR_REAL_TENSORS_ONLY = frozenset({Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage})
+_NO_MEMORY = "a traced tensor has no memory"
+_FOR_REAL_TENSORS_ONLY = {
+    **{
+        getattr(Tensor, name): _NO_MEMORY
+        for name in ("data_ptr", "const_data_ptr", "untyped_storage", "storage", "is_shared")
+        if hasattr(Tensor, name)
+    },
+    **dict.fromkeys(
+        (
+            *(internals.IS_VIEW, Tensor.is_inference, torch.is_inference),
+            *(Tensor.is_neg, torch.is_neg, Tensor.is_conj, torch.is_conj),
+        ),
+        _NO_HISTORY,
+    ),
+}
 _FROM_DATA = frozenset({torch.tensor, torch.as_tensor, torch.asarray})
 _SAMPLES = ((torch.SymInt, 1), (torch.SymFloat, 1.0), (torch.SymBool, True))
 # torch would fix a symbolic number on the way to these operators, whose rules do not need that.
@@ -72,6 +87,8 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys(_FROM_DATA, self._from_data),
             **dict.fromkeys(_TAKE_PLAIN_NUMBERS, self._keep_symbolic),
             **dict.fromkeys(_COMPARISONS, self._compare),
+            **dict.fromkeys((Tensor.is_conj, torch.is_conj), self._is_conj),
+            Tensor.nbytes.__get__: lambda func, tensor: as_traced(tensor.numel()) * tensor.itemsize,
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
@@ -96,11 +113,14 @@ class FunctionMode(TorchFunctionMode):
         return as_traced(result) if type(result) in TORCH_SCALARS else result
 
     def _refuse(self, func: Any, *args: Any, **kwargs: Any) -> None:
-        reason = _REFUSED.get(func, "a traced tensor has no memory")
+        reason = _REFUSED.get(func) or _FOR_REAL_TENSORS_ONLY[func]
         raise self._mode.refusal(f"cannot trace {name_of(func)}: {reason}")
 
     def _refuse_if_fake(self, func: Any, tensor: torch.Tensor) -> Any:
         return self._refuse(func) if type(tensor) is FakeTensor else func(tensor)
+
+    def _is_conj(self, func: Any, tensor: torch.Tensor) -> Any:
+        return tensor.is_complex() and self._refuse_if_fake(func, tensor)
 
     def _fake_method(self, func: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         method = getattr(FakeTensor, func.__name__) if type(tensor) is FakeTensor else func

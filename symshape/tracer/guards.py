@@ -16,6 +16,7 @@ from symshape.env.functions import evaluate
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, ShapeError
 from symshape.tracer.constants import snapshot
+from symshape.tracer.fake import attributes_of
 from symshape.tracer.inputs import layout_symbols, size_binder
 from symshape.tracer.mode import ORDINARY_TYPES
 from symshape.tracer.overlap import Overlaps, Pair
@@ -273,7 +274,7 @@ def _other_attributes(
     leaves: Sequence[tuple[int, Leaf]], values: Sequence[Any], symbols: object
 ) -> str | None:
     for index, leaf in leaves:
-        attributes = vars(values[index])
+        attributes = attributes_of(values[index])
         for name, expected in leaf.attributes.items():
             if (snapshot(attributes[name]) if name in attributes else None) != expected:
                 return f"the attribute {name} of {leaf.label} differs from the example's"

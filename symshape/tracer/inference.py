@@ -9,7 +9,13 @@ import torch
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import Kernel
 from symshape.env.values import Symbolic
-from symshape.errors import DataDependentError, InputError, ShapeError, UnsupportedError
+from symshape.errors import (
+    DataDependentError,
+    InputError,
+    ShapeError,
+    SymshapeError,
+    UnsupportedError,
+)
 from symshape.tracer.fake import FakeTensor
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules import Call, ReadsData, rule_for
@@ -100,6 +106,28 @@ def _most_telling(call: Call, failures: list[Exception]) -> Exception:
     if isinstance(last, NotImplementedError) and not isinstance(last, UnsupportedError):
         return no_rule(call.op)
     return last
+
+
+class ShapeIndexError(ShapeError, IndexError):
+    """Shapes that eager rejects with an `IndexError`."""
+
+
+class ShapeValueError(ShapeError, ValueError):
+    """Shapes that eager rejects with a `ValueError`."""
+
+
+def as_in_eager(call: Call, error: ShapeError) -> ShapeError:
+    """The same error, of a class that the program's `except` clause for eager's error catches."""
+    try:
+        with call.mode.scalars.attempt():
+            _on_meta_device(call, pinned=True)
+    except IndexError:
+        return ShapeIndexError(*error.args)
+    except ValueError as found:
+        return error if isinstance(found, SymshapeError) else ShapeValueError(*error.args)
+    except Exception:  # any other failure says nothing new
+        return error
+    return error
 
 
 def no_rule(op: object) -> UnsupportedError:

@@ -18,6 +18,7 @@ from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size, require
 from symshape.tracer import subclasses
 from symshape.tracer.constants import snapshot
+from symshape.tracer.fake import attributes_of
 from symshape.tracer.graph import describe
 from symshape.tracer.layouts import meta_like
 from symshape.tracer.mode import require_ordinary
@@ -131,7 +132,7 @@ class Inputs:
         for index, node in self.nodes.items():
             if meta := leaves[index].meta:
                 describe(node, meta)
-                recorder.attributes[node] = vars(self.values[index])
+                recorder.attributes[node] = attributes_of(self.values[index])
                 for symbol, dim in layout_symbols(leaves[index]):
                     read = (aten.sym_storage_offset.default, node)
                     read = read if dim is None else (aten.sym_stride.int, node, dim)  # type: ignore[assignment]

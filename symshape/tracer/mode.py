@@ -15,11 +15,11 @@ from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.internals.wrappers import TorchStandIn
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
 from symshape.env.ledger import Ledger
-from symshape.errors import UnsupportedError
+from symshape.errors import ShapeError, UnsupportedError
 from symshape.tracer import layouts
 from symshape.tracer.converter import Converter, description
 from symshape.tracer.fake import FakeTensor, History, Storage, escaped, tracks_grad
-from symshape.tracer.inference import infer
+from symshape.tracer.inference import as_in_eager, infer
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.numbers import WRAPPERS
 from symshape.tracer.rules import Call
@@ -156,7 +156,12 @@ class FakeMode(internals.DispatchMode):
         self.made = []
         if result is None:
             call = Call(self, op, self._lower(args), {k: self._lower(v) for k, v in kwargs.items()})
-            result = map_results(self._interned, infer(call))
+            try:
+                result = map_results(self._interned, infer(call))
+            except ShapeError as error:
+                if self.depth:
+                    raise
+                raise as_in_eager(call, error).with_traceback(error.__traceback__) from None
             self.made = call.made
             if not call.made:  # each call reads new data, so it needs symbols of its own
                 self.scalars.memo[key] = result

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import operator
 import re
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 
-from symshape.algebra.calls import constant
+from symshape.algebra.calls import MATH_FUNCTIONS, constant
 from symshape.bridge.internals.wrappers import is_ragged
 from symshape.bridge.node import TorchNode
 from symshape.bridge.scalars import TORCH_SCALARS
@@ -21,6 +22,16 @@ from symshape.tracer.assertions import passing_answer
 # torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
 _INSIDER = re.compile(r"(symshape|torch(?!\.nn\.modules|\.distributions))(\.|$)")
 _REPORTING_CALL = re.compile(r"print|log|warn|info|debug|error|check|assert", re.IGNORECASE)
+
+# numpy's functions that agree with an operation on sizes.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
+    **{"divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod},
+    **{"equal": operator.eq, "less": operator.lt, "less_equal": operator.le},
+    **{"not_equal": operator.ne, "greater": operator.gt, "greater_equal": operator.ge},
+    **{"power": operator.pow, "negative": operator.neg, "absolute": operator.abs},
+    **{"maximum": torch.sym_max, "minimum": torch.sym_min},
+}
 
 
 def _caller() -> FrameType | None:
@@ -85,6 +96,24 @@ def _function(name: str) -> Callable[[Any], Any]:
     return lambda self: self.node.scalars.number(self.node.scalars.unary(name, self.node))
 
 
+def _without_numpy(value: Any) -> Any:
+    """A numpy scalar as Python's own number, if it has the same arithmetic."""
+    alike = getattr(value, "shape", None) == () and str(value.dtype) in ("int64", "float64")
+    return value.item() if alike and not isinstance(value, torch.Tensor) else value
+
+
+def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
+    if not all(isinstance(value, (int, float, TracedInt, TracedFloat)) for value in operands):
+        return NotImplemented
+    if name in _UFUNCS:
+        return as_traced(_UFUNCS[name](*operands))
+    if name in ("floor", "ceil", "trunc") and type(operands[0]) is TracedFloat:
+        return as_traced(torch.sym_float(_function(name)(operands[0])))
+    if name in MATH_FUNCTIONS and (name not in ("sqrt", "log2") or operands[0] > 0):
+        return _function(name)(operands[0])
+    return NotImplemented
+
+
 class Traced:
     """Whatever needs the value itself, as a hash or a text does, fixes it with a guard."""
 
@@ -118,6 +147,15 @@ class Traced:
 
     def __deepcopy__(self, memo: object) -> Any:
         return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """numpy would treat a size as any object, and so give an int for `ceil`, and no `sqrt`."""
+        if method == "__call__" and not options:
+            result = _symbolic_ufunc(ufunc.__name__, list(map(_without_numpy, operands)))
+            if result is not NotImplemented:
+                return result
+        fixed = [value._value() if isinstance(value, Traced) else value for value in operands]
+        return getattr(ufunc, method)(*fixed, **options)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other

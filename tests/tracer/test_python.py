@@ -1,14 +1,17 @@
 """A traced program is ordinary Python: what it can observe is right, guarded or refused."""
 
+import copy
 import enum
 import functools
 import gc
 import math
 import numbers
+import pickle
 import threading
 import weakref
 from collections import UserDict, deque
 from dataclasses import dataclass, field
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -18,7 +21,7 @@ import transformers
 from torch import nn
 
 import symshape as ss
-from tests.tracer.oracle import assert_matches, guards
+from tests.tracer.oracle import assert_acts_alike, assert_matches, guards
 
 R = torch.randn
 
@@ -445,3 +448,82 @@ def test_guards_and_shapes_are_known_by_module():
         ("0", "ReLU", "((b, 2, n),)"),
         ("1.0", "Conv1d", "((b, 4, n - 4),)"),
     ]
+
+
+NUMPY_ON_SIZES = {
+    "sqrt": (np.sqrt, 1),
+    "log2": (np.log2, 1),
+    "ceil": (lambda n: np.ceil(n / 4), 1),
+    "floor": (lambda n: np.floor(n / 4), 1),
+    "scalar on the left": (lambda n: np.int64(3) * n - np.float64(2) / n, 1),
+    "maximum": (lambda n: np.maximum(n, 7), 1),
+    "prod": (lambda n: np.prod((n, 2)), 1),
+    "comparison": (lambda n: 2 if np.int64(0) < n else 3, 1),
+    "round": (lambda n: np.rint(n / 4), 3),
+    "narrow scalar": (lambda n: float(np.float32(0.1) * n), 3),
+    "array": (lambda n: torch.from_numpy(np.ones(1) * n), 3),
+}
+
+
+@pytest.mark.parametrize(("function", "traces"), NUMPY_ON_SIZES.values(), ids=NUMPY_ON_SIZES)
+def test_numpy_treats_a_size_as_a_number(function, traces):
+    def model(x):
+        return x * function(x.shape[0])
+
+    fast = ss.jit(model)
+    for n in (6, 9, 1):
+        assert_matches(fast, model, torch.arange(n))
+    assert fast.stats.traces == traces
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        *(torch.is_inference, torch.is_conj, torch.is_neg, pickle.dumps, repr),
+        *map(methodcaller, ("_is_view", "is_inference", "is_conj", "is_neg", "is_shared")),
+        lambda x: f"{x.sum():.2f}",
+    ],
+)
+def test_a_question_that_no_guard_covers_is_refused(ask):
+    with pytest.raises(ss.UnsupportedError):
+        ss.trace(lambda x: ask(x), (R(3, dtype=torch.cfloat),))
+
+
+def test_other_questions_get_the_answers_of_eager():
+    def model(x):
+        return copy.copy(x).add_(1), x.nbytes, x.is_conj(), isinstance(x, nn.Parameter)
+
+    fast = ss.jit(model)
+    for n in (3, 5):
+        assert_acts_alike(fast, model, lambda R, n=n: (R(n),))
+        assert_acts_alike(fast, model, lambda R, n=n: (nn.Parameter(R(n), requires_grad=False),))
+    assert fast.stats.traces == 2
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [lambda x: x[5], lambda x: x.sum(3), lambda x: x.transpose(0, 2), lambda x: x.view(2, -1)],
+)
+def test_an_except_clause_catches_what_it_would_in_eager(attempt):
+    def model(x):
+        try:
+            return attempt(x)
+        except IndexError:
+            return x + 1
+        except RuntimeError:
+            return x + 2
+
+    fast = ss.jit(model)
+    for n in (3, 8, 1):
+        assert_matches(fast, model, R(n))
+
+
+def test_a_distribution_checks_its_arguments_at_run_time():
+    def model(x, scale):
+        normal = torch.distributions.Normal(x, scale)
+        return normal.log_prob(normal.rsample()), torch.distributions.Categorical(logits=x).sample()
+
+    trace = ss.trace(model, (R(3, 4), torch.ones(4)), shapes=("b, 4", "4"))
+    assert_matches(trace, model, R(5, 4), torch.full((4,), 2.0))
+    with pytest.raises(ss.GuardError):
+        trace(R(5, 4), -torch.ones(4))

@@ -24,6 +24,8 @@ SET_GRAD_ENABLED = torch._C._set_grad_enabled
 PACK_SEQUENCE = torch._pack_padded_sequence
 # Attributes that tell how a tensor came about, which no guard can cover.
 HISTORY_GETTERS = (torch.Tensor._base.__get__, torch.Tensor._version.__get__)  # type: ignore[union-attr, attr-defined]
+IS_VIEW = torch.Tensor._is_view
+PARAMETER_MARK = "_is_param"  # `isinstance(x, Parameter)` looks for it on a tensor of another class
 
 
 class DispatchMode(TorchDispatchMode):
