@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -25,13 +25,15 @@ N = TypeVar("N", bound=Node)
 # The value of a node at a point that meets the facts; None where it is not known.
 Example = Callable[[Node], Number | None]
 
-_STEPS_PER_QUESTION = 30_000
+_STEPS_PER_SEARCH = 30_000
+# A question may need a search for each of its atoms, or for each bound that it tries.
+_STEPS_PER_QUESTION = 8 * _STEPS_PER_SEARCH
 # Each is tried only if the one before ran out of steps on products.
 _ATTEMPTS = (
-    (search.Tactic(), _STEPS_PER_QUESTION),
-    (search.Tactic(order_round=1), _STEPS_PER_QUESTION // 3),
-    (search.Tactic(order_round=0), _STEPS_PER_QUESTION // 3),
-    (search.Tactic(least_degree=3), _STEPS_PER_QUESTION // 3),
+    (search.Tactic(), _STEPS_PER_SEARCH),
+    (search.Tactic(order_round=1), _STEPS_PER_SEARCH // 3),
+    (search.Tactic(order_round=0), _STEPS_PER_SEARCH // 3),
+    (search.Tactic(least_degree=3), _STEPS_PER_SEARCH // 3),
 )
 # The chase goes first once the facts or the nesting pass these sizes.
 _FEW_SYMBOLS = 24
@@ -53,6 +55,7 @@ class Prover:
         self.normalize = Normalizer(facts, ranges, self._inspect)
         self._unproved: set[Predicate] = set()
         self._bounds: dict[Expr, Interval] = {}
+        self._steps_left = _STEPS_PER_QUESTION
 
     @staticmethod
     def without_facts(algebra: Algebra, example: Example | None = None) -> Prover:
@@ -72,6 +75,7 @@ class Prover:
             return bool(answer)
         if self.example is not None and self.example(claim) is False:
             return False
+        self._steps_left = _STEPS_PER_QUESTION
         normal = self.normalize(claim)
         if claim.depth and search.is_searchable(normal) and is_nonlinear(normal):
             normal = self._normalize_fully(claim)
@@ -85,6 +89,7 @@ class Prover:
     def bounds(self, expr: Expr) -> Interval:
         interval = self._bounds.get(expr)
         if interval is None:
+            self._steps_left = _STEPS_PER_QUESTION
             normal = self._normalize_fully(expr)
             interval = self.ranges.of(expr).meet(self.ranges.of(normal))
             if interval.point is None and not self._has_exact_range(normal):
@@ -103,6 +108,7 @@ class Prover:
 
     def simplify(self, node: N) -> N:
         """An equal node that is simpler under the facts, and uses only the user's symbols."""
+        self._steps_left = _STEPS_PER_QUESTION
         simpler = self._present(self._normalize_fully(node))
         return cast("N", tidy_extrema(simpler)) if isinstance(simpler, Expr) else simpler
 
@@ -162,20 +168,29 @@ class Prover:
         ):
             self.proved[claim] = True
             return True
-        self._unproved.add(claim)
+        if self._steps_left > 0:  # or else it may do better in a question of its own
+            self._unproved.add(claim)
         return False
 
     def _refutes(self, predicate: Predicate) -> bool:
         cases = residue_cases(predicate) if predicate.depth else None
-        if cases is not None:
-            budget, plain = Budget(_STEPS_PER_QUESTION), search.Tactic()
-            if all(search.refute(case, self.facts, self.ranges, budget, plain) for case in cases):
-                return True
+        if cases is not None and self._search(cases, *_ATTEMPTS[0]):
+            return True
         for tactic, steps in _ATTEMPTS:
-            answer = search.refute(predicate, self.facts, self.ranges, Budget(steps), tactic)
+            answer = self._search([predicate], tactic, steps)
             if answer is not None:
                 return answer
         return False
+
+    def _search(self, cases: Iterable[Predicate], tactic: search.Tactic, steps: int) -> bool | None:
+        granted = min(steps, self._steps_left)
+        if granted <= 0:
+            return False
+        budget = Budget(granted)
+        answers = (search.refute(case, self.facts, self.ranges, budget, tactic) for case in cases)
+        answer = next((found for found in answers if not found), True)
+        self._steps_left -= granted - budget.steps
+        return answer
 
     def _has_exact_range(self, expr: Expr) -> bool:
         """A weighted sum of unrelated symbols reaches both ends of its interval."""

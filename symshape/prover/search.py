@@ -41,6 +41,7 @@ _MAX_CONNECTED_FACTS = 64
 _MAX_AWAKE_FACTS = 16
 _MAX_NESTED_SPLITS = 40
 _LEMMA_ROUNDS = 4
+_LARGEST_FACTOR = 2**1024
 
 Constraint = tuple[Row, End, End]
 
@@ -147,6 +148,8 @@ class _Case:
         """Returns if this case may have a solution, and raises `Infeasible` if it has none."""
         rounds = 0
         while (model := solve(self._system, self._budget)) is not None:
+            if self.products and max(map(abs, model.values()), default=0) > _LARGEST_FACTOR:
+                raise OutOfBudget  # a step is no measure of the work on numbers this long
             if self._wake_broken_facts(model):
                 continue
             clause = next((c for c in self._clauses if not self._holds(c, model)), None)

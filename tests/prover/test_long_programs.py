@@ -101,3 +101,13 @@ def test_remembered_bounds_hold_at_a_point_where_every_fact_is_tight(seed):
         proved += env.decide(y - x >= b - a - 2) is True
         assert env.decide(y - x > b - a) is not True
     assert proved
+
+
+@pytest.mark.parametrize("depth", [8, 18])
+def test_repeated_squaring_ends_in_unknown(depth):
+    env = ss.ShapeEnv()
+    size = n = env.symbol("n")
+    for _ in range(depth):
+        size = ss.sym_max(size * size, n)
+    assert env.decide(size < 5) is None
+    assert env.decide(size >= n)
