@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 from symshape.bridge.internals.subclass import same_symbol
 from symshape.errors import RaggedError, ShapeError
 from symshape.nested.packing import Packing
+from symshape.nested.precision import repeated_items, repeating
 from symshape.nested.registry import unsupported
 from symshape.nested.rows import Rows, require, require_same, rows_from_lengths
 from symshape.nested.tensor import NestedTensor, stored_as, unwrap
@@ -135,7 +136,7 @@ def _pack_dense(operand: Tensor, packing: Packing, rank: int, total: Any) -> Ten
         require_batch(batch, packing.batch)
     if all(map(is_one, lengths)):
         per_row = block.squeeze(tuple(range(1, count)))
-        return per_row if is_one(batch) else per_row.index_select(0, packing.cells(total).row_ids())
+        return per_row if is_one(batch) else repeated_items(per_row, packing.cells(total).row_ids())
     cause = (
         "along a ragged dimension, a dense operand needs size 1 or the length of every row. Use "
         "unsqueeze() for one value per row, table[x.positions()] for one per position, or "
@@ -148,7 +149,8 @@ def _pack_dense(operand: Tensor, packing: Packing, rank: int, total: Any) -> Ten
         if not is_one(length):
             require(rows.lengths() == length, RaggedError, str(mismatch))
     places = zip(block.shape, packing.coordinates(total), strict=False)
-    return block[tuple(0 if is_one(size) else place for size, place in places)]
+    index = tuple(0 if is_one(size) else place for size, place in places)
+    return repeating(block, lambda wide: wide[index])
 
 
 def _is_first_of_each(own: Rows, other: Rows) -> bool:
@@ -177,7 +179,7 @@ def _pack_jagged(operand: NestedTensor, packing: Packing, rank: int, total: Any)
     if added:
         values = values[(slice(None), *(None,) * added)]
     if len(packing.rows) == 1 and _is_first_of_each(own.rows[0], packing.rows[0]):
-        return values.index_select(0, own.rows[0].offsets[packing.rows[0].row_ids()])
+        return repeated_items(values, own.rows[0].offsets[packing.rows[0].row_ids()])
     for dim, rows in zip(own.ragged_dims, own.rows, strict=True):
         require_same(packing.rows[packing.ragged_dims.index(dim)], rows)
     if not missing:
@@ -185,7 +187,7 @@ def _pack_jagged(operand: NestedTensor, packing: Packing, rank: int, total: Any)
     require_batch(own.batch, packing.batch)
     row, *places = packing.coordinates(total)
     items = own.rows[0].offsets[row] + places[packing.ragged_dims.index(own.ragged_dims[0])]
-    return values.squeeze(own.values_dim(missing[0])).index_select(0, items)
+    return repeated_items(values.squeeze(own.values_dim(missing[0])), items)
 
 
 def require_same_rows(*operands: Any) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,19 @@ from torch import Tensor
 def widened(values: Tensor) -> Tensor:
     """Half precision as float32, which is how torch accumulates it."""
     return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+
+
+def repeating(values: Tensor, repeat: Callable[[Tensor], Tensor]) -> Tensor:
+    """`repeat(values)`, where that picks each entry many times, as broadcasting would.
+
+    The backward pass of indexing adds in the dtype that it is given, and a running bfloat16 sum
+    of ones stops at 256.
+    """
+    return repeat(widened(values)).to(values.dtype) if values.requires_grad else repeat(values)
+
+
+def repeated_items(values: Tensor, items: Tensor) -> Tensor:
+    return repeating(values, lambda wide: wide.index_select(0, items))
 
 
 def autocast_dtype(like: Tensor) -> torch.dtype | None:

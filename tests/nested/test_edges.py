@@ -131,6 +131,33 @@ def test_half_precision_keeps_its_digits_on_long_rows(text, dtype):
     assert_rows(function(jagged(rows), *[None] * 5), expected, rtol=rounding, atol=rounding)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x*R[...,0]",
+        "x*x[:,:1]",
+        "x[:,:,None]*x[:,None]",
+        "torch.einsum('bl,b->bl',x,R[:,0,0])",
+        "x[:,:2].repeat(1,600)",
+    ],
+)
+def test_half_precision_gradients_of_a_broadcast_add_up(text):
+    gradients = []
+    for dtype in (torch.bfloat16, DOUBLE):
+        rows = [torch.ones(n, dtype=dtype, requires_grad=True) for n in (2, 600)]
+        per_row = torch.ones(2, 1, 1, dtype=dtype, requires_grad=True)
+        total = as_function(text)(jagged(rows), None, None, None, per_row, None).sum()
+        found = torch.autograd.grad(total, [*rows, per_row], materialize_grads=True)
+        gradients.append([gradient.double() for gradient in found])
+    torch.testing.assert_close(*gradients, rtol=0.01, atol=0)
+
+
+def test_half_precision_gradient_of_a_table_that_all_rows_share():
+    table = torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
+    (nested.as_nested_tensor(torch.ones(600, 2).bfloat16()) * table).sum().backward()
+    assert table.grad.tolist() == [600, 600]
+
+
 def mixed_precision_cases():
     torch.manual_seed(0)
     linear, conv = nn.Linear(8, 8), nn.Conv1d(8, 8, 3, padding=1, groups=2)

@@ -15,7 +15,7 @@ from symshape.nested.broadcasting import is_one, require_batch
 from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.ops.layers import ends_dense
 from symshape.nested.packing import Packing, canonical_dim
-from symshape.nested.precision import as_factor, widened
+from symshape.nested.precision import as_factor, repeated_items, widened
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import Rows, require_same
 from symshape.nested.segments import Segments
@@ -181,7 +181,7 @@ def _over_items(
     if kept != outer[1:] and (kept or math.prod(sizes.get(d, 1) for d in dense) > widest):
         return None
     tensors = [
-        operand.values.index_select(0, cells.row_ids()) if own_outer == batch else operand.values
+        repeated_items(operand.values, cells.row_ids()) if own_outer == batch else operand.values
         for own_outer, _, operand in parts
     ]
     inputs = ",".join(own_outer[:1] + letters for own_outer, letters, _ in parts)

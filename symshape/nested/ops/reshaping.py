@@ -16,6 +16,7 @@ from symshape.nested.aliasing import derive, expose, wrap_shared
 from symshape.nested.assignment import writing_back
 from symshape.nested.broadcasting import is_one, is_ragged, pack, same_size
 from symshape.nested.packing import Packing, canonical_dim, canonical_dims
+from symshape.nested.precision import repeating
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.regrouping import leading_sizes, with_leading_sizes
 from symshape.nested.rows import (
@@ -168,10 +169,23 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
                 raise
         return writing_back(_across_ragged(x, shape), x, lambda source: source.reshape(shape))
     if packing.outer_dims == tuple(range(len(packing.outer_dims))):
+        _require_whole_rows(x, shape)
         return expose(x).reshape(shape)
     if packing.batch_dim or _unknown(shape) != 0:
         raise _cannot_reshape(x, shape)
     return x.flatten(1).flatten().reshape(shape)
+
+
+def _require_whole_rows(x: NestedTensor, shape: list[Any]) -> None:
+    """A dense shape that starts with the batch size must not move items between rows."""
+    batch, total = x._packing.batch, x._values.shape[0]
+    if len(shape) > 1 and same_size(shape[0], batch) and guard_or_true(total != batch):
+        message = (
+            "reshaping to the batch size and dense sizes needs rows of equal length. Give "
+            "x.size(1) or -1 for the ragged size, or use to_padded_tensor()"
+        )
+        lengths = x._packing.cells(total).lengths()
+        require(lengths * batch == total, RaggedError, message)
 
 
 def _across_ragged(x: NestedTensor, shape: list[Any]) -> Any:
@@ -310,6 +324,10 @@ def _repeat(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     if any(count < 0 for count in counts):
         raise ShapeError(f"cannot repeat a negative number of times: {counts}")
     x = with_rank(x, len(counts))
+    return repeating(x, lambda wide: _tiled(func, wide, counts))
+
+
+def _tiled(func: Any, x: Any, counts: list[int]) -> Any:
     packing = x._packing
     if len(packing.rows) > 1 and counts[0] == 1 and not packing.batch_dim:
         return by_rows(Tensor.repeat, x, counts)
