@@ -69,6 +69,10 @@ def keep_in_step(copy: NestedTensor, base: NestedTensor, source: Source) -> None
     root._copies[id(copy)] = copy
 
 
+def is_kept_in_step(tensor: NestedTensor) -> bool:
+    return _root(tensor)._source is not None
+
+
 def _is_trainable_leaf(tensor: NestedTensor) -> bool:
     with without_torch_function():
         return tensor.requires_grad and tensor.is_leaf

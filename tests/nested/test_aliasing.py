@@ -161,3 +161,11 @@ def test_accumulating_leaves_the_given_gradient_alone():
     for _ in range(2):
         x.values().backward(given)
     assert given.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("text", ["x.mT", "x[:, 1:]", "x[:, :-1, None]", "x.transpose(0, 1)"])
+def test_contiguous_copies_where_it_would_for_a_dense_batch(text):
+    x = nested.nested_tensor([torch.ones(3, 2), torch.ones(2, 2)])
+    eval(text).contiguous().fill_(-100)
+    assert x.eq(1).all()
+    assert x.contiguous() is x

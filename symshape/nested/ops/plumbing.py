@@ -16,7 +16,7 @@ from symshape.bridge.internals.subclass import (
     truth_tests,
     without_torch_function,
 )
-from symshape.nested.aliasing import derive, mutate
+from symshape.nested.aliasing import derive, is_kept_in_step, mutate
 from symshape.nested.packing import Packing
 from symshape.nested.registry import KERNELS, RULES, rule, unsupported
 from symshape.nested.rows import rows_from_offsets
@@ -100,7 +100,7 @@ def _ask_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
 @rule(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.xpu, Tensor.type, Tensor.type_as)
 @rule(Tensor.float, Tensor.double, Tensor.half, Tensor.bfloat16, "chalf cfloat cdouble")
 @rule(Tensor.bool, Tensor.byte, Tensor.char, Tensor.short, Tensor.int, Tensor.long)
-@rule("contiguous pin_memory")
+@rule("pin_memory")
 def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     args = tuple(map(_stand_in, args))
     kwargs = {name: _stand_in(value) for name, value in kwargs.items()}
@@ -113,6 +113,15 @@ def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     values = unwrap(x)
     result = func(values, *args, **kwargs)
     return x if result is values else wrap(result, _on_device_of(result, x._packing))
+
+
+@rule("contiguous")
+def _contiguous(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
+    """A dense batch is copied after a transpose or a slice, and code writes to the copy."""
+    result, outer = _convert(func, x, *args, **kwargs), x._packing.outer_dims
+    if result is x and (is_kept_in_step(x) or outer != tuple(range(len(outer)))):
+        return x.clone()
+    return result
 
 
 @rule("real imag conj conj_physical resolve_conj resolve_neg positive")
