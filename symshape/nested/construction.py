@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -116,6 +117,11 @@ def _from_list(items: Sequence[Any], dtype: torch.dtype | None, device: Any) -> 
         raise InputError(f"each sequence must be a tensor, an array or a list: {error}") from None
     # An empty Python list has no dtype or dense shape of its own.
     blank = [isinstance(item, (list, tuple)) and not item for item in items]
+    if all(isinstance(item, (list, tuple)) for item in items) and False in blank:
+        # As in torch.tensor(), one float among Python numbers makes them all floats.
+        dtypes = {tensor.dtype for tensor, empty in zip(tensors, blank, strict=True) if not empty}
+        widest = functools.reduce(torch.promote_types, dtypes)
+        tensors = [tensor.to(widest) for tensor in tensors]
     first = tensors[blank.index(False) if False in blank else 0]
     varying: set[int] = set()
     for index, tensor in enumerate(tensors):

@@ -44,6 +44,17 @@ def test_as_nested_tensor_keeps_history():
     assert_same_gradients(x.sin().unbind(), [row.sin() for row in rows], rows)
 
 
+def test_python_numbers_are_promoted_across_rows():
+    x = nested.nested_tensor([[1], [], [0.5, 2], [True]])
+    assert (x.dtype, x.tolist()) == (torch.float32, [[1], [], [0.5, 2], [1]])
+
+
+def test_random_integers_in_a_ragged_shape():
+    x = nested.nested_tensor([[1, 2], [], [3]])
+    for drawn in (torch.randint(3, 4, x.shape), 3 + torch.randint(1, size=x.shape)):
+        assert drawn.tolist() == [[3, 3], [], [3]]
+
+
 def test_other_sources():
     assert nested.nested_tensor([[1, 2], [], [3]]).tolist() == [[1, 2], [], [3]]
     assert nested.nested_tensor([np.ones(2), np.ones(1)], dtype=torch.int8).dtype == torch.int8

@@ -70,6 +70,11 @@ def _create(func: Any, *args: Any, requires_grad: bool = False, **kwargs: Any) -
     return leaf(func((total, *dense), *fill, **kwargs), packing, requires_grad)
 
 
+def _random_integers(func: Any, *args: Any, **kwargs: Any) -> Tensor:
+    *bounds, size = (*args, kwargs.pop("size")) if "size" in kwargs else args
+    return _create(lambda shape, **options: func(*bounds, size=shape, **options), size, **kwargs)
+
+
 @rule("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
 def _filled_like(
     func: Any, x: NestedTensor, *args: Any, requires_grad: bool = False, **kwargs: Any
@@ -130,6 +135,7 @@ def _unflatten_dense(func: Any, x: Tensor, dim: int, sizes: Sequence[Any]) -> Te
 # These calls have no jagged tensor among their arguments, only a ragged size.
 for _names, _handler in (
     ("zeros ones empty full rand randn", _create),
+    ("randint", _random_integers),
     ("new_zeros new_ones new_empty new_full", _new),
     ("expand broadcast_to", _expand),
     ("repeat", _repeat_dense),
