@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+import symshape as ss
 from tests.nested.oracle import assert_rows, assert_same_gradients, jagged, random_rows
 
 LENGTHS = [3, 0, 2, 5, 1]
@@ -102,3 +103,44 @@ def test_assignment_to_rows(names):
     expected = [rows[3][:3], rows[1] * 1, rows[2] * 1, rows[3].relu(), rows[4].relu()]
     assert_rows(x, expected)
     assert_same_gradients(x.unbind(), expected, rows)
+
+
+def test_a_dense_shape_does_not_move_items_between_rows():
+    x = jagged(random_rows([3, 1, 2], 4))
+    for shape in ((3, 2, 4), (3, 8)):
+        with pytest.raises(ss.RaggedError, match="equal length"):
+            x.reshape(shape)
+    rows = random_rows([2, 2, 2], 4)
+    assert torch.equal(jagged(rows).reshape(3, 8), torch.stack(rows).flatten(1))
+    assert jagged(random_rows([2, 0, 1], 4)).view(3, 4).shape == (3, 4)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_assignment_of_packed_values_under_a_mask(names, compiled):
+    def replace(x, mask, source):
+        x = x.clone()
+        x[mask] = source
+        return x
+
+    x, whole = names["x"], names["whole"]
+    mask = x[..., 0] > 0
+    (source,) = random_rows([int(mask.sum())], 4)
+    expected = replace(whole, mask.values(), source)
+    if compiled:
+        replace = torch.compile(replace, fullgraph=True, backend="aot_eager")
+    found = replace(x, mask, source).values()
+    torch.testing.assert_close(found, expected)
+    assert_same_gradients([found], [expected], [*names["rows"], source])
+    with pytest.raises((ss.RaggedError, RuntimeError)):
+        replace(x, mask, source[1:])
+
+
+def test_a_jagged_index_stays_inside_its_row(names):
+    x = names["x"]
+    with pytest.raises(IndexError, match="outside its row"):
+        x[torch.arange(5)[:, None], x.positions() + 1]
+
+
+def test_a_packed_target_for_jagged_scores_is_explained(names):
+    with pytest.raises(ss.ShapeError, match="Give a jagged target"):
+        F.cross_entropy(names["x"], names["whole"].argmax(1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -105,10 +106,7 @@ def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
     adjacent = dims == list(range(dims[0], dims[-1] + 1))
     if adjacent and not any(entry is None for entry in entries):
         if dims[:2] == [0, 1] == list(packing.outer_dims) and entries[0].dtype != torch.bool:
-            rows = packing.rows[0]
-            row = selection.within(entries[0], packing.batch, "the batch")
-            place = selection.within(entries[1], rows.lengths()[row], "its row")
-            return unwrap(x)[(rows.offsets[row] + place, *entries[2:])]
+            return _at_row_and_place(x, entries[0], entries[1], entries[2:])
         if not set(dims) & set(packing.outer_dims):
             values = unwrap(x)
             picked = values[(*[_ALL] * packing.values_dim(dims[0]), *(entries[d] for d in dims))]
@@ -132,6 +130,25 @@ def _look_up(table: Tensor, index: tuple[Any, ...]) -> Tensor:
     return wrap(table[(*packed, *rest)], packing)
 
 
+def _is_row_and_place(x: NestedTensor, index: tuple[Any, ...]) -> bool:
+    """Whether `index` is like `[arange(batch)[:, None], places]`, with jagged places."""
+    pair, rest = index[:2], index[2:]
+    return (
+        x._packing.outer_dims == (0, 1)
+        and len(pair) == 2
+        and any(isinstance(entry, NestedTensor) for entry in pair)
+        and all(isinstance(e, Tensor) and e.dtype in (torch.int32, torch.int64) for e in pair)
+        and all(map(_is_basic, rest))
+    )
+
+
+def _at_row_and_place(x: NestedTensor, row: Tensor, place: Tensor, rest: Sequence[Any]) -> Tensor:
+    rows = x._packing.rows[0]
+    row = selection.within(row, rows.batch, "the batch")
+    place = selection.within(place, rows.lengths()[row], "its row")
+    return unwrap(x)[(rows.offsets[row] + place, *rest)]
+
+
 @rule(Tensor.__getitem__)
 def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
     first, *rest = index if isinstance(index, tuple) and index else (index,)
@@ -143,6 +160,9 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
         return selection.keep_where(x, index)
     if isinstance(first, NestedTensor) and first.dtype == torch.bool and all(map(_is_basic, rest)):
         return selection.keep_where(x, first)[(_ALL, _ALL, *rest)]
+    if _is_row_and_place(x, (first, *rest)):
+        (row, place), packing = align((first, rest[0]))
+        return wrap(_at_row_and_place(x, row, place, rest[1:]), packing)
     entries, packing = _entries(x, index), x._packing
     places = [place for place, entry in enumerate(entries) if entry is not None]
     per_dim = [entries[place] for place in places]
@@ -178,16 +198,18 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         raise ShapeError("cannot assign into a dense tensor with a jagged index or value")
     if not isinstance(value, Tensor):
         value = x._values.new_full((), value)
-    first = index[0] if isinstance(index, tuple) and index else index
-    if not isinstance(first, NestedTensor):
+    entries = index if isinstance(index, tuple) and index else (index,)
+    first = entries[0]
+    masked = isinstance(first, NestedTensor) and first.dtype == torch.bool
+    if not any(isinstance(entry, NestedTensor) for entry in entries):
         per_dim = [entry for entry in _entries(x, index) if entry is not None]
         if _only_dense(x, per_dim) and not any(isinstance(entry, Tensor) for entry in per_dim):
             x[index].copy_(value)
             return
-    elif first is index and first.dtype == torch.bool and not value.dim():
+    elif first is index and masked and not value.dim():
         x.masked_fill_(first[(..., *[None] * (x.dim() - first.dim()))], value)
         return
-    assign(x, lambda source: source[index], value)
+    assign(x, lambda source: source[index], value, packed_ok=masked)
 
 
 @rule("select")

@@ -53,6 +53,11 @@ def _choice_loss(
     if target.is_floating_point() and func is F.cross_entropy:
         expected = (scores * target).sum(1, keepdim=True)
         return F.nll_loss(expected, torch.zeros_like(expected[:, 0], dtype=torch.int64), **options)
+    if target.dim() != x.dim() - 1:
+        raise ShapeError(
+            f"the target {tuple(target.shape)} of {name_of(func)} does not fit the input "
+            f"{tuple(x.shape)}. Give a jagged target, or the values() of both"
+        )
     ignored = target == ignore_index
     chosen = scores.gather(1, target.masked_fill(ignored, 0).unsqueeze(1))
     return F.nll_loss(chosen, -ignored.long(), ignore_index=-1, **options)
