@@ -1,6 +1,7 @@
 """The text that is added to torch's two errors."""
 
 import linecache
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,8 @@ from symshape.prover.solving import connected
 
 _MAX_SHOWN = 5
 _MAX_WIDTH = 300
+# Python insists on a plain number from each of these, so torch guards on the example's.
+_SYMBOLIC_FORMS = {"int": "torch.sym_int()", "float": "torch.sym_float()", "len": ".shape[0]"}
 
 
 def about_guards(review: GuardReview) -> str:
@@ -48,6 +51,7 @@ def about_guards(review: GuardReview) -> str:
         theirs, ours = mirror.text(condition), show(ledger.prover.simplify(holds))
         shorter = [f"    that is, {ours}"] if holds.symbols and len(ours) < len(theirs) // 2 else []
         blocks.append([f"  {_cut(theirs)}", *shorter, *_line(location), f"    {verdict}"])
+        blocks[-1] += _conversions(theirs, location) if review.exporting else []
         involved |= holds.symbols
         translation.record(ledger, list(logic.conjuncts(holds)), location)
     text = []
@@ -67,6 +71,18 @@ def about_guards(review: GuardReview) -> str:
             text.append(f"Verified fix ({fix.effect.removeprefix('for torch.export, ')}):")
             text += [f"  {part}" for part in fix.parts]
     return "\n".join(text)
+
+
+def _conversions(guard: str, location: Location) -> list[str]:
+    """Where a guard holds a size to a number, the calls on its line that are known to do so."""
+    if not re.search(r" == -?[\d.]+$", guard):
+        return []
+    called = re.findall(r"(?<![\w.])(\w+)\(", linecache.getline(*location))
+    return [
+        f"    {name}() can fix a size at its value in the example; {form} keeps it symbolic"
+        for name, form in _SYMBOLIC_FORMS.items()
+        if name in called
+    ]
 
 
 def _sizes_that_work(mirror: Mirror, involved: int) -> Iterator[str]:

@@ -476,3 +476,53 @@ class TestAdvice:
             message = refusal(lambda: export(f, (R(9), T(6)), {0: Dim("n", min=3, max=20)}, None))
         assert broken_guards(message) == [("n >= 5", {"n": 3})]
         assert "torch._check(count.item() <= x.shape[0])" in message
+
+
+def repeated(x, count):
+    times = count.item()
+    torch._check(2 * times >= 3)
+    torch._check(3 * times <= 8)
+    for _ in range(times):
+        x = x + 1
+    return x
+
+
+def looked_up(x, count):
+    index = count.item()
+    torch._check(2 * index >= 3)
+    torch._check(3 * index <= 8)
+    return x * [1, 2, 3, 4][index] + index
+
+
+def compared(x, count):
+    value = count.item()
+    torch._check(2 * value >= 3)
+    torch._check(3 * value <= 8)
+    return x + 1 if value == 2 else x - 1
+
+
+@both_modes
+@pytest.mark.parametrize("function", [repeated, looked_up, compared])
+def test_the_checks_that_pin_a_value_stay_in_the_program(function, strict):
+    with ss.assist() as report:
+        program = export(function, (R(4), T(2)), strict=strict)
+    assert report.proved
+    passed = [n for n in range(-1, 5) if assert_same(program.module(), function, (R(4), T(n)))]
+    assert passed == [2]
+
+
+def test_a_conversion_that_fixes_a_size_is_named_with_its_symbolic_form():
+    def converted(x):
+        return x[: int(x.shape[0] * 0.75)]
+
+    def measured(x):
+        return x / len(x)
+
+    def symbolic(x):
+        return x[: torch.sym_int(x.shape[0] * 0.75)] / x.shape[0]
+
+    given = (R(20),), {0: Dim("n", min=8, max=30)}
+    with ss.assist():
+        assert "; torch.sym_int() keeps it symbolic" in refusal(lambda: export(converted, *given))
+        assert "; .shape[0] keeps it symbolic" in refusal(lambda: export(measured, *given))
+        assert assert_same(export(symbolic, *given).module(), symbolic, (R(9),))

@@ -2,7 +2,7 @@
 
 Two matter. A question about data that torch cannot settle raises an error or takes a default. A
 guard that it cannot prove over a declared range is refused once the trace is over. A helper is
-asked only there. The other wrappers here keep the user's line, and step around two faults of torch.
+asked only there. The other wrappers here keep the user's line, and step around faults of torch.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 import sympy
+import torch
 from torch._dynamo.exc import UserError, UserErrorType
 from torch._guards import CompileContext
 from torch.fx.experimental import symbolic_shapes
@@ -65,6 +66,7 @@ class Helper(Protocol):
 
 patches = Patches[Helper]()
 _after_refusal: WeakSet[Any] = WeakSet()
+_answered: WeakSet[Any] = WeakSet()  # the environments in which an answer was asserted
 
 
 @contextmanager
@@ -137,7 +139,38 @@ def _settle(helper: Helper, shape_env: Any, question: Any, default: bool | None)
     claim = shape_envs.claim(question, answer)
     if asserted and not shape_env.guard_or_defer_runtime_assert(claim, f"{lines.current_line()}"):
         return None
+    if asserted:
+        _answered.add(shape_env)
     return sympy.sympify(answer)
+
+
+def _remove_unused(original: Function) -> Function:
+    def remove(output: Any, *args: Any, **kwargs: Any) -> Any:
+        """Dynamo deletes each check that it knows to be true, and then the unused read of data.
+
+        Once an answer has pinned a value, that takes in the very checks that it was proved from.
+        """
+        helped = patches.listeners and output.shape_env in _answered
+        conditions = _checks_on_data(output.graph) if helped else set()
+        hidden = {node: node.meta.pop("example_value") for node in conditions}
+        try:
+            return original(output, *args, **kwargs)
+        finally:
+            for node, value in hidden.items():
+                node.meta["example_value"] = value
+
+    return remove
+
+
+def _checks_on_data(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    """The conditions of the checks that were about data when they were made."""
+    return {
+        condition
+        for check in graph.find_nodes(op="call_function", target=torch._check)
+        for condition in check.all_input_nodes
+        if isinstance(value := condition.meta.get("example_value"), torch.SymBool)
+        and symbolic_shapes.free_unbacked_symbols(value.node._expr)
+    }
 
 
 def late_violation(advice: str) -> Exception:
@@ -268,6 +301,7 @@ _TARGETS = (
     Target(_SHAPES, "DimConstraints.prettify_results", _suggesting),
     Target("torch.fx.experimental.sym_node", "SymNode.int_floordiv", _int_floordiv),
     Target("torch._inductor.sizevars", "SizeVarAllocator.guard_int", _guard_int, ("self", "expr")),
+    Target("torch._dynamo.output_graph", "OutputGraph.remove_unused_graphargs", _remove_unused),
     Target(_SHAPES, "ShapeEnv._get_sloc", _get_sloc),
     Target("torch.export._trace", "_export", _export, ("mod", "args", "kwargs", "dynamic_shapes")),
 )
