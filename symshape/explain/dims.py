@@ -5,11 +5,13 @@ is a linear function of one other size, and nothing else. Any other relation has
 narrowing the ranges until every combination of them passes.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from math import gcd, inf
 from typing import NamedTuple
 
 from symshape.algebra import logic
+from symshape.algebra.arithmetic import scale, shift, subtract
 from symshape.algebra.nodes import Predicate, Relation, Symbol
 from symshape.env.ledger import Kind
 from symshape.explain.fixes import Fix
@@ -21,6 +23,7 @@ from symshape.explain.region import Region, Snapshot, conditions_for
 from symshape.prover.budget import OutOfBudget
 
 _MAX_SYMBOLS = 24
+_LEAST_EXAMPLE = 2  # torch takes a Dim for a constant if its value in the example is less
 
 
 class _Derived(NamedTuple):
@@ -41,14 +44,18 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     symbols = [snapshot.symbols[name] for name in hints]
     conditions = [c for c in snapshot.conditions if not c.symbols & unbacked]
     region, judge = Region(symbols, conditions, hints, snapshot.solver), Judge(snapshot)
-    derived, ranges = _derived(region), dict[Symbol, Stretch]()
+    derived, ranges = _derived(region, judge), dict[Symbol, Stretch]()
     for part in region.parts:
         ranges |= _ranges(part, {s: d for s, d in derived.items() if s in part.symbols}, judge)
     declarations = _declarations(ranges, derived)
     if not judge.implies(logic.junction(snapshot.algebra, True, conditions), declarations):
         return None
     everything = judge.implies(logic.junction(snapshot.algebra, True, declarations), conditions)
-    lines = [f"{s.name} = {_dim(s.name, ranges[s], set(hints))}" for s in symbols if s in ranges]
+    lines = [
+        f"{s.name} = {_dim(s.name, ranges[s], set(hints))}{_caveat(s.name, ranges[s], hints)}"
+        for s in symbols
+        if s in ranges
+    ]
     for symbol, (root, factor, offset, _) in derived.items():
         fixed = ranges[root].size == 1
         lines.append(f"{symbol.name} = {_STATIC if fixed else _affine(factor, root.name, offset)}")
@@ -58,9 +65,10 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     return Fix("dim", tuple(lines), f"for torch.export, covers {effect}")
 
 
-def _derived(region: Region) -> dict[Symbol, _Derived]:
+def _derived(region: Region, judge: Judge) -> dict[Symbol, _Derived]:
     derived: dict[Symbol, _Derived] = {}
-    for equation in region.relations:
+    for relation in region.relations:
+        equation = _straightened(relation, region, judge)
         if not (isinstance(equation, Relation) and equation.operator == "=="):
             continue
         expr = equation.expr
@@ -74,6 +82,22 @@ def _derived(region: Region) -> dict[Symbol, _Derived]:
             if free and abs(sign) == 1 and factor * sign < 0:
                 derived[symbol] = _Derived(root, abs(factor), -sign * expr.constant_term, equation)
     return derived
+
+
+def _straightened(relation: Predicate, region: Region, judge: Judge) -> Predicate:
+    """Where `n` is odd, `m == n // 2` is `n == 2*m + 1`: the line through two accepted points."""
+    symbols = relation.algebra.symbols_in(relation.symbols)
+    is_equation = isinstance(relation, Relation) and relation.operator == "=="
+    if not (is_equation and relation.depth and len(symbols) == 2):
+        return relation
+    part, hints = region.part_with(symbols[0]), region.hints
+    a, b = (shift(symbol.expr, -hints[symbol.name]) for symbol in symbols)
+    other = part.also(logic.negate(logic.zero(a))).find(hints)
+    if not other:
+        return relation
+    run, rise = (other[symbol.name] - hints[symbol.name] for symbol in symbols)
+    line = logic.zero(subtract(scale(a, rise), scale(b, run)))
+    return line if judge.implies(line, part.conditions) else relation
 
 
 def _declarations(
@@ -121,7 +145,8 @@ def _progression_through(values: IntegerSet, hint: int) -> Stretch:
             gaps = IntegerSet([whole]).without(values)
             below, above = gaps.previous_member(hint), gaps.next_member(hint)
             ends = 0 if below is None else below + 1, inf if above is None else above - 1
-            options.append(whole.between(*ends))
+            if ends[1] >= _LEAST_EXAMPLE * step + hint % step:
+                options.append(whole.between(*ends))
     return max(options, key=lambda option: option.size)
 
 
@@ -137,6 +162,13 @@ def _dim(name: str, stretch: Stretch, taken: set[str]) -> str:
         root += "_"
     upper = "" if stretch.high == inf else f", max={stretch.high // step}"
     return _affine(step, f'Dim("{root}", min={stretch.low // step}{upper})', offset)
+
+
+def _caveat(name: str, stretch: Stretch, hints: Mapping[str, int]) -> str:
+    least = _LEAST_EXAMPLE * stretch.period + hints[name] % stretch.period
+    if stretch.size == 1 or hints[name] >= least:
+        return ""
+    return f"  # export at {name}={least}: torch fixes a Dim that is 0 or 1 in the example"
 
 
 def _affine(factor: int, text: str, offset: int) -> str:

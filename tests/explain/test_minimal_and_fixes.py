@@ -116,6 +116,9 @@ class Dim:
         (["h % 4 == 0", "h <= 40", "w >= 3"], True, 500),
         (["w == 2*h + 1", "h % 4 == 0"], True, 60),
         (["h == w - 9"], True, 50),
+        (["h == w // 2", "w % 2 == 1"], True, 60),
+        (["w // 2 == h", "w % 2 == 1", "h % 4 == 0"], True, 60),
+        (["h == w // 2"], False, 1),
         (["h <= w"], False, 500),
         (["h % 7 != 0", "w % 3 == 2"], False, 1000),
         (["h * w <= 200"], False, 100),
@@ -154,3 +157,26 @@ def test_torch_exports_with_the_suggested_dims():
     exported = torch.export.export(model, (x,), dynamic_shapes=({0: dims["n"]},))
     other = torch.randn(104)
     torch.testing.assert_close(exported.module()(other), model(other))
+
+
+@pytest.mark.parametrize(
+    ("sources", "hint", "example"),
+    [
+        (["n % 6 == 1"], 7, 13),
+        (["n % 8 == 0"], 8, 16),
+        (["n <= 9"], 1, 2),
+        (["n % 6 == 1"], 13, 13),
+    ],
+)
+def test_a_dim_names_an_example_at_which_torch_keeps_it_dynamic(sources, hint, example):
+    torch = pytest.importorskip("torch")
+    fix = export_dims(Snapshot(branching(*sources, n=(hint, 1))._ledger))
+    assert (f"# export at n={example}:" in fix.code) == (example != hint)
+    dims = {}
+    exec(fix.code, {"Dim": torch.export.Dim}, dims)
+    torch.export.export(torch.nn.ReLU(), (torch.ones(example),), dynamic_shapes=({0: dims["n"]},))
+
+
+def test_no_dim_is_suggested_that_could_only_be_0_or_1():
+    fix = export_dims(Snapshot(branching("n % 4 == 3", "n <= 7", n=(7, 1))._ledger))
+    assert fix.code == "n = Dim.STATIC"
