@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.printing import show
 from symshape.env.acceptance import refusal
+from symshape.env.ledger import Ledger, describe_bounds
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import SymInt
 from symshape.errors import InputError, LimitError, UnsupportedError
@@ -77,8 +79,9 @@ class Program:
 
     def undeclared(self, sizes: Sizes) -> str | None:
         """Why these sizes break the specs or the assumptions, if they do."""
-        if self._shapes is not None and refusal(self._declared._ledger, self.point(sizes)):
-            return "the sizes break the assumptions, or the bounds of the names"
+        ledger, point = self._declared._ledger, self.point(sizes)
+        if self._shapes is not None and refusal(ledger, point):
+            return _broken_declaration(ledger, point)
         if any(size is None or size < 0 for shape in self._shapes_at(sizes) for size in shape):
             return "a spec gives a size that is negative or undefined"
         return None
@@ -127,6 +130,18 @@ class Program:
                     printable(f"{type(error).__name__}: {first_line}"), 300
                 )
         return self._outcomes[sizes]
+
+
+def _broken_declaration(ledger: Ledger, point: dict[str, int]) -> str:
+    """Without the sizes themselves, so that calls that fail in one way are counted together."""
+    for name, size in point.items():
+        symbol = ledger.symbols[name]
+        low, high = (size if end is None else end for end in (symbol.low, symbol.high))
+        if not low <= size <= high:
+            return f"{name} is outside its bounds, {describe_bounds(symbol)}"
+    evaluate = Evaluator(point)
+    broken = next(entry for entry in ledger.entries if not evaluate(entry.predicate))
+    return f"the sizes break the {broken.kind.value} {show(broken.predicate)}"
 
 
 def _varies(shape: Sequence[Any] | None) -> bool:

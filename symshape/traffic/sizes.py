@@ -1,6 +1,8 @@
 """Reads observed sizes: from a list, or from CSV or JSON Lines as people really save them."""
 
+import codecs
 import csv
+import io
 import json
 import os
 import re
@@ -37,6 +39,8 @@ class Calls(NamedTuple):
 def observed_calls(observed: Any, names: Sequence[str]) -> list[Calls]:
     if isinstance(observed, (str, os.PathLike)):
         return read_sizes(observed, names)
+    if hasattr(observed, "tolist"):  # a tensor, an array or a column of a data frame
+        observed = observed.tolist()
     if not isinstance(observed, Iterable) or isinstance(observed, (Mapping, bytes)):
         raise InputError(
             f"sizes must be a list, or the path of a file; got {type(observed).__name__}"
@@ -47,14 +51,22 @@ def observed_calls(observed: Any, names: Sequence[str]) -> list[Calls]:
 
 def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls]:
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_BYTES + 1)
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if len(text) > MAX_BYTES:
+    if len(data) > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
+    # Excel's "Unicode Text" and PowerShell's `>` write UTF-16, with its mark.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = io.TextIOWrapper(
+        io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig", "replace"
+    ).read()
     if "\0" in text:
-        raise InputError(f"{path} is a workbook, or UTF-16 or binary data; save it as CSV in UTF-8")
+        raise InputError(f"{path} is a workbook or other binary data; save it as CSV in UTF-8")
+    if (items := _json_array(text, names)) is not None:
+        rows = (_from_record(row, names, f"{path}, item {i}") for i, row in enumerate(items, 1))
+        return _collected(rows, str(path))
     lines = text.rstrip("\x1a").split("\n")
     is_json = next((line for line in map(str.strip, lines) if not _is_blank(line)), "").startswith(
         ("{", "[")
@@ -76,6 +88,17 @@ def _collected(rows: Iterable[Calls], source: str) -> list[Calls]:
 def _is_blank(line: str) -> bool:
     """Or a comment. That takes a space, since a row may start with `#12`, or with `#N/A`."""
     return line.split(None, 1)[:1] in ([], ["#"], ["//"])
+
+
+def _json_array(text: str, names: Sequence[str]) -> list[Any] | None:
+    """The items of a file that is one list of calls, as `json.dump` writes it."""
+    if not text.lstrip().startswith("["):
+        return None
+    try:
+        items: list[Any] = json.loads(text, parse_float=Decimal, object_pairs_hook=_Pairs)
+    except (ValueError, RecursionError):
+        return None
+    return items if len(names) == 1 or any(isinstance(item, _Pairs) for item in items) else None
 
 
 def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]:

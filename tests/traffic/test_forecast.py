@@ -139,3 +139,13 @@ def test_buckets_are_the_best_there_are():
 def test_bad_input(options):
     with pytest.raises(ss.InputError):
         ss.forecast(torch.sin, torch.ones(2), **{"shapes": "n", "sizes": [3], **options})
+
+
+def test_a_call_that_breaks_a_declaration_is_told_which():
+    given = {"shapes": "n", "assume": ["n <= 100", "n % 2 == 0"]}
+    found = ss.forecast(torch.relu, torch.ones(8), sizes=[8, 0, 3, 5, 7, 102, 104], **given)
+    assert [(failure.reason, failure.calls) for failure in found.failures] == [
+        ("the sizes break the assumption n % 2 == 0", 3),
+        ("the sizes break the assumption n <= 100", 2),
+        ("n is outside its bounds, n >= 1", 1),
+    ]

@@ -25,6 +25,10 @@ def read(tmp_path, content, names=("b", "s")):
         "s\tb\n128\t2\n1024\t4\n",
         "# b s\n 2   128\n# a pause\n4 1024 \n",
         "b,s\n2,128\n\ufeffb,s\n4,1024\n",
+        "b\ts\r\n2\t128\r\n4\t1024\r\n".encode("utf-16"),
+        "\ufeffb,s\n2,128\n4,1024\n".encode("utf-16-be"),
+        '[{"b": 2, "s": 128}, {"b": 4, "s": 1024}]',
+        '[\n  {\n    "b": 2,\n    "s": 128\n  },\n  {"b": 4, "s": 1024.0}\n]\n',
         b"user,b,s\nZo\xeb,2,128\nx,4,1024\n",
         '\ufeff{"b": 2, "s": 128.0, "id": "x"}\r\n\r\n{"S": "1024", "B": 4}\r\n',
     ],
@@ -35,10 +39,14 @@ def test_forms_of_one_file(tmp_path, content):
 
 def test_counts_lone_columns_and_lists(tmp_path):
     assert read(tmp_path, "b,s,Count\n2,8,30\n1,9,0\n") == [((2, 8), 30)]
-    for content in ("7\n128\n", "N\n7\n128,0\n", "Lengths\nn\n7\n\n128\n"):
+    for content in ("7\n128\n", "N\n7\n128,0\n", "Lengths\nn\n7\n\n128\n", "[7, 128]"):
         assert read(tmp_path, content, ["n"]) == [((7,), 1), ((128,), 1)]
     assert read(tmp_path, "N,n\n1,2\n", ["n", "N"]) == [((2, 1), 1)]
     assert observed_calls(iter([7, {"n": 8}]), ["n"]) == [((7,), 1), ((8,), 1)]
+    assert observed_calls(pytest.importorskip("torch").tensor([7, 8]), ["n"]) == [
+        ((7,), 1),
+        ((8,), 1),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +72,9 @@ def test_counts_lone_columns_and_lists(tmp_path):
         ('{"b": NaN, "s": 8}\n', "line 1: b is nan"),
         ('{"b": 1, "b": 2, "s": 8}\n', "line 1: b appears 2 times"),
         ("[2, 8]\n", "line 1: expected sizes like"),
-        ("b,s\n2,8\n".encode("utf-16"), "save it as CSV in UTF-8"),
+        ('[{"b": 2, "s": 8}, {"b": 2}]', "item 2: no value for s"),
+        (b"PK\x03\x04\x14\x00", "is a workbook"),
+        ("b,s\n2,8\n".encode("utf-16-le"), "save it as CSV in UTF-8"),
     ],
 )
 def test_mistakes(tmp_path, content, message):
