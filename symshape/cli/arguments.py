@@ -36,6 +36,10 @@ def names_in(formulas: Iterable[str]) -> list[str]:
     return list(names)
 
 
+def uses(formulas: Iterable[str], operator: type[ast.operator]) -> bool:
+    return any(isinstance(n, operator) for text in formulas for n in ast.walk(syntax_tree(text)))
+
+
 def parse_sizes(texts: Sequence[str], flag: str, known: Sequence[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for text in texts:
@@ -63,6 +67,8 @@ def parse_spec(text: str) -> Spec:
     dims = [ast.get_source_segment(body.strip(), part) or "" for part in parts]
     if {"_", "..."} & set(dims):
         raise InputError(f"in --shape {text!r}: there is no example for _ or ... to keep")
+    if "-1" in dims:
+        raise InputError(f"in --shape {text.strip()!r}: a size that varies takes a name, not -1")
     return Spec(named[1] if named else None, dims, dtype.strip().removeprefix("torch.") or None)
 
 

@@ -4,6 +4,7 @@ import argparse
 import io
 import json
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -24,6 +25,12 @@ _EXAMPLES = """examples:
   symshape forecast model.py:Net sizes.csv --shape "b, 3, h, w"
 
 exit status: 0 yes; 1 refuted or refused; 2 a mistake in the input; 3 a limit left it open"""
+
+# No option looks like this, but a claim or a spec that starts with a minus sign does.
+_NEGATED = re.compile(r"-[\w(].*[<>=,]")
+# An assumption is filed under the innermost frame that is not symshape's. That is this one, not
+# the launcher's, whose line would mean nothing to a reader.
+_CALL = compile("run(options)", "<command line>", "eval")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,7 +75,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    options = _parser().parse_args([f" {w}" if _NEGATED.match(w) else w for w in words])
     try:
         # Whatever a model prints must not end up in the JSON.
         with redirect_stdout(sys.stderr), warnings.catch_warnings():
@@ -89,7 +97,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> tuple[str, Status]:
     for path in filter(None, (options.html, getattr(options, "save", None))):
         _require_writable(path, options)
-    outcome: Outcome = import_module(f"symshape.cli.{options.command}").run(options)
+    run = import_module(f"symshape.cli.{options.command}").run
+    outcome: Outcome = eval(_CALL, {"run": run, "options": options})
     answer = outcome.answer
     text = json.dumps(answer.as_dict(), indent=2) if options.json else str(answer)
     if options.html:

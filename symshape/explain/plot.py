@@ -113,7 +113,8 @@ def _refusals(
     for entry, condition in zip(snapshot.entries, snapshot.conditions, strict=True):
         if not condition.symbols & ~known:
             text = shortened(show(entry.predicate), 48)
-            labels.setdefault(condition, f"{text}  ({short_places([place(entry.location)])})")
+            where = short_places([place(entry.location)])
+            labels.setdefault(condition, f"{text}  ({where})" if where else text)
     test, texts, rest = (
         PointTest(list(labels), symbols),
         list(labels.values()),

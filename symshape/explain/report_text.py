@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from symshape.explain.findings import Findings, ModuleShapes, Requirement
-from symshape.explain.sources import asked_by, shortened
+from symshape.explain.sources import UNKNOWN_PLACE, asked_by, shortened
 from symshape.explain.words import counted, listing
 
 _MAX_ROWS, _MAX_PER_LINE, _MAX_MODULES = 20, 6, 12
@@ -30,6 +30,7 @@ def by_line(requirements: Iterable[Requirement]) -> list[list[Requirement]]:
 def short_places(places: Sequence[str]) -> str:
     """`a/model.py:3` and `a/model.py:9` as `model.py:3, 9`."""
     files: dict[str, list[str]] = {}
+    places = [place for place in places if place != UNKNOWN_PLACE]
     for place in places[:_MAX_ROWS]:
         file, _, line = place.rpartition(":")
         files.setdefault(file, []).append(line)

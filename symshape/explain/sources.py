@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from symshape.env.location import Location
 
+UNKNOWN_PLACE = "an unknown line"
 _MAX_SOURCE = 160
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
@@ -36,6 +37,8 @@ def shortened(text: str, length: int) -> str:
 
 def place(location: Location) -> str:
     """`file:line`, without the folders that every file of a project or a package shares."""
+    if not location.lineno:  # an exported program keeps few of its lines
+        return UNKNOWN_PLACE
     text = _INSTALLED.sub("", str(location))
     try:
         return printable(text.removeprefix(os.path.join(os.getcwd(), "")))

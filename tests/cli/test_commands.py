@@ -157,3 +157,33 @@ def test_as_a_program_without_torch():
         return done.returncode
 
     assert (status("prove", "n < 5"), status("trace", "a:b", "--shape", "n")) == (1, 2)
+
+
+def test_a_claim_or_a_spec_may_start_with_a_minus_sign(run):
+    assert run("prove -n<=0")[:2] == (0, "proved: -n<=0\n  given n >= 0\n")
+    assert run("prove n>=3 --assume -n<-2")[0] == 0
+    status, _, err = run("trace net.py:Net --shape -1,n")
+    assert status == 2 and "takes a name, not -1" in err
+
+
+def test_operators_that_mean_something_else_in_mathematics_are_pointed_out(run):
+    assert "a power is **" in run("prove n^2>=n")[2]
+    status, _, err = run("prove n/2<=n")
+    assert status == 3 and "/ gives a float" in err
+    assert run("prove n/2<=n --assume n<=1000000")[::2] == (0, "")
+
+
+def test_an_assumption_comes_from_the_command_line(run):
+    assert "(assumption at <command line>:1)" in run("prove n>5 --assume n>3 --assume n<2")[2]
+    out = run("trace net.py:Net --shape b,n --assume n%8==0 --at n=12")[1]
+    assert out.startswith("the assumption n % 8 == 0 from <command line>:1 fails")
+    assert "the line:" not in out
+
+
+def test_a_line_that_torch_did_not_keep_is_called_unknown(run):
+    model, dims = torch.nn.Unflatten(0, (-1, 2)), ({0: torch.export.Dim.AUTO},)
+    torch.export.save(torch.export.export(model, (torch.ones(12),), dynamic_shapes=dims), "a.pt2")
+    report = run("explain a.pt2 --html report.html")[1]
+    assert "example 12\n" in report and "an unknown line" in report
+    assert "unknown&gt;" not in Path("report.html").read_text()
+    assert "from an unknown line fails" in run("explain a.pt2 --at input_0=7")[1]
