@@ -1,5 +1,6 @@
 """Catches the calls that would read or change a tensor without going through an operator."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.wrappers import TORCH_JAGGED_MODULE
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import subscripts
 from symshape.tracer.fake import FakeTensor, read_values
@@ -89,6 +91,7 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys(_COMPARISONS, self._compare),
             **dict.fromkeys((Tensor.is_conj, torch.is_conj), self._is_conj),
             Tensor.nbytes.__get__: lambda func, tensor: as_traced(tensor.numel()) * tensor.itemsize,
+            Tensor.untyped_storage: self._storage,
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
@@ -118,6 +121,16 @@ class FunctionMode(TorchFunctionMode):
 
     def _refuse_if_fake(self, func: Any, tensor: torch.Tensor) -> Any:
         return self._refuse(func) if type(tensor) is FakeTensor else func(tensor)
+
+    def _storage(self, func: Any, tensor: torch.Tensor) -> Any:
+        """A jagged tensor of torch's copies the size of its storage, and never uses that."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_name == "__torch_function__":
+            frame = frame.f_back
+        if type(tensor) is FakeTensor and frame.f_globals.get("__name__") == TORCH_JAGGED_MODULE:
+            self._mode.require_untracked_jagged([tensor])
+            return torch.UntypedStorage(0)
+        return self._refuse_if_fake(func, tensor)
 
     def _is_conj(self, func: Any, tensor: torch.Tensor) -> Any:
         return tensor.is_complex() and self._refuse_if_fake(func, tensor)

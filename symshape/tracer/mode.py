@@ -12,7 +12,7 @@ import torch
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
-from symshape.bridge.internals.wrappers import TorchStandIn
+from symshape.bridge.internals.wrappers import TorchStandIn, is_torch_jagged
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
 from symshape.env.ledger import Ledger
 from symshape.errors import ShapeError, UnsupportedError
@@ -23,6 +23,7 @@ from symshape.tracer.inference import as_in_eager, infer
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.numbers import WRAPPERS
 from symshape.tracer.rules import Call
+from symshape.tracer.subclasses import inner_tensors, tensors_in
 
 aten = torch.ops.aten
 
@@ -141,11 +142,19 @@ class FakeMode(internals.DispatchMode):
     def leave_to_subclass(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """In a real run, a subclass gets only the parts of a composite operator."""
-        if op in layouts.METADATA_QUERIES or not internals.schema_of(op).composite:
+        if op in layouts.METADATA_QUERIES or not takes_parts(op, args, kwargs):
             return NotImplemented
         with self:
             return op.decompose(*args, **kwargs)
+
+    def require_untracked_jagged(self, tensors: Sequence[torch.Tensor]) -> None:
+        """torch's jagged tensors detach their values, so a dense graph would lose gradients."""
+        dense = [part for tensor in tensors for part in inner_tensors(tensor) or [tensor]]
+        if any(map(self.requires_grad, dense)) and torch.is_grad_enabled():
+            raise self.refusal(
+                "cannot trace gradients through a torch.nested tensor. Use torch.no_grad(), or "
+                "convert it with symshape.nested.as_nested_tensor"
+            )
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
@@ -264,6 +273,14 @@ def map_results(function: Callable[[Any], Any], result: Any) -> Any:
     return function(result)
 
 
+def takes_parts(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """In a real run, a subclass gets only the parts of a composite operator, unless it is torch's
+    jagged tensor.
+    """
+    jagged = any(map(is_torch_jagged, tensors_in([*args, *kwargs.values()])))
+    return internals.schema_of(op).composite and not jagged
+
+
 def require_ordinary(tensor: torch.Tensor) -> None:
     if type(tensor) is FakeTensor:
         raise escaped("a trace")
@@ -273,7 +290,7 @@ def require_ordinary(tensor: torch.Tensor) -> None:
             "__tensor_flatten__ and __tensor_unflatten__"
         )
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-        raise UnsupportedError("cannot trace sparse, quantized or torch.nested tensors")
+        raise UnsupportedError("cannot trace sparse, quantized or strided nested tensors")
 
 
 @cache

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from symshape.algebra.calls import MATH_FUNCTIONS, constant
-from symshape.bridge.internals.wrappers import is_ragged
+from symshape.bridge.internals.wrappers import has_plain_factor, is_ragged
 from symshape.bridge.node import TorchNode
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer.assertions import passing_answer
@@ -75,6 +75,8 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]
         if isinstance(other, TORCH_SCALARS):
             if symbol in ("==", "!=") and is_ragged(other):
                 return symbol == "!="
+            if symbol == "*" and has_plain_factor(other):
+                return other * self._value()
             operand = other.node
         elif isinstance(other, (int, float, Integral)):
             plain = float(other) if isinstance(other, float) else other

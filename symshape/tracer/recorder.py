@@ -20,6 +20,7 @@ from torch import fx
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
+from symshape.bridge.internals.wrappers import is_torch_jagged
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.env.ledger import Ledger
 from symshape.env.location import user_location
@@ -31,7 +32,7 @@ from symshape.tracer.effects import written_arguments
 from symshape.tracer.fake import FakeTensor, Storage, tracks_grad
 from symshape.tracer.graph import LITERALS, GraphBuilder, describe
 from symshape.tracer.meta import Alias, Same, Sharing
-from symshape.tracer.mode import FakeMode
+from symshape.tracer.mode import FakeMode, takes_parts
 from symshape.tracer.reads import Read
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
@@ -124,9 +125,11 @@ class Recorder(FakeMode):
     def leave_to_subclass(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        if op in layouts.METADATA_QUERIES or internals.schema_of(op).composite:
+        if op in layouts.METADATA_QUERIES or takes_parts(op, args, kwargs):
             return super().leave_to_subclass(op, args, kwargs)
         tensors = tensors_in([*args, *kwargs.values()])
+        if any(map(is_torch_jagged, tensors)):
+            self.require_untracked_jagged(tensors)
         kinds, mark = (
             tuple(dict.fromkeys(type(t) for t in tensors if is_wrapper(t))),
             self.builder.last,

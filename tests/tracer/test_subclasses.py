@@ -190,3 +190,35 @@ def test_an_operator_without_a_rule_says_how_to_give_it_one():
     trace = ss.trace(lambda x: head(x), (R(3),), shapes="n")
     assert str(trace.output_shapes) == "(n - 1,)"
     assert_matches(trace, head, R(6))
+
+
+def torch_jagged(*lengths, grad=False):
+    x, values = jagged(*lengths, grad=grad)
+    return torch.nested.nested_tensor_from_jagged(values, x.offsets())
+
+
+@pytest.mark.parametrize("prepare", [traced, on_eager])
+def test_a_jagged_tensor_of_torch_goes_in_and_out(prepare):
+    def model(x):
+        y = F.layer_norm(F.linear(x, W).softmax(-1) + x, (4,))
+        return y, y.sum(1), y.to_padded_tensor(0.0)
+
+    run = prepare(model, (torch_jagged(2, 3),), shapes="b, j, 4")
+    for lengths in ((1, 5, 2), (4,)):
+        x = torch_jagged(*lengths)
+        ours, theirs = run(x), model(x)
+        assert ours[0].shape == x.shape
+        torch.testing.assert_close(*[(y.values(), *rest) for y, *rest in (ours, theirs)])
+    assert_one_compiled_trace(run)
+
+
+@pytest.mark.parametrize("tracked", ["argument", "weight"])
+def test_a_jagged_tensor_of_torch_never_loses_gradients(tracked):
+    x, weight = torch_jagged(2, 3, grad=tracked == "argument"), R(4, 4)
+    fast = ss.jit(lambda x: F.linear(x, weight).values())
+    fast(torch_jagged(2, 3))
+    weight.requires_grad_(tracked == "weight")
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), F.linear(x.values(), weight))
+    with pytest.raises(ss.UnsupportedError, match="as_nested_tensor"):
+        fast(x)

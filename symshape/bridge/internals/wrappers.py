@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+TORCH_JAGGED_MODULE = "torch.nested._internal.nested_tensor"
+
 
 class TorchStandIn:
     """A fake tensor of torch's own, which ours show when they are flattened.
@@ -36,6 +38,15 @@ class TorchStandIn:
 
 def is_ragged(size: object) -> bool:
     return isinstance(size, torch.SymInt) and bool(size.node.is_nested_int())
+
+
+def has_plain_factor(size: Any) -> bool:
+    """Whether this is a ragged size of `torch.nested`, which only an int can multiply."""
+    return is_ragged(size) and type(size.node).__name__ == "NestedIntNode"
+
+
+def is_torch_jagged(value: object) -> bool:
+    return type(value).__module__ == TORCH_JAGGED_MODULE
 
 
 def bare_size(tensor: torch.Tensor) -> tuple[Any, ...]:
