@@ -173,6 +173,16 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
     return tensor
 
 
+def rebind(tensor: NestedTensor, other: NestedTensor) -> None:
+    """Gives `tensor` the memory of `other`. Its views and slices stay with the old memory."""
+    for view in list((tensor._views or {}).values()):
+        view._origin = None
+    for copy in list((tensor._copies or {}).values()):
+        copy._source = None
+    tensor._origin = tensor._views = tensor._source = tensor._copies = None
+    tensor._values = other._values
+
+
 def _root(tensor: NestedTensor) -> NestedTensor:
     while tensor._origin is not None and isinstance(tensor._origin.base, NestedTensor):
         tensor = tensor._origin.base

@@ -169,3 +169,18 @@ def test_contiguous_copies_where_it_would_for_a_dense_batch(text):
     eval(text).contiguous().fill_(-100)
     assert x.eq(1).all()
     assert x.contiguous() is x
+
+
+def test_assigning_data_replaces_the_values():
+    x = torch.nn.Parameter(nested.nested_tensor([[1.0], [2.0, 3.0]]))
+    before = x.detach().unsqueeze(-1)
+    x.data = x.data * 2
+    x.data -= 1
+    x.square().sum().backward()
+    assert (x.tolist(), x.grad.tolist()) == ([[1], [3, 5]], [[2], [6, 10]])
+    assert before.values().flatten().tolist() == [1, 2, 3]
+    for other in (x.double(), x[:, 1:], torch.ones(2, 2)):
+        with pytest.raises(ss.UnsupportedError, match="assigning data"):
+            x.data = other
+    holder = torch.nn.ParameterList([x]).double()
+    assert holder[0].values().dtype == holder[0].grad.values().dtype == torch.float64

@@ -16,7 +16,7 @@ from symshape.bridge.internals.subclass import (
     truth_tests,
     without_torch_function,
 )
-from symshape.nested.aliasing import derive, is_kept_in_step, mutate
+from symshape.nested.aliasing import derive, is_kept_in_step, mutate, rebind
 from symshape.nested.packing import Packing
 from symshape.nested.registry import KERNELS, RULES, rule, unsupported
 from symshape.nested.rows import rows_from_offsets
@@ -154,6 +154,22 @@ def _set_requires_grad(func: Any, x: NestedTensor, requires_grad: bool = True) -
             prepare_leaf(x, x._shape, x._values)
             x._wrapped = False
         return func(x, requires_grad)
+
+
+@rule(Tensor.data.__set__)  # type: ignore[attr-defined]
+def _set_data(func: Any, x: Tensor, data: Tensor) -> None:
+    """Torch's own setter changes only the wrapper, and would leave the old values in place."""
+    if (
+        not isinstance(x, NestedTensor)
+        or not isinstance(data, NestedTensor)
+        or (x.shape, x.dtype, x.device) != (data.shape, data.dtype, data.device)
+        or x._packing.outer_dims != data._packing.outer_dims
+    ):
+        raise unsupported(
+            "assigning data of another shape, dtype or device", "Use the new tensor itself"
+        )
+    if not x._values.is_set_to(data._values):
+        rebind(x, data)
 
 
 @rule(Tensor.zero_)
