@@ -23,7 +23,7 @@ from torch.fx.experimental.symbolic_shapes import (
     GuardOnDataDependentSymNode,
 )
 
-from symshape.bridge.internals import lines, shape_envs
+from symshape.bridge.internals import different_internals, lines, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.bridge.internals.patches import Function, Patches, Target, attempt
 from symshape.bridge.records import NOWHERE
@@ -325,4 +325,4 @@ def _check_behaviour() -> None:
     }
     for what, as_expected in found.items():
         if not as_expected:
-            raise shape_envs.different_internals(f"it keeps {what} in another way")
+            raise different_internals(f"it keeps {what} in another way")
