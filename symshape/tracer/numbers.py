@@ -29,8 +29,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     **{"divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod},
     **{"equal": operator.eq, "less": operator.lt, "less_equal": operator.le},
     **{"not_equal": operator.ne, "greater": operator.gt, "greater_equal": operator.ge},
-    **{"power": operator.pow, "negative": operator.neg, "absolute": operator.abs},
-    **{"maximum": torch.sym_max, "minimum": torch.sym_min},
+    **{"power": operator.pow, "maximum": torch.sym_max, "minimum": torch.sym_min},
+    "negative": operator.neg,
+    "absolute": operator.abs,
 }
 
 

@@ -221,8 +221,10 @@ def prepare_for_changed_inputs() -> None:
 
 def collate_with(samples: list[Any], joiners: dict[type, Callable[[list[Any]], Any]]) -> Any:
     """A `DataLoader`'s default collation, with other ways to join the fields of some types."""
-    table = {kind: lambda batch, join=join, **_: join(batch) for kind, join in joiners.items()}
-    return collate(samples, collate_fn_map={**default_collate_fn_map, **table})
+    table = dict(default_collate_fn_map)
+    for kind, join in joiners.items():
+        table[kind] = lambda batch, join=join, **_: join(batch)
+    return collate(samples, collate_fn_map=table)
 
 
 def _with_dispatch_keys(*names: str) -> Any:
