@@ -520,7 +520,7 @@ def test_an_except_clause_catches_what_it_would_in_eager(attempt):
 
 def test_a_distribution_checks_its_arguments_at_run_time():
     def model(x, scale):
-        normal = torch.distributions.Normal(x, scale)
+        normal = torch.distributions.Normal(x, scale, validate_args=True)  # Dynamo turns it off
         return normal.log_prob(normal.rsample()), torch.distributions.Categorical(logits=x).sample()
 
     trace = ss.trace(model, (R(3, 4), torch.ones(4)), shapes=("b, 4", "4"))
