@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import CellType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -158,13 +159,20 @@ def fakes_in(value: Any) -> list[FakeTensor]:
     return [item for item in contents(value) if type(item) is FakeTensor]
 
 
+# Each cache that was found clean, with its counts of hits and misses at that time.
+_clean_caches: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
 def clear_polluted_caches() -> None:
     """Empties each `functools.lru_cache` that holds something traced. It visits every object."""
     wrapper = type(functools.lru_cache(len))
     for cache in gc.get_referrers(wrapper):
-        if type(cache) is wrapper and cache.cache_info().currsize:
+        if type(cache) is wrapper and _clean_caches.get(cache) != cache.cache_info():
             held = gc.get_referents(cache)
             held += [key for table in held if type(table) is dict for key in table]
             traced = (FakeTensor, *TORCH_SCALARS)
-            if any(issubclass(type(item), traced) for item in contents(held)):
+            is_filled = cache.cache_info().currsize
+            if is_filled and any(issubclass(type(item), traced) for item in contents(held)):
                 cache.cache_clear()
+            else:
+                _clean_caches[cache] = cache.cache_info()

@@ -19,7 +19,8 @@ R = torch.randn
 ROOT = Path(__file__).parent.parent.parent
 
 SCRIPT = """
-import sys, torch, symshape as ss
+import sys, torch, torch._inductor.config as config, symshape as ss
+config.cpp.vec_isa_ok, config.compile_threads = False, 1
 def model(a, w):
     t = a.detach()
     a.mul_(2)
