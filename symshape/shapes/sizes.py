@@ -20,7 +20,10 @@ def decide(condition: Condition) -> bool | None:
 
 
 def known(condition: Condition) -> bool:
-    return decide(condition) is True
+    """Cheaper than `decide`, which also tries to prove the opposite."""
+    if isinstance(condition, SymBool):
+        return condition._ledger.prover.proves(condition._node)
+    return bool(condition)
 
 
 def example(value: Any) -> Any:

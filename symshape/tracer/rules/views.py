@@ -45,27 +45,6 @@ def contiguous(call: Call, x: Meta, memory_format: Any = None) -> Alias:
     return Alias(result, Sharing.SELF_OR_COPY)
 
 
-def _reshaped(shape: Shape, target: Shape) -> Shape:
-    """`shapes.reshape`, but first comparing only the sizes that are equal in the example.
-
-    Finding out that two others can differ may take the prover longer than the rest of a trace.
-    """
-    left, given = list(simplified_shape(shape)), []
-    inferred = [dim for dim, size in enumerate(target) if type(size) is int and size == -1]
-    for size in simplified_shape(with_size(target, inferred[0]) if inferred else target):
-        if not known(size >= 1):
-            return shapes.reshape(shape, target)
-        equal = (i for i, n in enumerate(left) if example(n == size) and known(n == size))
-        if (twin := next(equal, None)) is None:
-            given.append(size)
-        else:
-            del left[twin]
-    total, part = prod(left), prod(given)
-    if not known(total % part == 0 if inferred else total == part):
-        return shapes.reshape(shape, target)
-    return simplified_shape(with_size(target, inferred[0], total // part) if inferred else target)
-
-
 def _regrouped(x: Meta, shape: Shape, relied_on: list[Condition]) -> Meta | None:
     """The view of `x` in `shape`, if the example has one. It needs the conditions `relied_on`."""
     if x.row_major:
@@ -84,7 +63,7 @@ def _regrouped(x: Meta, shape: Shape, relied_on: list[Condition]) -> Meta | None
 
 @rule("view _unsafe_view")
 def view(call: Call, x: Meta, target: Shape) -> Alias:
-    shape, relied_on = _reshaped(x.shape, target), list[Condition]()
+    shape, relied_on = shapes.reshape(x.shape, target), list[Condition]()
     result = _regrouped(x, shape, relied_on)
     problem = "cannot view {} with the strides {} in the shape {}; use reshape, which may copy"
     if result is None:
@@ -99,7 +78,7 @@ def view(call: Call, x: Meta, target: Shape) -> Alias:
 
 @rule("reshape")
 def reshape(call: Call, x: Meta, target: Shape) -> Alias:
-    shape, relied_on = _reshaped(x.shape, target), list[Condition]()
+    shape, relied_on = shapes.reshape(x.shape, target), list[Condition]()
     result = _regrouped(x, shape, relied_on)
     if result is not None and x.certain and not relied_on:
         return Alias(result)
