@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import constant
@@ -35,6 +35,17 @@ def parse(
         return _Reader(algebra, lookup, domain, algebra.true).read(tree)
     except RecursionError:
         raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
+
+
+def names_in(formulas: Iterable[str]) -> list[str]:
+    """The symbols that formulas mention, in order of first mention."""
+    names: dict[str, None] = {}
+    for formula in formulas:
+        nodes = list(ast.walk(syntax_tree(formula)))
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        found = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+        names |= {node.id: None for node in sorted(found, key=lambda n: (n.lineno, n.col_offset))}
+    return list(names)
 
 
 def syntax_tree(text: str) -> ast.expr:

@@ -22,6 +22,7 @@ from symshape.explain.accepted import Accepted, accepted
 from symshape.explain.dims import export_dims
 from symshape.explain.projection import project
 from symshape.explain.region import Snapshot
+from symshape.explain.sources import shortened
 from symshape.explain.words import counted
 from symshape.prover.solving import connected
 
@@ -200,4 +201,4 @@ def _line(location: Location) -> list[str]:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _MAX_WIDTH else text[: _MAX_WIDTH - 3] + "..."
+    return shortened(text, _MAX_WIDTH)

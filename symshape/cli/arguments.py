@@ -1,4 +1,4 @@
-"""The small languages of the command line: names in a formula, sizes, and shape specs."""
+"""The small languages of the command line: sizes, constants and shape specs."""
 
 import ast
 import re
@@ -23,17 +23,6 @@ class Spec(NamedTuple):
     @property
     def text(self) -> str:
         return "".join(f"{dim}, " for dim in self.dims)
-
-
-def names_in(formulas: Iterable[str]) -> list[str]:
-    """The symbols that formulas mention, in order of first mention."""
-    names: dict[str, None] = {}
-    for formula in formulas:
-        nodes = list(ast.walk(syntax_tree(formula)))
-        called = {node.func for node in nodes if isinstance(node, ast.Call)}
-        found = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
-        names |= {node.id: None for node in sorted(found, key=lambda n: (n.lineno, n.col_offset))}
-    return list(names)
 
 
 def uses(formulas: Iterable[str], operator: type[ast.operator]) -> bool:

@@ -10,7 +10,8 @@ import symshape.bridge  # noqa: F401  (explains a missing torch before anything 
 # isort: split
 import torch
 
-from symshape.cli.arguments import Spec, names_in
+from symshape.algebra.parsing import names_in
+from symshape.cli.arguments import Spec
 from symshape.env.functions import evaluate
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError, LimitError

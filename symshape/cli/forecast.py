@@ -2,7 +2,8 @@
 
 import argparse
 
-from symshape.cli.arguments import names_in, parse_constants, parse_spec
+from symshape.algebra.parsing import names_in
+from symshape.cli.arguments import parse_constants, parse_spec
 from symshape.cli.outcome import Outcome, Status
 from symshape.cli.progress import stages, wants_progress
 from symshape.errors import InputError

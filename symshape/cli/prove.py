@@ -4,7 +4,8 @@ import argparse
 import ast
 import warnings
 
-from symshape.cli.arguments import names_in, uses
+from symshape.algebra.parsing import names_in
+from symshape.cli.arguments import uses
 from symshape.cli.outcome import Outcome, Status
 from symshape.env.shape_env import ShapeEnv
 from symshape.explain.reasons import Reasons

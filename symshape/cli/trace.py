@@ -3,7 +3,8 @@
 import argparse
 
 import symshape
-from symshape.cli.arguments import names_in, parse_constants, parse_sizes, parse_spec
+from symshape.algebra.parsing import names_in
+from symshape.cli.arguments import parse_constants, parse_sizes, parse_spec
 from symshape.cli.explain import answer
 from symshape.cli.outcome import Outcome
 from symshape.cli.progress import stages

@@ -4,7 +4,7 @@ from symshape.env.location import Location
 from symshape.env.values import SymBool
 
 
-# Not a dataclass: importing that module would take a third of the time of `import symshape`.
+# Not a dataclass: importing that module would add a third to the time of a first answer.
 class Guard:
     """A condition that the program relied on, and the user's line that asked for it."""
 

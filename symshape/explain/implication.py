@@ -11,13 +11,12 @@ from symshape.algebra.z3_export import Translator
 from symshape.explain.effort import MAX_DEGREE, measure
 from symshape.explain.region import Snapshot, bounds_of
 from symshape.prover.enumeration import holds_at
+from symshape.prover.smt import limited_solver
 from symshape.prover.solving import connected, symbols_in
 
 # In z3's own steps, of which it takes about two million a second.
 _STEPS_IN_ALL, _STEPS_PER_QUESTION = 20_000_000, 400_000
 _STEPS_PER_PREMISE, _STEPS_PER_SEARCH = 50, 300_000
-# A few of z3's nonlinear routines do not count their steps. The clock only keeps them from hanging.
-_LAST_RESORT_MILLISECONDS = 20_000
 
 
 class Judge:
@@ -27,8 +26,7 @@ class Judge:
         self._snapshot = snapshot
         context = z3.Context()
         self._translate = Translator(context, approximate=True)
-        self._solver = z3.SimpleSolver(ctx=context)
-        self._solver.set(rlimit=_STEPS_PER_QUESTION, timeout=_LAST_RESORT_MILLISECONDS)
+        self._solver = limited_solver(context, _STEPS_PER_QUESTION)
         self._premises: list[Predicate] = []
         self._bounded = 0  # the symbols whose declared bounds are among the premises
         self._approximated: dict[Node, bool] = {}

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from symshape.errors import ShapeError
 from symshape.nested.packing import Packing
 from symshape.nested.rows import Rows
 
@@ -92,10 +91,6 @@ class Segments(NamedTuple):
         weights = shifted.exp()
         totals = self.spread(self.sum(weights))
         return shifted - totals.log() if log else weights / totals
-
-    def require_items(self, operation: str) -> None:
-        need = f"{operation} along a ragged dimension needs an item in every row"
-        self.along.require_length(1, ShapeError, need)
 
 
 def column(vector: Tensor, like: Tensor) -> Tensor:

@@ -17,6 +17,12 @@ _MAX_SHRINKING_ROUNDS = 48
 _LAST_RESORT_MILLISECONDS = 20_000
 
 
+def limited_solver(context: Any, steps: int) -> Any:
+    solver = z3.SimpleSolver(ctx=context)
+    solver.set(rlimit=steps, timeout=_LAST_RESORT_MILLISECONDS)
+    return solver
+
+
 class Smt:
     """Has a z3 context of its own, since threads cannot share one."""
 
@@ -58,7 +64,7 @@ class Smt:
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
     ) -> list[Predicate] | None:
         """Some of the facts that give `claim` within the declared bounds, if z3 finds any."""
-        solver = self._solver(_STEPS_TO_SHRINK * 5)
+        solver = limited_solver(self._context, _STEPS_TO_SHRINK * 5)
         solver.add(*self._terms([], symbols), z3.Not(self._translate(claim)))
         labels = [z3.Bool(f"<fact {index}>", self._context) for index in range(len(facts))]
         for label, fact in zip(labels, facts, strict=True):
@@ -73,13 +79,8 @@ class Smt:
         terms += [self._translate(s) >= s.low for s in symbols if s.low is not None]
         return terms + [self._translate(s) <= s.high for s in symbols if s.high is not None]
 
-    def _solver(self, steps: int) -> Any:
-        solver = z3.SimpleSolver(ctx=self._context)
-        solver.set(rlimit=steps, timeout=_LAST_RESORT_MILLISECONDS)
-        return solver
-
     def _check(self, terms: list[Any], symbols: Sequence[Symbol], steps: int) -> Outcome:
-        solver = self._solver(steps)
+        solver = limited_solver(self._context, steps)
         solver.add(*terms)
         outcome = solver.check()
         if outcome != z3.sat:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
+from symshape.algebra.parsing import names_in
 from symshape.env.functions import evaluate
 from symshape.env.proofs import describe_point, prove, why_unknown
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import Symbolic, SymBool
 from symshape.errors import InputError, LimitError, SymshapeError
 from symshape.prover.enumeration import Point, distance
-from symshape.testing.paths import Domain, Run, conditions_in, names_in, parameters_of, spread
+from symshape.testing.paths import Domain, Run, conditions_in, parameters_of
 
 # A claim, and what to say about it at a point where it fails.
 _Check = tuple[SymBool | bool, Callable[[Point], str]]
@@ -119,7 +120,7 @@ def _failures_on_every_path(
 
 def _with_assumed(sizes: list[str], conditions: list[str]) -> list[str]:
     """`sizes`, and the names that assumptions tie to them. Any other name is a slip of the pen."""
-    pending = {text: names_in(text) for text in conditions}
+    pending = {text: names_in([text]) for text in conditions}
     while tied := [text for text, own in pending.items() if not own or set(own) & set(sizes)]:
         sizes = [*sizes, *(name for text in tied for name in pending.pop(text))]
     if pending:
@@ -141,7 +142,7 @@ def _compare_with_ints(
 
     if not any(map(callable, formulas)):
         return
-    others = [] if run.error else [domain.nearest(spread(domain.names, turn)) for turn in (0, 1)]
+    others = [] if run.error else domain.ordinary_points
     for point in [run.point, *filter(run.env.accepts, others)]:
         try:
             plain = on_ints(point)
@@ -184,7 +185,7 @@ def _failures(
 
 def _names(formula: Any) -> list[str]:
     if isinstance(formula, str):
-        return names_in(formula)
+        return names_in([formula])
     if callable(formula):
         return parameters_of(formula)
     if any(isinstance(size, Symbolic) for size in _sizes(formula)):

@@ -1,12 +1,11 @@
 """Runs a function of sizes on symbols, once for each way through its branches."""
 
-import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from symshape.algebra import logic
-from symshape.algebra.parsing import syntax_tree
 from symshape.algebra.substitution import substitute
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, LimitError
@@ -34,13 +33,6 @@ def parameters_of(function: Callable[..., Any]) -> list[str]:
     if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in required):
         raise InputError(f"each size that {function} takes must be a parameter of its own name")
     return [parameter.name for parameter in required]
-
-
-def names_in(text: str) -> list[str]:
-    nodes = list(ast.walk(syntax_tree(text)))
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
-    return [name.id for name in sorted(names, key=lambda name: (name.lineno, name.col_offset))]
 
 
 def conditions_in(assume: Sequence[str] | str) -> list[str]:
@@ -86,6 +78,10 @@ class Domain:
         if point is None:
             raise LimitError(f"the solver found no sizes that meet {' and '.join(self._assume)}")
         return point
+
+    @cached_property
+    def ordinary_points(self) -> list[Point]:
+        return [self.nearest(spread(self.names, turn)) for turn in (0, 1)]
 
     def run(self, function: Callable[[ShapeEnv], Any], point: Point) -> Run:
         env = self.env(point)
