@@ -11,8 +11,10 @@ Sample = list[float]
 
 def sample(*rivals: Callable[[], object], rounds: int = 5) -> list[Sample]:
     samples: list[Sample] = [[] for _ in rivals]
+    turns = list(zip(rivals, samples, strict=True))
     for _ in range(rounds):
-        for run, times in zip(rivals, samples, strict=True):
+        turns.reverse()  # so that none always runs in what another leaves behind
+        for run, times in turns:
             gc.collect()
             start = time.process_time()
             run()

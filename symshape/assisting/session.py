@@ -13,6 +13,7 @@ from symshape.assisting.review import GuardReview
 from symshape.bridge.internals import lines, questions, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.bridge.internals.patches import attempt
+from symshape.bridge.stack import on_roomy_stack
 from symshape.env.location import Location
 from symshape.env.proofs import prove
 from symshape.explain.words import counted
@@ -129,7 +130,7 @@ class _Helper:
     def _trace(self, export: _Export, run: Callable[[], T]) -> T:
         outer, self._export = self._export, export
         try:
-            program = run()
+            program = on_roomy_stack(run)
         finally:
             self._export = outer
         if objection := attempt(export.late_objection):

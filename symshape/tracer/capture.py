@@ -11,6 +11,7 @@ from torch import fx
 
 from symshape.bridge.internals.interception import intercepting
 from symshape.bridge.internals.wrappers import bare_size, is_ragged
+from symshape.bridge.stack import on_roomy_stack
 from symshape.env.ragged import RaggedDim
 from symshape.errors import DataDependentError, UnsupportedError
 from symshape.shapes.sizes import Shape, simplified_shape
@@ -57,7 +58,7 @@ class Capture:
 def capture(model: Callable[..., Any], inputs: Inputs) -> Capture:
     run = _Run(model, inputs)
     try:
-        return run.capture()
+        return on_roomy_stack(run.capture)
     finally:
         recorder = run.recorder
         del run
