@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import fx
 
-from symshape.bridge.internals.modules import graph_module
+from symshape.bridge.internals.graph_modules import graph_module
 from symshape.tracer.results import Results
 from symshape.tracer.signature import Signature
 

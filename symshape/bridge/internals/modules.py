@@ -1,14 +1,10 @@
-"""The private parts of `nn.Module` and `fx.GraphModule` that tracing relies on."""
+"""The private parts of `nn.Module` that tracing relies on."""
 
-import linecache
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import fx
 from torch._C._dynamo.guards import TensorGuards
-from torch.fx.graph_module import _loader
 from torch.nn.modules import module as every_module
 
 _GLOBAL_BACKWARD_HOOKS = (
@@ -60,15 +56,3 @@ def unchanged_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     """A fast test of whether tensors have all the metadata that these have now."""
     guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     return guards.check
-
-
-def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:
-    """fx keeps the source of every module for good, so this one takes its source with it."""
-    module = fx.GraphModule(attributes, graph)
-    weakref.finalize(module, _forget_source, type(module).forward.__code__.co_filename)
-    return module
-
-
-def _forget_source(filename: str) -> None:
-    _loader.eval_cache.pop(filename, None)
-    linecache.cache.pop(filename, None)

@@ -15,8 +15,8 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import inductor as internals
+from symshape.bridge.internals.graph_modules import graph_module
 from symshape.bridge.internals.inductor import Kernel, Variant
-from symshape.bridge.internals.modules import graph_module
 from symshape.env.values import SymInt
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.keys import graph_key, versions
