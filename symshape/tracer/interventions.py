@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
 from operator import getitem
+from types import MethodType
 from typing import Any
 
 import torch
@@ -155,7 +156,9 @@ def _record_call(
     given: list[torch.Tensor],
 ) -> Any:
     named = {name: recorder.value(value) for name, value in kwargs.items()}
-    operands = map(recorder.value, (function.apply, *args))
+    # If the class has an `apply` of its own, the graph already holds what that does.
+    apply = MethodType(torch.autograd.Function.apply.__func__, function)  # type: ignore[attr-defined]
+    operands = map(recorder.value, (apply, *args))
     call = recorder.builder.call(runtime.apply_function, *operands, **named)
 
     def adopt(value: Any, node: torch.fx.Node) -> Any:

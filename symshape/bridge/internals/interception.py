@@ -8,13 +8,14 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
+
+from symshape.bridge.internals import custom_functions
 
 MATH_NAMES = ("sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan", "tanh")
 _WATCHED: dict[ModuleType, tuple[str, ...]] = {
@@ -40,7 +41,7 @@ class _Current(threading.local):
 _current = _Current()
 _lock = threading.Lock()
 _running: set[object] = set()
-_undo: list[Callable[[], None]] = []
+_undo = ExitStack()
 
 
 def is_tracing() -> bool:
@@ -54,7 +55,7 @@ def intercepting(handlers: Handlers) -> Iterator[None]:
     try:
         with _lock:
             _running.add(token)
-            if not _undo:
+            if len(_running) == 1:
                 _install()
         _current.handlers = handlers
         with torch.compiler._compile_session_context():
@@ -63,22 +64,21 @@ def intercepting(handlers: Handlers) -> Iterator[None]:
         _current.handlers = outer
         with _lock:
             _running.discard(token)
-            while _undo and not _running:
-                _undo.pop()()
+            if not _running:
+                _undo.close()
 
 
 def _install() -> None:
     # Where threads share the flag, as in torch 2.13, it must outlast the last of their sessions.
     flags, name = vars(torch.compiler), "_is_compiling_flag"
     if name in flags:
-        _undo.append(partial(flags.update, {name: flags[name]}))
+        _undo.callback(flags.update, {name: flags[name]})
         flags[name] = True
     for module, names in _WATCHED.items():
-        _undo.append(partial(setattr, module, "__class__", type(module)))
+        _undo.callback(setattr, module, "__class__", type(module))
         base: type = type(module)
         module.__class__ = _watching(base, names)
-    _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
-    _undo.append(partial(delattr, _SingleLevelFunction, "apply"))
+    custom_functions.report_calls(partial(_call, "apply"), is_tracing, _undo)
 
 
 @cache
@@ -105,10 +105,6 @@ def _call(name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any)
     if handlers is None:
         return original(*args, **kwargs)
     return handlers[name](original, *args, **kwargs)
-
-
-def _apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _call("apply", super(_SingleLevelFunction, cls).apply, *args, **kwargs)
 
 
 def has_own_name_for_grad_mode() -> bool:
