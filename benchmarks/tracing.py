@@ -196,7 +196,6 @@ def guard_row(name: str) -> None:
     case = CASES[name]()
     example = case.inputs(**case.example)
     traced, exported = trace(case, example), export(case, example).module()
-    on_arguments = traced._guards.matcher(traced._guards.call_checks)
 
     def export_check(inputs: Inputs) -> None:
         _check_input_constraints_pre_hook(exported, inputs, {})
@@ -208,10 +207,10 @@ def guard_row(name: str) -> None:
     # The images would take gigabytes, so those come round again. Neither side remembers sizes.
     distinct = [new_inputs(batch) for batch in range(2, 22)]
     calls = distinct * (CHECKED_INPUTS // len(distinct))
-    assert all(traced.accepts(*inputs) for inputs in distinct)
+    assert all(traced.accepts(*inputs) and traced.accepts_arguments(*inputs) for inputs in distinct)
     theirs, arguments, whole = sample(
         lambda: [export_check(inputs) for inputs in calls],
-        lambda: [on_arguments(inputs, {}) for inputs in calls],
+        lambda: [traced.accepts_arguments(*inputs) for inputs in calls],
         lambda: [traced.accepts(*inputs) for inputs in calls],
         rounds=9,
     )
@@ -222,8 +221,8 @@ def guard_row(name: str) -> None:
 def guard_table(names: Sequence[str]) -> None:
     """`accepts` also looks for changes to each module and weight, which export's check does not."""
     heading(
-        *("model", "export's input check, µs", "guards on the arguments, µs", "accepts, µs"),
-        *("export / guards on the arguments", "export / accepts"),
+        *("model", "export's input check, µs", "accepts_arguments, µs", "accepts, µs"),
+        *("export / accepts_arguments", "export / accepts"),
     )
     for name in names:
         if name not in NOT_EXPORTED:

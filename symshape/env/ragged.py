@@ -102,10 +102,6 @@ class RaggedDim:
         return self._rows.name
 
     @property
-    def rows(self) -> Rows:
-        return self._rows
-
-    @property
     def coefficient(self) -> int:
         return self._coefficient
 

@@ -156,8 +156,8 @@ def rows_from_lengths(lengths: Tensor, total: Any = None) -> Rows:
 def rows_of_size(size: Any, device: torch.device, known: Iterable[Rows] = ()) -> Rows:
     """The rows that a ragged size stands for. In a graph, they must be among the `known` ones."""
     dim = getattr(size.node, "dim", None)
-    if isinstance(dim, RaggedDim) and isinstance(dim.rows, Lengths):
-        return rows_from_offsets(torch.from_numpy(dim.rows.offsets * dim.coefficient).to(device))
+    if isinstance(dim, RaggedDim) and isinstance(dim._rows, Lengths):
+        return rows_from_offsets(torch.from_numpy(dim._rows.offsets * dim.coefficient).to(device))
     for rows in known:
         if subclass.same_symbol(rows.size, size):
             return rows

@@ -70,8 +70,16 @@ class Trace:
         return list(self._captured.module_calls)
 
     def accepts(self, /, *args: Any, **kwargs: Any) -> bool:
-        """Whether the guards hold for these arguments. Runtime asserts are checked by a call."""
+        """Whether the guards hold, for these arguments and for the model as it is now.
+
+        Runtime asserts are checked by a call.
+        """
         values = self._guards.match(args, kwargs)
+        return values is not None and self._impossible_view(values) is None
+
+    def accepts_arguments(self, /, *args: Any, **kwargs: Any) -> bool:
+        """Like `accepts` for a model that has not changed, in a time that does not grow with it."""
+        values = self._guards.match_arguments(args, kwargs)
         return values is not None and self._impossible_view(values) is None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

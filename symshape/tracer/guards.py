@@ -86,9 +86,14 @@ class Guards:
 
         It runs in every call, so whatever depends only on the trace is worked out here.
         """
-        return self.matcher(self._checks)
+        return self._matcher(self._checks)
 
-    def matcher(self, checks: Sequence[Check]) -> Match:
+    @cached_property
+    def match_arguments(self) -> Match:
+        """Like `match`, without a look at the model."""
+        return self._matcher(self._call_checks)
+
+    def _matcher(self, checks: Sequence[Check]) -> Match:
         signature, size_guards = self.signature, self._size_guards
         plain_count = len(signature.leaves) if signature.is_plain else None
 
@@ -129,13 +134,13 @@ class Guards:
     def _checks(self) -> list[Check]:
         state, read = self.state, self.read
         if not (state.tensors or state.has_modules):
-            return self.call_checks
+            return self._call_checks
         grad, layout = (bool({r, Read.WEIGHTS} & read) for r in (Read.REQUIRES_GRAD, Read.LAYOUT))
         offsets = Read.OFFSET in read
-        return [*self.call_checks, lambda values, symbols: state.refusal(grad, layout, offsets)]
+        return [*self._call_checks, lambda values, symbols: state.refusal(grad, layout, offsets)]
 
     @cached_property
-    def call_checks(self) -> list[Check]:
+    def _call_checks(self) -> list[Check]:
         """The guards on a call that are not about sizes, or about the model."""
         leaves = self.signature.leaves
         tensors = [(i, leaf) for i, leaf in enumerate(leaves) if leaf.meta]

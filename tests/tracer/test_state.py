@@ -130,6 +130,58 @@ def test_a_custom_backward_is_used():
     assert not ss.trace(model, (R(3),)).accepts(x)
 
 
+class Scaled(torch.autograd.Function):
+    """With a separate `setup_context`, a default, and a backward that is not the derivative."""
+
+    @staticmethod
+    def forward(x, weight, power=2):
+        return x * weight**power
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[1])
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (weight,) = ctx.saved_tensors
+        return gradient * weight, -gradient.sum(0), None
+
+
+class Doubling(Reverse):
+    @classmethod
+    def apply(cls, x):
+        return super().apply(2 * x, 3)
+
+
+class Outer(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: reverse(x, 2).exp())
+    backward = staticmethod(lambda ctx, gradient: 7 * gradient)
+
+
+reverse, scaled, outer = Reverse.apply, Scaled.apply, Outer.apply
+WAYS_TO_APPLY = {
+    "a name bound earlier": lambda x, weight: reverse(x * weight, x.shape[0]),
+    "with setup_context": lambda x, weight: scaled(x, weight) + Scaled.apply(x, weight, 3),
+    "with a keyword": lambda x, weight: scaled(x, weight, power=3),
+    "an apply of its own": lambda x, weight: Doubling.apply(x * weight),
+    "one inside another": lambda x, weight: outer(x * weight) + reverse(x, 5),
+    "forward alone": lambda x, weight: Reverse.forward(None, x * weight, 2),
+    "without grad": lambda x, weight: torch.no_grad()(scaled)(x, weight) * x * weight,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_APPLY.values(), ids=WAYS_TO_APPLY)
+def test_a_custom_function_is_seen_however_it_is_called(way):
+    def model(x):
+        return way(x.sin(), weight).cos().sum()
+
+    weight, example, x = nn.Parameter(R(2)), R(3, 2).requires_grad_(), R(5, 2).requires_grad_()
+    trace = ss.trace(model, (example,), shapes="n, 2")
+    expected = model(x), torch.autograd.grad(model(x), (x, weight))
+    for run in (trace, ss.trace(trace.graph, (example,), shapes="n, 2"), ss.jit(model)):
+        torch.testing.assert_close((run(x), torch.autograd.grad(run(x), (x, weight))), expected)
+
+
 def test_a_custom_backward_is_never_dropped_silently():
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: (ctx.mark_dirty(x), x.mul_(2))[1])
@@ -208,6 +260,17 @@ def test_a_changed_model_is_traced_again(change, request):
     for _ in range(2):
         torch.testing.assert_close(fast(x), model(x))
     assert fast.stats.traces == 2
+
+
+def test_the_arguments_can_be_checked_apart_from_the_model():
+    model = Stack().eval()
+    trace = ss.trace(model, (R(5, 2),), shapes="n, 2", assume="n <= 8")
+    calls = [R(3, 2), R(9, 2), R(3, 3), R(3, 2).double(), None]
+    expected = [True, False, False, False, False]
+    assert [trace.accepts(x) for x in calls] == expected
+    model.layers.norm.train()
+    assert [trace.accepts_arguments(x) for x in calls] == expected
+    assert not any(map(trace.accepts, calls))
 
 
 @pytest.mark.parametrize("kind", ["full_backward_hook", "full_backward_pre_hook"])
