@@ -19,7 +19,7 @@ from symshape.bridge.internals import subclass
 from symshape.bridge.internals.subclass import shares_storage, without_torch_function
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
-from symshape.nested.tensor import NestedTensor, gradient_values, unwrap, wrap
+from symshape.nested.tensor import OFFSET_NAMES, NestedTensor, gradient_values, unwrap, wrap
 
 View = Callable[[Tensor], Tensor]
 
@@ -147,7 +147,7 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
     if tracked and subclass.is_symbolic(tensor._values):
-        subclass.prepare_for_changed_inputs()
+        subclass.prepare_for_changed_inputs(OFFSET_NAMES)
     if not recording or (origin is None and not tracked):
         write(tensor._values)
         _pass_on(tensor)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from symshape.nested.aliasing import Origin, Source
 
-_OFFSET_NAMES = ("_offsets", "_inner_offsets")
+OFFSET_NAMES = ("_offsets", "_inner_offsets")
 _KEYWORD_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -151,7 +151,7 @@ class NestedTensor(Tensor):
         subclass.mark_varying(self, set(packing.outer_dims))
         for tensor in (self._values, *(rows.offsets for rows in packing.rows)):
             subclass.mark_varying(tensor, {0})
-        return ["_values", *_OFFSET_NAMES[: len(packing.rows)]], packing.outer_dims
+        return ["_values", *OFFSET_NAMES[: len(packing.rows)]], packing.outer_dims
 
     @staticmethod
     @not_compiled
@@ -161,7 +161,7 @@ class NestedTensor(Tensor):
         values, (batch_dim, *ragged_dims) = inner["_values"], outer_dims
         total = values.shape[0] if len(ragged_dims) == 1 else None
         all_rows = []
-        for name, dim in zip(_OFFSET_NAMES, ragged_dims, strict=False):
+        for name, dim in zip(OFFSET_NAMES, ragged_dims, strict=False):
             rows = rows_from_offsets(inner[name], total)
             # Real offsets name their own size, whatever a trace left in `outer_size`.
             size = outer_size[dim] if rows.host is None and outer_size is not None else None

@@ -42,6 +42,11 @@ def quarter_fits():
     return outcome(bool, [u // 4 <= u])
 
 
+def clear_torchs_caches():
+    for value in vars(ShapeEnv).values():
+        getattr(value, "cache_clear", list)()
+
+
 def patched_functions():
     from torch.export import _trace
     from torch.fx.experimental.sym_node import SymNode
@@ -102,12 +107,11 @@ class TestScope:
             assert (u + 1) // 2 + u // 2 == u
             gone = weakref.ref(shape_env)
             del shape_env, u
-            for value in vars(ShapeEnv).values():  # torch's own caches hold it too
-                getattr(value, "cache_clear", list)()
+            clear_torchs_caches()  # they hold it too
             gc.collect()
             assert gone() is None
 
-    @pytest.mark.parametrize("name", ["_evaluate_expr", "produce_guards_verbose", "_get_sloc"])
+    @pytest.mark.parametrize("name", ["evaluate_expr", "produce_guards_verbose", "_get_sloc"])
     @pytest.mark.parametrize("change", ["removed", "other parameters"])
     def test_says_at_once_that_torch_differs(self, monkeypatch, name, change):
         if change == "removed" or name == "_get_sloc":
@@ -321,7 +325,7 @@ class TestWhatItReliesOn:
             early = guard_or_false(u // 4 <= u)
             torch._check(u >= 0)
             torch._check(v >= 0)
-            ShapeEnv._inner_evaluate_expr.cache_clear()
+            clear_torchs_caches()
             answers.append((early, guard_or_false(u // 4 <= u), guard_or_false(v // 4 <= v)))
             require(answers[-1][2] or v > 5)
             return x
@@ -359,7 +363,7 @@ class TestWhatItReliesOn:
         if loaded:
             torch.export.save(exported, tmp_path / "model.pt2")
             exported = torch.export.load(tmp_path / "model.pt2")
-        ShapeEnv._inner_evaluate_expr.cache_clear()
+        clear_torchs_caches()
         with ss.assist():
             assert assert_same(exported.run_decompositions().module(), f, (R(9), T(13)))
 

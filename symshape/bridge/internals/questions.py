@@ -6,6 +6,7 @@ asked only there. The other wrappers here keep the user's line, and step around 
 """
 
 import dataclasses
+import inspect
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -80,35 +81,25 @@ def helped_by(helper: Helper) -> Iterator[None]:
 
 
 def _evaluate_expr(original: Function) -> Function:
-    def evaluate(
-        shape_env: Any,
-        question: Any,
-        hint: Any = None,
-        fx_node: Any = None,
-        size_oblivious: bool = False,
-        fallback_value: bool | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        given = shape_env, question, hint, fx_node, size_oblivious, fallback_value, *args
+    # Releases differ in what comes between the question and the default.
+    position = list(inspect.signature(original).parameters).index("fallback_value") - 2
+
+    def evaluate(shape_env: Any, orig_expr: Any, *args: Any, **kwargs: Any) -> Any:
         helpers = patches.listeners
         if not helpers:
-            return original(*given, **kwargs)
+            return original(shape_env, orig_expr, *args, **kwargs)
         try:
-            result = original(*given, **kwargs)
+            result = original(shape_env, orig_expr, *args, **kwargs)
         except GuardOnDataDependentSymNode as error:
-            answer = _settle(helpers[0], shape_env, question, None)
+            answer = _settle(helpers[0], shape_env, orig_expr, None)
             if answer is None:
-                _append(error, attempt(lambda: helpers[0].advise(shape_env, question)))
+                _append(error, attempt(lambda: helpers[0].advise(shape_env, orig_expr)))
                 raise
             return answer
+        default: Any = args[position] if len(args) > position else kwargs.get("fallback_value")
         # An answer of torch's own is a sympy object, so this is true only if it had none.
-        if (
-            fallback_value is not None
-            and result is fallback_value
-            and helpers[0].may_overrule(shape_env, question, fallback_value)
-        ):
-            answer = _settle(helpers[0], shape_env, question, fallback_value)
+        if result is default and helpers[0].may_overrule(shape_env, orig_expr, result):
+            answer = _settle(helpers[0], shape_env, orig_expr, result)
             return result if answer is None else answer
         return result
 
@@ -292,9 +283,10 @@ _SHAPES = symbolic_shapes.__name__
 _TARGETS = (
     Target(
         _SHAPES,
-        "ShapeEnv._evaluate_expr",
+        "ShapeEnv.evaluate_expr",
         _evaluate_expr,
-        ("self", "orig_expr", "hint", "fx_node", "size_oblivious", "fallback_value"),
+        leading=("self", "orig_expr"),
+        keywords=("fallback_value",),
     ),
     Target(_SHAPES, "ShapeEnv.produce_guards_verbose", _produce_guards, keywords=("guards",)),
     Target(_SHAPES, "DimConstraints.solve", _suggesting),

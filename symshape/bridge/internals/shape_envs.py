@@ -189,10 +189,9 @@ def remaining_symbols(shape_env: Any, expression: Any) -> set[Any]:
 
 
 def proves_alone(shape_env: Any, guard: Any) -> bool:
-    known = shape_env._maybe_evaluate_static(
-        guard.expr, axioms=(), size_oblivious=guard.size_oblivious
-    )
-    return known is not None
+    # Newer releases have no size-oblivious reasoning.
+    options = {"size_oblivious": True} if getattr(guard, "size_oblivious", False) else {}
+    return shape_env._maybe_evaluate_static(guard.expr, axioms=(), **options) is not None
 
 
 def would_merge_wrongly(dividend: Any, divisor: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import sympy
@@ -15,6 +15,7 @@ import torch._inductor.config
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
+from torch._functorch import partitioners
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.subclass_utils import (
     compute_inner_mutated_inp_indices_from_subclass_meta,
@@ -192,17 +193,19 @@ def traced_flag(name: str) -> bool:
     return variable is not None and bool(variable.as_python_constant())
 
 
-def prepare_for_changed_inputs() -> None:
-    """Works round two faults in AOTAutograd, until Dynamo has compiled the graph it is tracing.
+def prepare_for_changed_inputs(constant_parts: Collection[str]) -> None:
+    """Works round three faults in AOTAutograd, until Dynamo has compiled the graph it is tracing.
 
     For a subclass input that needs a gradient and is written to, it guesses a gradient of dense
     zeros in the ragged shape, and it pairs the saved tensors with the strides of other outputs.
+    In torch 2.16 it also takes each inner tensor for changed, and so will not save the offsets.
     """
     config: Any = torch._functorch.config
     name, graph = "disable_guess_zero_tangent_for_mutated_input_subclass", _graph_being_traced()
     if graph is None or getattr(config, name):
         return
     compile_backward = graph_compile._aot_stage2b_bw_compile
+    choose_saved = partitioners.choose_saved_values_set
 
     def aligned(module: Any, subclasses: Any, outer: Any, strides: Any, *rest: Any) -> Any:
         if subclasses is not None and strides is not None:
@@ -211,12 +214,19 @@ def prepare_for_changed_inputs() -> None:
             strides = strides[len(changed) - inner.num_mutated_inp_runtime_indices :]
         return compile_backward(module, subclasses, outer, strides, *rest)
 
-    def install(flag: bool, function: Any) -> None:
-        setattr(config, name, flag)
-        graph_compile._aot_stage2b_bw_compile = function
+    def saving_offsets(joint: torch.fx.Graph, *args: Any, **kwargs: Any) -> Any:
+        for node in joint.find_nodes(op="placeholder"):
+            if getattr(node.meta.get("desc"), "attr", None) in constant_parts:
+                node.meta.pop("aot_runtime_epilogue_input_mutation", None)
+        return choose_saved(joint, *args, **kwargs)
 
-    install(True, aligned)
-    graph.add_cleanup_hook(lambda: install(False, compile_backward))
+    def install(flag: bool, compiler: Any, chooser: Any) -> None:
+        setattr(config, name, flag)
+        graph_compile._aot_stage2b_bw_compile = compiler
+        partitioners.choose_saved_values_set = chooser
+
+    install(True, aligned, saving_offsets)
+    graph.add_cleanup_hook(lambda: install(False, compile_backward, choose_saved))
 
 
 def collate_with(samples: list[Any], joiners: dict[type, Callable[[list[Any]], Any]]) -> Any:

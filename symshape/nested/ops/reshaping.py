@@ -59,13 +59,14 @@ def _transpose(func: Any, x: NestedTensor, dim0: int, dim1: int) -> Any:
     return _permuted(x, order)
 
 
-@rule("mT mH adjoint")
+# Newer releases of Dynamo record these attributes as their operators.
+@rule("mT mH adjoint", torch.ops.aten.mT, torch.ops.aten.mH)
 def _matrix_transpose(func: Any, x: NestedTensor) -> Any:
     flipped = _transpose(func, x, -2, -1)
     return flipped if name_of(func) == "mT" else flipped.conj()
 
 
-@rule("T t")
+@rule("T t", torch.ops.aten.numpy_T)
 def _reverse_dims(func: Any, x: NestedTensor) -> Any:
     if x.dim() != 2:
         raise unsupported(f"{name_of(func)} with more than two dimensions", "Use mT or permute()")
