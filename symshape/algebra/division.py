@@ -127,18 +127,19 @@ def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
             break
         monomial, coefficient = min(pending.items(), key=term_order)
         del pending[monomial]
-        cofactor = _cofactor(monomial, leading)
-        if cofactor is None or coefficient % leading_coefficient or not coefficient:
+        multiplier = cofactor(monomial, leading)
+        if multiplier is None or coefficient % leading_coefficient or not coefficient:
             rest[monomial] = coefficient
             continue
-        times = quotient[cofactor] = coefficient // leading_coefficient
+        times = quotient[multiplier] = coefficient // leading_coefficient
         for lower, lower_coefficient in b.terms[1:]:
-            product = tuple(sorted(cofactor + lower))
+            product = tuple(sorted(multiplier + lower))
             pending[product] = pending.get(product, 0) - times * lower_coefficient
     return a.algebra.polynomial(quotient), a.algebra.polynomial(rest | pending)
 
 
-def _cofactor(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+def cofactor(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    """`monomial / divisor`, if that is a monomial."""
     remaining = list(monomial)
     for serial in divisor:
         if serial not in remaining:

@@ -16,6 +16,7 @@ from symshape.algebra.nodes import (
 )
 from symshape.prover.interval import Interval
 from symshape.prover.ranges import Ranges
+from symshape.prover.rounding import ROUNDING_FUNCTIONS, rounding_margins
 
 # A predicate that holds, or a polynomial that is not negative.
 Statement = Expr | Predicate
@@ -47,6 +48,8 @@ def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Statement]:
     elif isinstance(atom, Group):
         yield subtract(atom.expr, atom.children[0])
         yield subtract(atom.children[0], atom.expr)
+    elif isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
+        yield from rounding_margins(atom, ranges.of)
     elif isinstance(atom, IntCall):
         yield from _call_lemmas(atom, ranges)
 

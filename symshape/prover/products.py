@@ -11,6 +11,7 @@ from itertools import combinations
 from math import inf, prod
 from typing import NamedTuple
 
+from symshape.algebra.division import cofactor
 from symshape.algebra.nodes import Monomial
 from symshape.prover.budget import Budget
 from symshape.prover.interval import End
@@ -51,19 +52,10 @@ def factorizations(monomial: Monomial) -> list[tuple[Monomial, Monomial]]:
     found: dict[tuple[Monomial, Monomial], None] = {}
     for size in range(1, largest + 1):
         for part in combinations(monomial, size):
-            rest = without(monomial, part)
+            rest = cofactor(monomial, part)
             if rest is not None and (rest, part) not in found:
                 found[part, rest] = None
     return list(found)
-
-
-def without(monomial: Monomial, part: Monomial) -> Monomial | None:
-    rest = list(monomial)
-    for serial in part:
-        if serial not in rest:
-            return None
-        rest.remove(serial)
-    return tuple(rest)
 
 
 def broken_lemmas(
@@ -148,7 +140,7 @@ def _squares(form: Form, model: Model) -> Iterator[Row]:
         # 4*a*(a*x**2 + b*x*y) == (2*a*x + b*y)**2 - (b*y)**2
         row = {root: 2 * a}
         for column, b in form:
-            if column != square and (other := without(column, root)) and len(row) < 4:
+            if column != square and (other := cofactor(column, root)) and len(row) < 4:
                 row[other] = b
         if len(row) > 1:
             yield _tangent(row, model)

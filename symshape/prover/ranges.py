@@ -25,6 +25,7 @@ from symshape.algebra.nodes import (
 )
 from symshape.algebra.remainders import with_remainders
 from symshape.prover.interval import EVERYTHING, End, Interval
+from symshape.prover.rounding import ROUNDING_FUNCTIONS, integer_operands, rounding_range
 
 
 def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -> Interval:
@@ -114,6 +115,8 @@ class Ranges:
 
     def _unvisited_parts(self, atom: Node) -> list[Atom]:
         operands = [child for child in atom.children if isinstance(child, Expr)]
+        if isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
+            operands = integer_operands(atom)
         views = [with_remainders(primitive_form(e)[0]) for e in operands if e.depth]
         return [
             part
@@ -144,6 +147,8 @@ class Ranges:
         if isinstance(atom, Group):
             return parts[0]
         assert isinstance(atom, IntCall)
+        if atom.function in ROUNDING_FUNCTIONS:
+            return rounding_range(atom, self.of)
         return _of_call(atom.function, parts)
 
 

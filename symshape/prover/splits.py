@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from itertools import combinations
 from math import inf
 
+from symshape.algebra.division import cofactor
 from symshape.algebra.nodes import Monomial
 from symshape.prover.interval import End
-from symshape.prover.products import true_product, without
+from symshape.prover.products import true_product
 from symshape.prover.propagation import column_range
 from symshape.prover.rows import Infeasible, Model, Row, System, restrict
 
@@ -43,7 +44,7 @@ def _misordered(products: list[Monomial], model: Model) -> Iterator[Row]:
 
     for first, second in combinations(reversed(products), 2):
         for serial in sorted(set(first) & set(second)):
-            x, y = without(first, (serial,)), without(second, (serial,))
+            x, y = cofactor(first, (serial,)), cofactor(second, (serial,))
             if x and y:
                 expected = value((serial,)) * (value(x) - value(y))
                 if _sign(expected) != _sign(model.get(first, 0) - model.get(second, 0)):
@@ -59,14 +60,14 @@ def _cofactors(system: System, products: list[Monomial], wrong: list[Monomial]) 
     serials = sorted({serial for product in wrong for serial in product})
     for form in system:
         for serial in serials:
-            parts = [(without(column, (serial,)), c) for column, c in form if serial in column]
+            parts = [(cofactor(column, (serial,)), c) for column, c in form if serial in column]
             row = {part: c for part, c in parts if part is not None}
             if len(row) - (() in row) > 1:
                 yield row
     for serial in serials:
-        others = [without(product, (serial,)) for product in products]
+        others = [cofactor(product, (serial,)) for product in products]
         for product in wrong:
-            x = without(product, (serial,))
+            x = cofactor(product, (serial,))
             # Quotients and extrema are the newest atoms, and the ones that need comparing.
             yield from ({x: 1, y: -1} for y in reversed(others) if x and y and x != y)
 
