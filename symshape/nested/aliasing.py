@@ -19,7 +19,15 @@ from symshape.bridge.internals import subclass
 from symshape.bridge.internals.subclass import shares_storage, without_torch_function
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
-from symshape.nested.tensor import OFFSET_NAMES, NestedTensor, gradient_values, unwrap, wrap
+from symshape.nested.tensor import (
+    OFFSET_NAMES,
+    NestedTensor,
+    gradient_values,
+    read_values,
+    unwrap,
+    wrap,
+)
+from symshape.nested.watching import Watch
 
 View = Callable[[Tensor], Tensor]
 
@@ -67,10 +75,18 @@ def keep_in_step(copy: NestedTensor, base: NestedTensor, source: Source) -> None
     if root._copies is None:
         root._copies = WeakValueDictionary()
     root._copies[id(copy)] = copy
+    copy._watch = watch_of(base)
 
 
 def is_kept_in_step(tensor: NestedTensor) -> bool:
     return _root(tensor)._source is not None
+
+
+def watch_of(tensor: NestedTensor) -> Watch:
+    """One serves a tensor and all its views and slices, since any of them would miss a write."""
+    if tensor._watch is None:
+        tensor._watch = Watch()
+    return tensor._watch
 
 
 def _is_trainable_leaf(tensor: NestedTensor) -> bool:
@@ -101,7 +117,7 @@ def derive(
 def _adopt(base: NestedTensor, values: Tensor, view: View, packing: Packing) -> NestedTensor:
     tensor = wrap(values, packing)
     if shares_storage(values, base._values):
-        tensor._origin = Origin(base, view)
+        tensor._origin, tensor._watch = Origin(base, view), watch_of(base)
         if base._views is None:
             base._views = WeakValueDictionary()
         base._views[id(tensor)] = tensor
@@ -140,8 +156,19 @@ def expose(tensor: NestedTensor) -> Tensor:
     return values.detach() if root.requires_grad else origin.view(root.view_as(root))
 
 
+def expose_rows(tensor: NestedTensor) -> Tensor:
+    """As `expose`, to take rows from. In torch, the row of a slice is a view of the source too."""
+    values = expose(tensor)
+    if is_kept_in_step(tensor):
+        watch_of(tensor).add(values)
+    return values
+
+
 def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: Any) -> NestedTensor:
     """Runs `write`, which reads `sources`, on the values of `tensor`, and gives `tensor` back."""
+    if tensor._watch:
+        with tensor._watch.paused():
+            return mutate(tensor, write, *sources)
     origin = tensor._origin
     with without_torch_function():
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
@@ -180,7 +207,7 @@ def rebind(tensor: NestedTensor, other: NestedTensor) -> None:
     for copy in list((tensor._copies or {}).values()):
         copy._source = None
     tensor._origin = tensor._views = tensor._source = tensor._copies = None
-    tensor._values = other._values
+    tensor._values, tensor._watch = read_values(other), None
 
 
 def _root(tensor: NestedTensor) -> NestedTensor:

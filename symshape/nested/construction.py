@@ -23,7 +23,7 @@ from symshape.nested.rows import (
     rows_from_lengths,
     rows_from_offsets,
 )
-from symshape.nested.tensor import NestedTensor, wrap
+from symshape.nested.tensor import NestedTensor, read_values, wrap
 
 
 def _check_layout(layout: torch.layout | None) -> None:
@@ -55,9 +55,9 @@ def nested_tensor(
     """Copies tensors, arrays or lists into a jagged tensor that is a leaf for autograd."""
     with torch.no_grad():
         source = as_nested_tensor(tensor_list, dtype, device, layout)
-        values = (
-            source._values if isinstance(tensor_list, (list, tuple)) else source._values.clone()
-        )
+        values = read_values(source)
+        if not isinstance(tensor_list, (list, tuple)):
+            values = values.clone()
     tensor = wrap(values.pin_memory() if pin_memory else values, source._packing)
     if requires_grad:
         tensor.requires_grad_()

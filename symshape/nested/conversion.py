@@ -11,7 +11,7 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.errors import InputError, ShapeError
-from symshape.nested.aliasing import expose
+from symshape.nested.aliasing import expose, expose_rows
 from symshape.nested.packing import Packing
 from symshape.nested.registry import graph_function, rule, unsupported
 from symshape.nested.rows import require
@@ -43,7 +43,7 @@ def as_row(items: Tensor, packing: Packing, lengths: Sequence[Any]) -> Tensor:
 
 
 def separate_rows(x: NestedTensor) -> tuple[Tensor, ...]:
-    packing, values = x._packing, expose(x)
+    packing, values = x._packing, expose_rows(x)
     if not packing.batch:
         return ()
     lengths = [rows.lengths().tolist() for rows in packing.rows]

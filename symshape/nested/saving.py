@@ -12,7 +12,7 @@ from symshape.errors import InputError
 from symshape.nested.packing import Packing
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import as_indices, checked_rows
-from symshape.nested.tensor import NestedTensor, assemble
+from symshape.nested.tensor import NestedTensor, assemble, read_values
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,8 @@ FORMAT_VERSION = 1
 def _reduce(func: Any, x: NestedTensor, protocol: int) -> tuple[Any, ...]:
     # Copies, because sending a tensor to another process moves it to memory that both can write.
     offsets = [rows.offsets.clone() for rows in x._packing.rows]
-    fields = {"values": x._values, "offsets": offsets, "outer_dims": list(x._packing.outer_dims)}
+    outer_dims = list(x._packing.outer_dims)
+    fields = {"values": read_values(x), "offsets": offsets, "outer_dims": outer_dims}
     return rebuild, (FORMAT_VERSION, fields | {"requires_grad": x.requires_grad})
 
 
@@ -68,7 +69,7 @@ torch.serialization.add_safe_globals([rebuild])
 def _deepcopy(func: Any, x: NestedTensor, memo: dict[int, Any]) -> NestedTensor:
     if not x.is_leaf:
         raise unsupported("deepcopy of a tensor with autograd history", "Use detach() first")
-    duplicate = assemble(copy.deepcopy(x._values, memo), x._packing)
+    duplicate = assemble(copy.deepcopy(read_values(x), memo), x._packing)
     duplicate.requires_grad_(x.requires_grad)
     duplicate.grad = copy.deepcopy(x.grad, memo)
     return duplicate

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import expose
+from symshape.nested.aliasing import expose_rows, watch_of
 from symshape.nested.broadcasting import is_ragged, pack
 from symshape.nested.conversion import as_row
 from symshape.nested.packing import Packing
 from symshape.nested.rows import Rows, require, rows_from_lengths, rows_of_size
 from symshape.nested.segments import column
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, read_values, unwrap, wrap
 
 
 class OutOfRangeError(ShapeError, IndexError):
@@ -97,9 +97,11 @@ def one_row(x: NestedTensor, index: Any) -> Tensor:
     lengths = [subclass.read_size(rows.lengths()[index]) for rows in packing.rows]
     count = lengths[0] if len(lengths) == 1 else lengths[0] * lengths[1]
     if cells.host is not None:
-        return as_row(expose(x).narrow(0, cells.host.offsets[index], count), packing, lengths)
+        items = expose_rows(x).narrow(0, cells.host.offsets[index], count)
+        return as_row(items, packing, lengths)
     items = unwrap(x).index_select(0, cells.offsets[index] + cells.count_to(count))
-    return as_row(items, packing, lengths)
+    watch_of(x).add(row := as_row(items, packing, lengths))
+    return row
 
 
 def keep_where(x: NestedTensor, mask: NestedTensor) -> NestedTensor:
@@ -122,7 +124,7 @@ def keep_where(x: NestedTensor, mask: NestedTensor) -> NestedTensor:
 
 def gather_items(x: NestedTensor, index: NestedTensor) -> NestedTensor:
     """As `gather` along the ragged dimension, for an `index` with lengths of its own."""
-    rows, places = x._only_rows("gather"), index._values
+    rows, places = x._only_rows("gather"), read_values(index)
     row = index._packing.rows[0].row_ids()
     inside = (places >= 0) & (places < column(rows.lengths()[row], places))
     require(inside, OutOfRangeError, "an index is outside its row")

@@ -19,6 +19,7 @@ from symshape.errors import InputError, UnsupportedError
 from symshape.nested.packing import Packing, canonical_dim
 from symshape.nested.registry import KERNELS, RULES, name_of, source_digest, unsupported
 from symshape.nested.rows import Rows, require_same, rows_from_offsets
+from symshape.nested.watching import LostWriteError, Watch
 
 if TYPE_CHECKING:
     from weakref import WeakValueDictionary
@@ -46,6 +47,7 @@ class NestedTensor(Tensor):
     _views: WeakValueDictionary[int, NestedTensor] | None = None
     _source: Source | None = None
     _copies: WeakValueDictionary[int, NestedTensor] | None = None
+    _watch: Watch | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> NestedTensor:
         raise InputError("make a NestedTensor with nested_tensor() or nested_tensor_from_jagged()")
@@ -147,6 +149,9 @@ class NestedTensor(Tensor):
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[int, ...]]:
         packing = self._packing
+        # Not while tracing, which also comes here in the middle of `x[:, 0] += 1`.
+        if self._watch and not subclass.is_symbolic(self._values):
+            self._watch.check()
         # These sizes change with each batch. Unmarked, each would cost a compilation to find out.
         subclass.mark_varying(self, set(packing.outer_dims))
         for tensor in (self._values, *(rows.offsets for rows in packing.rows)):
@@ -208,7 +213,7 @@ def _leave_to_torch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with without_torch_function():
             return func(*args, **kwargs)
     except UnsupportedError as error:
-        if name_of(func) in ("backward", "grad"):
+        if isinstance(error, LostWriteError) or name_of(func) in ("backward", "grad"):
             raise
         raise unsupported(func) from error
 
@@ -231,8 +236,17 @@ def wrap(values: Tensor, packing: Packing) -> NestedTensor:
     return wrapped
 
 
+def read_values(tensor: NestedTensor) -> Tensor:
+    """The values of `tensor` outside autograd, for a rule that needs more than their metadata."""
+    if tensor._watch:
+        tensor._watch.check()
+    return tensor._values
+
+
 def unwrap(tensor: NestedTensor) -> Tensor:
     """The values of `tensor`, which pass their gradient on to it."""
+    if tensor._watch:
+        tensor._watch.check()
     if not torch.is_grad_enabled():
         return tensor._values
     if tensor._origin is not None:

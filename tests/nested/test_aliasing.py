@@ -1,5 +1,8 @@
 """Programs that write through views. Each runs on a jagged tensor, and on each row by itself."""
 
+import pickle
+import weakref
+
 import pytest
 import torch
 import torch.utils.checkpoint
@@ -106,6 +109,69 @@ def test_a_write_that_autograd_would_miss_is_refused():
     x.mul_(2)
     with pytest.raises(RuntimeError, match="modified inplace"):
         row.sum()
+
+
+LOST_WRITES = [
+    "x[:, 0].zero_()",
+    "x[:, -1][0].add_(1)",
+    "x.mT.select(2, 0).detach().add_(1)",
+    "x[1:][0].add_(1)",
+    "x[:, 1:].unbind()[1].add_(1)",
+    "x[1:][:, 0].add_(1)",
+]
+
+
+@pytest.mark.parametrize("write", LOST_WRITES)
+@pytest.mark.parametrize(
+    "use", ["x + 1", "view.sum()", "x.add_(1)", "x.detach()", "embed(x)", "pickle.dumps(x)"]
+)
+def test_a_write_to_a_dense_copy_is_not_lost_in_silence(write, use):
+    x = nested.nested_tensor([[[1], [2]], [[3], [4], [5]]])
+    names = {"x": x, "view": x.mT, "embed": torch.nn.Embedding(9, 2), "pickle": pickle}
+    eval(write, names)
+    with pytest.raises(ss.UnsupportedError, match="dense selection"):
+        eval(use, names)
+
+
+@pytest.mark.parametrize("write", ["x[:, 0].zero_()", "x[0].add_(1)"])
+def test_nor_is_it_in_a_graph(write):
+    program = eval(f"lambda x: ({write}, x.sin())[1]")
+    compiled = torch.compile(program, fullgraph=True, backend="aot_eager")
+    with pytest.raises(RuntimeError, match="dense selection"):
+        compiled(nested.nested_tensor([[1.0, 2.0], [3.0, 4.0, 5.0]]))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_writes_around_dense_copies_that_lose_nothing(compiled):
+    def program(x):
+        x = x.clone()
+        first, later = x[:, 0], x[1:]
+        row = later[0]
+        first.clone().zero_()
+        x[:, -1] += 10
+        later[0] *= 2
+        x[:, 1:].flatten().clone().zero_()
+        x.add_(1)
+        return x, first, row
+
+    run = torch.compile(program, fullgraph=True, backend="aot_eager") if compiled else program
+    x = run(nested.nested_tensor([[1.0, 2.0], [3.0, 4.0, 5.0]]))[0]
+    assert x.tolist() == [[2, 13], [7, 9, 31]]
+
+
+def test_a_compiled_function_refuses_an_input_that_missed_a_write():
+    x = nested.nested_tensor([[1.0, 2.0], [3.0, 4.0, 5.0]])
+    compiled = torch.compile(lambda x: x.cos(), fullgraph=True, backend="aot_eager")
+    compiled(x)
+    x[:, 0].zero_()
+    with pytest.raises(RuntimeError, match="dense selection"):
+        compiled(x)
+
+
+def test_a_dense_copy_is_not_kept_alive():
+    x = nested.nested_tensor([[1.0, 2.0], [3.0]], requires_grad=True)
+    memory = weakref.ref(x[:, 0].untyped_storage())
+    assert memory() is None
 
 
 def test_autograd_notices_a_write_to_a_saved_tensor():

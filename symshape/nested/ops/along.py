@@ -23,7 +23,7 @@ from symshape.nested.registry import functions_named, name_of, rule, unsupported
 from symshape.nested.rows import rows_from_lengths
 from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments, column
-from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, assemble, read_values, unwrap, wrap
 
 # With more rows than this, a scan is quicker on lengths rounded up to powers of two.
 _FEW_ROWS = 16
@@ -89,7 +89,7 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
 
 def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:
     """The numbers of the items, with each row in order: a sort by value, then stably by row."""
-    by_value = x._values.detach().argsort(dim=0, stable=True, descending=descending)
+    by_value = read_values(x).detach().argsort(dim=0, stable=True, descending=descending)
     by_row = x._packing.rows[0].row_ids()[by_value].argsort(dim=0, stable=True)
     return by_value.gather(0, by_row)
 

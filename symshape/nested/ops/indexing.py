@@ -28,7 +28,7 @@ from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import require, rows_of_size
 from symshape.nested.rowwise import by_rows
 from symshape.nested.selection import OutOfRangeError
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, read_values, unwrap, wrap
 
 _ALL = slice(None)
 
@@ -168,7 +168,8 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
     per_dim = [entries[place] for place in places]
     if not isinstance(per_dim[packing.batch_dim], (slice, Tensor)):
         row = entries.pop(places[packing.batch_dim])
-        return selection.one_row(x, row)[tuple(entries)]
+        whole = selection.one_row(x, row)
+        return whole if all(map(_is_all, entries)) else whole[tuple(entries)]
     tensors = [entry for entry in per_dim if isinstance(entry, Tensor)]
     if len(tensors) > 1 or any(tensor.dim() > 1 for tensor in tensors):
         return _index_together(x, entries)
@@ -198,6 +199,8 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
         raise ShapeError("cannot assign into a dense tensor with a jagged index or value")
     if not isinstance(value, Tensor):
         value = x._values.new_full((), value)
+    elif x._watch:
+        x._watch.excuse(value)
     entries = index if isinstance(index, tuple) and index else (index,)
     first = entries[0]
     masked = isinstance(first, NestedTensor) and first.dtype == torch.bool
@@ -293,7 +296,7 @@ def _nonzero(func: Any, x: NestedTensor, *, as_tuple: bool = False) -> Any:
     packing = x._packing
     if packing.outer_dims != tuple(range(len(packing.outer_dims))):
         raise unsupported(f"{name_of(func)} in this order", "Transpose to (batch, ragged, ...)")
-    items, *dense = x._values.nonzero().unbind(1)
+    items, *dense = read_values(x).nonzero().unbind(1)
     columns = (*(outer[items] for outer in packing.coordinates(x._values.shape[0])), *dense)
     return columns if as_tuple else torch.stack(columns, 1)
 

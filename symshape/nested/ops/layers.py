@@ -17,7 +17,7 @@ from symshape.nested.packing import canonical_dim
 from symshape.nested.precision import widened
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.segments import Segments
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, read_values, unwrap, wrap
 
 
 def require_dense(func: Any, *parameters: Any) -> None:
@@ -57,7 +57,7 @@ def _bilinear(
 @rule(F.embedding)
 def _embedding(func: Any, x: NestedTensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     require_dense(func, weight)
-    return wrap(func(x._values, weight, *args, **kwargs), x._packing)
+    return wrap(func(read_values(x), weight, *args, **kwargs), x._packing)
 
 
 @rule(F.embedding_bag)
@@ -80,7 +80,7 @@ def _embedding_bag(
 
 @rule(F.one_hot)
 def _one_hot(func: Any, x: NestedTensor, num_classes: int = -1) -> Tensor:
-    return wrap(func(x._values, num_classes), x._packing)
+    return wrap(func(read_values(x), num_classes), x._packing)
 
 
 @rule(F.cosine_similarity)

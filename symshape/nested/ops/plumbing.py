@@ -20,7 +20,7 @@ from symshape.nested.aliasing import derive, is_kept_in_step, mutate, rebind
 from symshape.nested.packing import Packing
 from symshape.nested.registry import KERNELS, RULES, rule, unsupported
 from symshape.nested.rows import rows_from_offsets
-from symshape.nested.tensor import NestedTensor, assemble, unwrap, wrap
+from symshape.nested.tensor import NestedTensor, assemble, read_values, unwrap, wrap
 
 aten = torch.ops.aten
 
@@ -62,7 +62,7 @@ def _on_device_of(values: Tensor, packing: Packing) -> Packing:
 
 
 def _copy_kernel(op: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> NestedTensor:
-    values = op(x._values, *args, **kwargs)
+    values = op(read_values(x), *args, **kwargs)
     return assemble(values, _on_device_of(values, x._packing))
 
 
@@ -187,7 +187,7 @@ def leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
 @rule("new_tensor item is_nonzero", Tensor.__bool__, Tensor.__int__, Tensor.__float__)
 @rule(*truth_tests)
 def _on_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    return func(x._values, *args, **kwargs)
+    return func(read_values(x), *args, **kwargs)
 
 
 KERNELS.update(dict.fromkeys(truth_operators, _on_values))
