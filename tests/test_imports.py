@@ -33,8 +33,9 @@ def test_the_engine_loads_nothing_heavy():
     assert lines_from(f"{ENGINE}ss.shapes.broadcast((n,), (1,))\n{heavy}") == ["set()"]
 
 
-def test_without_torch_each_feature_says_how_to_install_it():
-    lines = lines_from(f"import sys; sys.modules['torch'] = None{ENGINE}{TRY_EACH}")
+@pytest.mark.parametrize("missing", ["torch", "numpy"])
+def test_without_torch_each_feature_says_how_to_install_it(missing):
+    lines = lines_from(f"import sys; sys.modules['{missing}'] = None{ENGINE}{TRY_EACH}")
     assert len(lines) == 4
     assert all('pip install ".[torch]"' in line for line in lines)
 

@@ -40,7 +40,7 @@ class Draft:
             names, entries = len(self.ledger.origins), len(self.ledger.entries)
             self.env.ragged(unused_identifier(name, self.ledger.origins), batch=rows)
             self.ledger.origins |= dict.fromkeys(list(self.ledger.origins)[names:], NOWHERE)
-            translation.relocate(self.ledger, entries, NOWHERE)
+            self.ledger.relocate(entries, NOWHERE)
 
     def state(self, translate: Callable[[], Translation], location: Location) -> None:
         """Records a condition, or else notes why it is left out."""

@@ -96,15 +96,11 @@ def record(ledger: Ledger, conditions: list[Predicate], location: Location) -> N
     with ledger.transaction():
         for condition in conditions:
             ledger.require(condition, ContradictionError, "torch's facts conflict")
-    relocate(ledger, count, location)
+    ledger.relocate(count, location)
 
 
 def assume(ledger: Ledger, condition: Predicate, location: Location) -> None:
     count = len(ledger.entries)
     if not ledger.prover.proves(condition):
         ledger.assume(condition, Kind.ASSUMPTION)
-    relocate(ledger, count, location)
-
-
-def relocate(ledger: Ledger, start: int, location: Location) -> None:
-    ledger.entries[start:] = [entry._replace(location=location) for entry in ledger.entries[start:]]
+    ledger.relocate(count, location)

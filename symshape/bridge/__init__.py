@@ -3,11 +3,13 @@
 from symshape.errors import MissingDependencyError
 
 try:
+    import numpy  # noqa: F401  (torch does not insist on it)
     import torch as torch
 except ModuleNotFoundError as error:
-    if error.name != "torch":
+    if error.name not in ("numpy", "torch"):
         raise
     raise MissingDependencyError(
-        "tracing and jagged tensors need PyTorch, which is not installed. Install symshape with "
-        'its torch extra: pip install ".[torch]" in a clone, or pip install "torch>=2.13"'
+        "tracing, jagged tensors and assist need PyTorch and NumPy, and one of them is not "
+        'installed. Install symshape with its torch extra: pip install ".[torch]" in a clone, or '
+        'pip install "torch>=2.13" numpy'
     ) from None

@@ -84,15 +84,12 @@ class EnvFacade:
         return roughly(wrap(self._ledger, expr.value)) if fallback is None else fallback
 
     def bound_sympy(self, expr: ExprFacade) -> Any:
-        import sympy
-        from torch.utils._sympy.numbers import int_oo
-        from torch.utils._sympy.value_ranges import ValueRanges
+        from symshape.bridge.internals import value_ranges
 
+        prover = self._ledger.prover
         if isinstance(expr.value, Predicate):
-            answer = self._ledger.prover.decide(expr.value)
-            return ValueRanges(sympy.sympify(answer is True), sympy.sympify(answer is not False))
-        low, high = self._ledger.prover.bounds(operators.as_integer(expr.value)).ends
-        return ValueRanges(-int_oo if low is None else low, int_oo if high is None else high)
+            return value_ranges.of_condition(prover.decide(expr.value))
+        return value_ranges.of_integer(*prover.bounds(operators.as_integer(expr.value)).ends)
 
     def _constrain_range(self, expr: ExprFacade, min: Any, max: Any) -> None:
         for operator, end in ((">=", min), ("<=", max)):

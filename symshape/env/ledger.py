@@ -230,6 +230,10 @@ class Ledger:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
         self._commit(Entry(kind, condition, user_location(), condition))
 
+    def relocate(self, start: int, location: Location) -> None:
+        """Give the entries from `start` on the line at which they were first stated, elsewhere."""
+        self.entries[start:] = [entry._replace(location=location) for entry in self.entries[start:]]
+
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:
         self._provers.append(self._learned(self._provers[-1], condition, supposing=True))

@@ -137,8 +137,7 @@ def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> Non
         ledger.assume(_node(record, "condition", nodes, Predicate), kinds[name])
     except ContradictionError as error:
         raise InputError(f"{record.where} conflicts with the rest: {error}") from None
-    location = _location(record)
-    ledger.entries[count:] = [new._replace(location=location) for new in ledger.entries[count:]]
+    ledger.relocate(count, _location(record))
 
 
 def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:
