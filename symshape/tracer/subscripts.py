@@ -33,12 +33,23 @@ def set_item(tensor: torch.Tensor, subscript: Any, value: Any) -> None:
     if indices:
         if number:
             value = aten.scalar_tensor.default(value, dtype=view.dtype, device=view.device)
-        aten.index_put_.default(view, indices, value)
+        aten.index_put_.default(view, indices, _at_most(value, _indexed_rank(view, indices)))
     elif number:
         aten.fill_.Scalar(view, value)
     else:
-        extra = value.dim() - view.dim()  # leading dimensions of size 1 are allowed
-        aten.copy_.default(view, value.view(value.shape[extra:]) if extra > 0 else value)
+        aten.copy_.default(view, _at_most(value, view.dim()))
+
+
+def _at_most(value: torch.Tensor, rank: int) -> torch.Tensor:
+    """An assigned value may have more dimensions than its target, if the first have size 1."""
+    extra = value.dim() - rank
+    return value.view(value.shape[extra:]) if extra > 0 else value
+
+
+def _indexed_rank(tensor: torch.Tensor, indices: list[Any]) -> int:
+    given = [index for index in indices if index is not None]
+    picked: int = max(1 if index.dtype in _MASK_DTYPES else index.dim() for index in given)
+    return tensor.dim() - sum(map(_span, given)) + picked
 
 
 def _entries(tensor: torch.Tensor, subscript: Any) -> list[Any] | None:

@@ -59,6 +59,7 @@ PROGRAMS = {
     "index by a size": lambda x: (x[:, :, x.shape[2] - 1], x[x.shape[0] // 2, ..., None]),
     "write by a size": lambda x: written(x, (..., x.shape[2] - 1), x[..., 0] * 2),
     "write by tensors": lambda x: written(x, (torch.arange(x.shape[0]), 0), x[:, 1] + 1),
+    "write with leading ones": lambda x: written(x, (..., [0]), x[None, None, ..., :1] + 1),
     "list of sizes": lambda x: x[..., [0, x.shape[2] - 1]],
     "einsum": lambda x: (
         torch.einsum("...n,b...", x[0], x[:, :, 0]),
