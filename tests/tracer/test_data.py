@@ -97,3 +97,8 @@ def test_catching_a_refusal_does_not_hide_it():
 def test_values_cannot_leave_torch():
     with pytest.raises(ss.UnsupportedError, match="numpy"):
         ss.trace(lambda x: x.numpy(), (torch.ones(3),))
+
+
+def test_bincount_of_no_items_ignores_the_weights():
+    fast = ss.jit(lambda x: torch.bincount(x[2:].long(), x[2:]).dtype, shapes="n")
+    assert [fast(torch.ones(n)) for n in (3, 2)] == [torch.float32, torch.int64]

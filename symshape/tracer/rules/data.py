@@ -10,7 +10,7 @@ from symshape.env.functions import sym_min
 from symshape.env.ledger import Kind
 from symshape.env.values import SymFloat
 from symshape.errors import UnsupportedError
-from symshape.shapes.sizes import Size, require, simplified, with_size, wrap_dim
+from symshape.shapes.sizes import Size, follow, require, simplified, with_size, wrap_dim
 from symshape.tracer.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
@@ -103,7 +103,8 @@ def bincount(call: Call, x: Meta, weights: Meta | None = None, minlength: Size =
     count = call.unknown()
     call.mode.ledger.assume((count >= minlength)._node, Kind.INVARIANT)
     dtype = torch.float32 if weights and weights.dtype == torch.float32 else torch.float64
-    return x.new([count], dtype if weights else torch.int64)
+    weighted = weights and not follow(x.numel == 0)  # torch ignores the weights of no items
+    return x.new([count], dtype if weighted else torch.int64)
 
 
 @rule("one_hot")
