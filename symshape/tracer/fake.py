@@ -58,6 +58,7 @@ class FakeTensor(torch.Tensor):
     _size: torch.Size
     _memory: Storage
     _history: History
+    _has_base = False  # whether `_history` is that of a tensor which it is a view of
     _source: Any = None  # the node at which a graph that is being recorded finds it
     # Tensors that, in a real run, might be this very object.
     _twins: tuple[weakref.ref[torch.Tensor], ...] = ()
@@ -73,7 +74,14 @@ class FakeTensor(torch.Tensor):
         return repr(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return memo.setdefault(id(self), self.detach().clone())  # type: ignore[no-any-return]
+        copied = memo.setdefault(id(Storage), set())
+        if not copied.isdisjoint(self._memory.candidates()):
+            raise self._owner.refusal(
+                "cannot trace a deep copy of tensors that may share memory. Use clone() on each"
+            )
+        copied.update(self._memory.candidates())
+        copy = self._owner.deep_copy(self)
+        return copy.requires_grad_() if self.requires_grad else copy
 
     def __copy__(self) -> torch.Tensor:
         return self.detach().requires_grad_() if self.requires_grad else self.detach()
@@ -127,7 +135,10 @@ class FakeTensor(torch.Tensor):
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         aten.requires_grad_.default(self, requires_grad)
-        self._history = History(requires_grad)
+        if self._has_base:
+            self._history, self._has_base = History(requires_grad or self._history.tracked), False
+        else:
+            self._history.tracked = requires_grad
         return self
 
     # These make torch's `is_fake` true: see `TorchStandIn`.

@@ -162,7 +162,9 @@ def _through_operators(call: Call, kernel: Callable[..., Any], pinned: bool = Fa
         result = kernel(*args, **kwargs)
 
     def describe(tensor: torch.Tensor, position: int) -> Any:
-        meta = _doubted(mode.meta_of(tensor), call.device)
+        # torch's descriptions follow the example's layout, and may assume the meta device.
+        meta = mode.meta_of(tensor)
+        meta = meta.doubted(call.device if meta.device == _META else None)
         for source, argument in enumerate(stand_ins):
             if tensor is argument and not pinned:
                 return Same(None if argument._meta is before[source] else meta, source)
@@ -230,16 +232,3 @@ def _declared(call: Call, position: int, meta: Meta) -> Alias | Same | None:
     if name not in schema.written:
         return Alias(meta, source=source)
     return Same(meta if call.resizes(call.metas[source], meta.shape) else None, source)
-
-
-def _doubted(meta: Meta, device: torch.device) -> Meta:
-    """torch's descriptions follow the example's layout, and may assume the meta device."""
-    return Meta(
-        meta.shape,
-        meta.dtype,
-        device if meta.device == _META else meta.device,
-        order=meta.order,
-        strides=None if meta.dense else meta.strides,
-        offset=meta.offset,
-        certain=False,
-    )

@@ -145,6 +145,7 @@ def _undo_detaching(results: tuple[Any, ...], given: list[torch.Tensor]) -> None
         for source in given:
             if type(tensor) is type(source) is FakeTensor and tensor._memory is source._memory:
                 tensor._source, tensor._history = source._source, source._history
+                tensor._has_base = True
 
 
 def _record_call(

@@ -96,6 +96,18 @@ class Meta:
             certain=self.certain and certain,
         )
 
+    def doubted(self, device: torch.device | None = None) -> Meta:
+        """The same layout, as one that is only expected."""
+        return Meta(
+            self.shape,
+            self.dtype,
+            device or self.device,
+            order=self.order,
+            strides=None if self.dense else self.strides,
+            offset=self.offset,
+            certain=False,
+        )
+
     def key(self) -> Hashable:
         layout = self._order if self.dense else _nodes(self.strides)
         sizes = _nodes((*self.shape, self.offset))
@@ -103,6 +115,10 @@ class Meta:
 
     def __repr__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+
+
+def is_differentiable(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def _nodes(sizes: Shape) -> tuple[Any, ...]:

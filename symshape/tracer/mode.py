@@ -30,6 +30,9 @@ aten = torch.ops.aten
 ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 # These take only the shape, dtype or device from a tensor argument.
 _IGNORE_VALUES = ("new_", "empty_like", "zeros_like", "ones_like", "full_like", "rand")
+# These take only that from their second tensor.
+_IGNORE_OTHER = (aten.type_as.default, aten.to.other, aten.reshape_as.default)
+VIEWS_WITHOUT_HISTORY = frozenset({aten.detach.default, aten.view.dtype})
 
 
 class FakeMode(internals.DispatchMode):
@@ -104,6 +107,12 @@ class FakeMode(internals.DispatchMode):
     def requires_grad(self, tensor: torch.Tensor) -> bool:
         return tracks_grad(tensor)
 
+    def deep_copy(self, tensor: FakeTensor) -> torch.Tensor:
+        """Unlike a clone, it has the same strides and offset."""
+        copy: Any = tensor.detach().clone()
+        copy._meta = tensor._meta
+        return copy  # type: ignore[no-any-return]
+
     def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
 
@@ -158,7 +167,7 @@ class FakeMode(internals.DispatchMode):
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
-        key: Hashable = (op, self._key(args, tensors))
+        key: Hashable = (op, self._key(args, tensors), torch.get_default_dtype())
         if kwargs:
             key = (key, tuple(kwargs), self._key(kwargs.values(), tensors))
         result = self.scalars.memo.get(key)
@@ -176,9 +185,9 @@ class FakeMode(internals.DispatchMode):
                 self.scalars.memo[key] = result
         self.described = result
         tracked, varies = False, internals.schema_of(op).random
-        if _reads_values(op):
-            tracked = torch.is_grad_enabled() and any(map(tracks_grad, tensors))
-            varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in tensors])  # noqa: C419
+        if read := tensors[_read_for_values(op)]:
+            tracked = torch.is_grad_enabled() and any(map(tracks_grad, read))
+            varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in read])  # noqa: C419
         self.tracked = tracked
         if type(result) is not list and type(result) is not tuple:
             return self._realize(result, tensors, op, tracked, varies)
@@ -223,14 +232,15 @@ class FakeMode(internals.DispatchMode):
             result = self.fake(leaf, None, History(tracked))
         elif type(leaf) is Alias:
             source = tensors[leaf.source]
-            memory, history = self.memory_of(source), History(tracked)
+            memory = self.memory_of(source)
             if leaf.sharing is not Sharing.VIEW:
-                memory = Storage(memory)
-            elif op is aten.detach.default:
-                history.tracked = False
+                result = self.fake(leaf.meta, Storage(memory), History(tracked))
+            elif op in VIEWS_WITHOUT_HISTORY:
+                result = self.fake(leaf.meta, memory)
             else:
                 history = getattr(source, "_history", None) or History(source.requires_grad)
-            result = self.fake(leaf.meta, memory, history)
+                result = self.fake(leaf.meta, memory, history)
+                result._has_base = True
             if leaf.sharing is Sharing.SELF_OR_COPY:
                 _pair_as_twins(result, source)
         elif type(leaf) is Same:
@@ -294,8 +304,11 @@ def require_ordinary(tensor: torch.Tensor) -> None:
 
 
 @cache
-def _reads_values(op: OpOverload) -> bool:
-    return not op.__name__.startswith(_IGNORE_VALUES)
+def _read_for_values(op: OpOverload) -> slice:
+    """Which of its tensors the values of an operator's result depend on."""
+    return slice(
+        0 if op.__name__.startswith(_IGNORE_VALUES) else 1 if op in _IGNORE_OTHER else None
+    )
 
 
 def _pair_as_twins(result: FakeTensor, source: torch.Tensor) -> None:

@@ -1,12 +1,17 @@
 """The fake mode that also writes down, as a graph, each operator that the program calls.
 
 The `meta` of a node holds what later passes need, so that none has to run a shape rule again:
-`tensor`, the `Meta` of its value; `alias`, the node whose memory it may share, and the `Sharing`;
-`written`, the nodes whose values it changes, `tracked`, whether autograd records that, and
-`resizes`, whether their shapes change too; `number`, the size that it computes, and
-`symbol`, the symbol that it gives a value; `reads_data`,
-whether it makes symbols; `float`, for a number that is read from a tensor, whether it is one; and
-`redundant`, whether it only checks what the guards imply.
+
+    tensor      the `Meta` of its value
+    alias       the node whose memory it may share, and the `Sharing`
+    written     the nodes whose values it changes
+    tracked     whether autograd records that write
+    resizes     whether the written tensors change their shapes too
+    number      the size that it computes
+    symbol      the symbol that it gives a value
+    reads_data  whether it makes symbols
+    float       for a number that is read from a tensor, whether it is a float
+    redundant   whether it only checks what the guards imply
 """
 
 import operator
@@ -31,8 +36,9 @@ from symshape.tracer import layouts, runtime
 from symshape.tracer.effects import written_arguments
 from symshape.tracer.fake import FakeTensor, Storage, tracks_grad
 from symshape.tracer.graph import LITERALS, GraphBuilder, describe
-from symshape.tracer.meta import Alias, Same, Sharing
-from symshape.tracer.mode import FakeMode, takes_parts
+from symshape.tracer.meta import Alias, Same, Sharing, is_differentiable
+from symshape.tracer.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_parts
+from symshape.tracer.no_grad import NoGradViews
 from symshape.tracer.reads import Read
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
@@ -81,11 +87,18 @@ class Recorder(FakeMode):
         self.attributes: dict[fx.Node, Mapping[str, Any]] = {}
         self.attributes_read: set[tuple[fx.Node, str]] = set()
         self._began_inferring = torch.is_inference_mode_enabled()
+        self._default_dtype = torch.get_default_dtype()
+        self._no_grad = NoGradViews()
         self._name_of = name_of
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.depth:
             return super().run(op, args, kwargs)
+        if torch.get_default_dtype() is not self._default_dtype:
+            raise self.refusal(
+                "cannot trace a program that changes the default dtype: the graph would not repeat "
+                "that. Pass dtype= to the functions that make tensors"
+            )
         schema = internals.schema_of(op)
         self.note_origins(None)
         try:
@@ -189,6 +202,21 @@ class Recorder(FakeMode):
             node.meta["resizes"] = _resizes(self.described)
             self.written.update(s for t in changed for s in self.memory_of(t).candidates())
         self._adopt(result, self.described, node, tensors)
+        if detached:
+            self._note_no_grad(op, tensors_in([*args, *kwargs.values()]), result, self.described)
+
+    def _note_no_grad(
+        self, op: OpOverload, given: list[torch.Tensor], result: Any, described: Any
+    ) -> None:
+        if type(result) is list or type(result) is tuple:
+            for item, part in zip(result, described, strict=True):
+                self._note_no_grad(op, given, item, part)
+        elif type(result) is FakeTensor and type(described) is not Same:
+            is_view = type(described) is Alias and op not in VIEWS_WITHOUT_HISTORY
+            if is_view and is_differentiable((source := given[described.source]).dtype):
+                self._no_grad.note_view(result, described.sharing, tracks_grad(source))
+            else:
+                self._no_grad.note_new(result)
 
     def _outside_autograd(self) -> bool:
         if torch.is_grad_enabled():
@@ -203,7 +231,7 @@ class Recorder(FakeMode):
 
     def _detached(self, tensor: torch.Tensor) -> fx.Node:
         node: fx.Node = self.value(tensor)
-        if not (tensor.is_floating_point() or tensor.is_complex()):
+        if not is_differentiable(tensor.dtype):
             return node
         detached = self.builder.operator(aten.detach.default, (node,), {})
         describe(detached, self.meta_of(tensor))
@@ -214,7 +242,9 @@ class Recorder(FakeMode):
         """What stands for an operator's argument in the graph."""
         kind = type(value)
         if kind is FakeTensor:
-            self.meta_of(value)
+            self.meta_of(value)  # it refuses a tensor of another trace
+            if self._no_grad.is_in_use and not self._outside_autograd():
+                self._no_grad.release(value._source, self.read)
             return value._source
         if issubclass(kind, LITERALS):
             return value
@@ -266,7 +296,9 @@ class Recorder(FakeMode):
         if self.depth:
             return super().storage_offset(tensor)
         real = self.builder.call(aten.sym_storage_offset.default, self.value(tensor))
-        return self._layout_number(real, tensor._meta.offset, tensor._meta.certain, Read.OFFSET)
+        # `contiguous` gives certain strides, but the offset depends on whether it copies.
+        certain = tensor._meta.certain and tensor._memory.perhaps is None
+        return self._layout_number(real, tensor._meta.offset, certain, Read.OFFSET)
 
     def has_layout(self, tensor: FakeTensor, op: OpOverload, options: Sequence[Any]) -> bool:
         expected = super().has_layout(tensor, op, options)
@@ -299,9 +331,29 @@ class Recorder(FakeMode):
             node.meta["redundant"] = certain
 
     def requires_grad(self, tensor: torch.Tensor) -> bool:
+        tracked = tracks_grad(tensor)
         if not self.depth:
             self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
-        return tracks_grad(tensor)
+            if tracked and type(tensor) is FakeTensor and self._no_grad.is_in_doubt(tensor):
+                raise self.refusal(
+                    "cannot trace requires_grad here: it depends on whether reshape or contiguous "
+                    "copied a tensor under torch.no_grad(). Call detach() on that tensor first"
+                )
+        return tracked
+
+    def deep_copy(self, tensor: FakeTensor) -> torch.Tensor:
+        meta = tensor._meta
+        starts_storage = type(meta.offset) is int and not (meta.offset or tensor._memory.perhaps)
+        if self.depth or (meta.certain and meta.dense and starts_storage):
+            self.read.update((Read.LAYOUT, Read.OFFSET))
+            return super().deep_copy(tensor)
+        self.builder.flush_asserts()
+        with internals.without_dispatch_modes(), internals.without_torch_function():
+            copy = self.fake(meta.doubted() if tensor._memory.perhaps else meta)
+        copy._source = self.builder.call(runtime.deep_copy, self.value(tensor))
+        copy._memory.varies = tensor._memory.varies
+        describe(copy._source, copy._meta)
+        return copy
 
     def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:
         attributes = self.attributes.get(tensor._source)

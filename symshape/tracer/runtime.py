@@ -1,5 +1,6 @@
-"""The functions of ours that a traced graph calls."""
+"""The functions of ours that a traced graph calls. Stored graphs refer to them by name."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,16 @@ GENERATOR_FUNCTIONS = (manual_seed, get_rng_state, set_rng_state)
 def apply_function(apply: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a custom autograd function as the program did, so that its backward is used."""
     return apply(*args, **kwargs)
+
+
+def without_grad(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with torch.no_grad():
+        return op(*args, **kwargs)
+
+
+def deep_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of all the storage, with the same strides and offset."""
+    return copy.deepcopy(tensor.detach())
 
 
 class _KeepHistory(torch.autograd.Function):

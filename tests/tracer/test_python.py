@@ -527,3 +527,20 @@ def test_a_distribution_checks_its_arguments_at_run_time():
     assert_matches(trace, model, R(5, 4), torch.full((4,), 2.0))
     with pytest.raises(ss.GuardError):
         trace(R(5, 4), -torch.ones(4))
+
+
+def test_a_change_of_the_default_dtype_is_refused():
+    def model(x):
+        torch.set_default_dtype(torch.float64)
+        try:
+            return x.long() / 2
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    with pytest.raises(ss.UnsupportedError, match="default dtype"):
+        ss.trace(model, (R(3),))
+
+
+def test_the_offset_after_contiguous_follows_whether_it_copied():
+    fast = ss.jit(lambda x: x[1:, :4].contiguous().storage_offset(), shapes="3, n")
+    assert [fast(R(3, n)) for n in (4, 6)] == [4, 0]

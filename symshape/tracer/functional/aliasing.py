@@ -15,6 +15,7 @@ from symshape.bridge.internals.tracing import OpOverload, functional_form, schem
 from symshape.errors import DataDependentError
 from symshape.shapes.sizes import known
 from symshape.shapes.strides import view_strides
+from symshape.tracer import runtime
 from symshape.tracer.layouts import dense_in, format_order
 from symshape.tracer.meta import Meta, Sharing
 
@@ -28,7 +29,11 @@ _BY_SHAPE = {
     aten.broadcast_tensors.default: aten.expand.default,
 }
 _RESHAPES = (aten.reshape.default, aten.flatten.using_ints)
-_READ_ONLY_SIZES = (aten.sym_size.int,)
+_WITHOUT_PURE_FORM = {
+    aten.requires_grad_.default: "it calls requires_grad_",
+    runtime.without_grad: "a view that it takes under no_grad requires grad",
+    runtime.deep_copy: "it makes a deep copy of a tensor that may be a part of its storage",
+}
 
 
 class Impure(Exception):
@@ -129,17 +134,16 @@ class Aliasing:
         target, meta = node.target, node.meta.get("tensor")
         if node.meta.get("redundant"):
             return
+        if target in _WITHOUT_PURE_FORM:
+            raise Impure(_WITHOUT_PURE_FORM[target])
         if "alias" in node.meta:
             return self._view(node, time)
-        if target is aten.requires_grad_.default:
-            raise Impure("it calls requires_grad_")
         if isinstance(target, OpOverload) and schema_of(target).restrides:
             return self._view_in_place(node, target, time)
         if _only_gives_views(node):
             return
-        args, kwargs = self._operands(
-            (node.args, node.kwargs), -1 if target in _READ_ONLY_SIZES else time
-        )
+        read_at = -1 if target is aten.sym_size.int else time  # a size shows no write
+        args, kwargs = self._operands((node.args, node.kwargs), read_at)
         written, resized = [self._now[other] for other in node.meta.get("written", ())], None
         for handle in written:
             handle.writes.append(time)

@@ -19,7 +19,7 @@ from symshape.tracer.saving.values import Reader, Writer
 _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(operator.getitem, runtime.require, runtime.is_contiguous),
     *(runtime.apply_function, runtime.keep_history, runtime.on_copies),
-    *runtime.GENERATOR_FUNCTIONS,
+    *(runtime.without_grad, runtime.deep_copy, *runtime.GENERATOR_FUNCTIONS),
 )
 _FLAGS = ("reads_data", "float")
 
@@ -83,6 +83,8 @@ def _read_call(row: Any, read: Reader, builder: GraphBuilder) -> fx.Node:
         isinstance(args[0], fx.Node) and args[0].op == "get_attr"
     ):
         raise ValueError("only an attribute can be applied")
+    if target is runtime.without_grad and not isinstance(args[0], OpOverload):
+        raise ValueError("only an operator can run without grad")
     if target is operator.getitem and not (type(args[0]) is fx.Node and type(args[1]) is int):
         raise ValueError("only a result has parts")
     if target in NUMBER_FUNCTIONS and not all(isinstance(a, (fx.Node, int, float)) for a in args):
