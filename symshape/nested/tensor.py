@@ -71,7 +71,8 @@ class NestedTensor(Tensor):
     def _repr_html_(self) -> str | None:
         from symshape.explain.jagged import jagged_html
 
-        return jagged_html(self)
+        # It shows `self[i]` as row `i`.
+        return None if self._packing.batch_dim else jagged_html(self)
 
     def _only_rows(self, operation: Any) -> Rows:
         if len(self._packing.rows) > 1:

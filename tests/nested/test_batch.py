@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 import symshape as ss
+from symshape import nested
 from tests.nested.oracle import assert_rows, assert_same_gradients, jagged, random_rows
 
 LENGTHS = [3, 0, 2, 5, 1]
@@ -144,3 +145,24 @@ def test_a_jagged_index_stays_inside_its_row(names):
 def test_a_packed_target_for_jagged_scores_is_explained(names):
     with pytest.raises(ss.ShapeError, match="Give a jagged target"):
         F.cross_entropy(names["x"], names["whole"].argmax(1))
+
+
+def test_a_mask_is_never_taken_for_positions():
+    dense = torch.arange(18.0).view(3, 3, 2)
+    x, flags = nested.as_nested_tensor(dense), torch.tensor([1, 0, 1], dtype=torch.uint8)
+    assert x[flags].tolist() == dense[[0, 2]].tolist()
+    for select in (
+        lambda: x[:, flags],
+        lambda: x[:, flags[0]],
+        lambda: x[torch.arange(3), torch.ones(3, dtype=torch.bool)],
+        lambda: x.index_select(1, flags),
+        lambda: x.gather(1, torch.ones(3, 1, 2, dtype=torch.bool)),
+    ):
+        with pytest.raises(ss.SymshapeError):
+            select()
+
+
+def test_a_notebook_does_not_show_columns_as_rows():
+    x = nested.nested_tensor([[1.0, 2.0], [3.0, 4.0, 5.0]])
+    assert "3, 4, 5" in x._repr_html_()
+    assert x.T._repr_html_() is None

@@ -43,6 +43,11 @@ def _is_basic(entry: Any) -> bool:
     return entry is None or entry is ... or isinstance(entry, (slice, int))
 
 
+def _is_integer(index: Any) -> bool:
+    """Whether torch takes `index` as positions. It takes uint8 as a mask, and refuses the rest."""
+    return isinstance(index, Tensor) and index.dtype in (torch.int32, torch.int64)
+
+
 def _at(dim: int, entry: Any) -> tuple[Any, ...]:
     return (*[_ALL] * dim, entry)
 
@@ -60,6 +65,7 @@ def _entries(x: NestedTensor, index: Any) -> list[Any]:
             raise unsupported("a jagged index here", "Use x[mask] on its own, or gather()")
         empty = isinstance(entry, (list, tuple)) and not entry
         entry = torch.as_tensor(entry, dtype=torch.int64 if empty else None, device=x.device)
+        entry = entry.bool() if entry.dtype == torch.uint8 else entry
         if entry.is_floating_point() or (entry.dtype == torch.bool and entry.dim() != 1):
             raise unsupported("this index", "Index with integers, or with a vector of booleans")
         entries.append(entry if entry.dim() else entry.item())
@@ -105,7 +111,7 @@ def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
     dims = [dim for dim, entry in enumerate(entries) if isinstance(entry, Tensor)]
     adjacent = dims == list(range(dims[0], dims[-1] + 1))
     if adjacent and not any(entry is None for entry in entries):
-        if dims[:2] == [0, 1] == list(packing.outer_dims) and entries[0].dtype != torch.bool:
+        if dims[:2] == [0, 1] == list(packing.outer_dims) and all(map(_is_integer, entries[:2])):
             return _at_row_and_place(x, entries[0], entries[1], entries[2:])
         if not set(dims) & set(packing.outer_dims):
             values = unwrap(x)
@@ -122,9 +128,8 @@ def _look_up(table: Tensor, index: tuple[Any, ...]) -> Tensor:
     """A dense tensor at jagged integers, as in `table[ids]`."""
     ids = list(itertools.takewhile(lambda entry: isinstance(entry, Tensor), index))
     rest = index[len(ids) :]
-    if any(entry.dtype not in (torch.int32, torch.int64) for entry in ids) or not all(
-        entry is None or entry is ... or isinstance(entry, slice) for entry in rest
-    ):
+    only_slices = all(entry is None or entry is ... or isinstance(entry, slice) for entry in rest)
+    if not (only_slices and all(map(_is_integer, ids))):
         raise unsupported("this jagged index into a dense tensor", "Use table[ids], or gather()")
     packed, packing = align(ids)
     return wrap(table[(*packed, *rest)], packing)
@@ -137,7 +142,7 @@ def _is_row_and_place(x: NestedTensor, index: tuple[Any, ...]) -> bool:
         x._packing.outer_dims == (0, 1)
         and len(pair) == 2
         and any(isinstance(entry, NestedTensor) for entry in pair)
-        and all(isinstance(e, Tensor) and e.dtype in (torch.int32, torch.int64) for e in pair)
+        and all(map(_is_integer, pair))
         and all(map(_is_basic, rest))
     )
 
@@ -222,8 +227,8 @@ def _select(func: Any, x: NestedTensor, dim: int, index: int) -> Tensor:
 
 @rule("index_select")
 def _index_select(func: Any, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    if isinstance(index, NestedTensor) or index.dim() > 1 or index.dtype == torch.bool:
-        raise unsupported("index_select unless the index is a dense vector", "Use gather()")
+    if isinstance(index, NestedTensor) or index.dim() > 1 or not _is_integer(index):
+        raise unsupported("index_select except at a dense vector of integers", "Use gather()")
     return x[_at(canonical_dim(dim, x.dim()), index.reshape(-1))]
 
 
@@ -305,6 +310,8 @@ def _nonzero(func: Any, x: NestedTensor, *, as_tuple: bool = False) -> Any:
 def _gather(func: Any, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if x.dim() != index.dim():
         raise ShapeError(f"gather needs an index with {x.dim()} dimensions, not {index.dim()}")
+    if not _is_integer(index):
+        raise ShapeError(f"gather needs an index of int32 or int64, not {index.dtype}")
     packing = (x if isinstance(x, NestedTensor) else index)._packing  # type: ignore[attr-defined]
     dim = canonical_dim(dim, x.dim())
     if dim not in packing.outer_dims and type(x) is type(index):
