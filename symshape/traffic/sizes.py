@@ -23,7 +23,7 @@ _DELIMITERS = ",;\t| "
 _SUMMARIES = frozenset({"total", "totals", "grand total", "subtotal", "sum", "mean", "average"})
 
 _DECIMAL = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?")
-_GROUPED = re.compile(r"\d{1,3}([\s'_,]\d{3})+(\.0+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([\s'_,]\d{3})+(\.0+)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 Sizes = tuple[int, ...]

@@ -63,6 +63,7 @@ def test_counts_lone_columns_and_lists(tmp_path):
         ("b,s\n2,n/a\n", "line 2: s is 'n/a'"),
         ("b,s\n2,1,024\n", "line 2: 3 cells, but the header has 2"),
         ("b;s\n2;1.000\n", "line 2: s is 1.000, which could be about 1 or 1000"),
+        ("b;s\n2;0,500\n", "line 2: s is '0,500', not a whole number"),
         ("day,b,s\n1,2,8\nTotal,2,8\n", "line 3: a 'Total' row is not a call"),
         ('b,s,note\n2,8,"open\n3,9,x\n', "line 2: a quotation mark is never closed"),
         ("b,s\n2,1e99\n", "line 2: s is '1e99'"),
