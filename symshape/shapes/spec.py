@@ -89,7 +89,6 @@ class ShapePattern:
                 env.assume(env.parse(text))
             sizes = self._read(lambda text: env.parse(text)._node)
         self._binder = Binder(sizes, self._labels)
-        self.steps = self._binder.steps
         flat = (size.value if size.value is not None else SymInt(ledger, size) for size in sizes)
         self.shapes: dict[str, tuple[Size, ...]] = {
             label: tuple(islice(flat, rank)) for label, rank in self._ranks.items()

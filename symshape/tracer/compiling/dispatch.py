@@ -21,7 +21,7 @@ DEFAULT_MAX_TRACES = 32
 
 
 class Jit:
-    """A model that runs from its traces. `jit` makes it."""
+    """A model that runs from its traces. `jit` makes it. `stats` says what it has had to do."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Jit:
         max_traces: int,
     ) -> None:
         functools.update_wrapper(self, model, updated=())
-        self.model, self.stats = model, compiler.stats
+        self._model, self.stats = model, compiler.stats
         self._shapes, self._assume, self._compiler = shapes, assume, compiler
         self._max_traces = max_traces
         self._name: str = getattr(model, "__name__", type(model).__name__)
@@ -41,7 +41,7 @@ class Jit:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            return self.model(*args, **kwargs)  # it becomes a part of the outer trace
+            return self._model(*args, **kwargs)  # it becomes a part of the outer trace
         self.stats.calls += 1
         known = self._compiled
         for compiled in known:
@@ -51,7 +51,7 @@ class Jit:
         return self._miss(args, kwargs, known)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        is_method = instance is not None and hasattr(self.model, "__get__")
+        is_method = instance is not None and hasattr(self._model, "__get__")
         return MethodType(self, instance) if is_method else self
 
     def __repr__(self) -> str:
@@ -59,7 +59,7 @@ class Jit:
 
     def _run(self, compiled: Compiled, values: Sequence[Any], args: Any, kwargs: Any) -> Any:
         if compiled.run is None:
-            return self.model(*args, **kwargs)
+            return self._model(*args, **kwargs)
         if not autocasts():
             return compiled.run(values)
         with without_autocast():  # a graph holds its own casts
@@ -81,7 +81,7 @@ class Jit:
             if reason:
                 log.info("tracing %s again: %s", self._name, reason)
             guards, captured, examples = record(
-                self.model, args, kwargs, self._shapes, self._assume
+                self._model, args, kwargs, self._shapes, self._assume
             )
             with self._compiler.counting_disk_hits():
                 compiled = self._compiler.compile(guards, captured, examples)

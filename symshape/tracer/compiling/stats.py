@@ -8,6 +8,8 @@ log = logging.getLogger("symshape.jit")
 
 @dataclass
 class Stats:
+    """The `stats` of a `Jit`."""
+
     calls: int = 0
     traces: int = 0
     compiles: int = 0  # how often the back end ran; inductor may run again without a new trace
