@@ -18,6 +18,13 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[Siz
     return tuple(strides)
 
 
+def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of storage a tensor spans, from its offset on."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
 def channels_last_order(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 

@@ -89,7 +89,7 @@ class Trace:
             raise GuardError(self._guards.refusal(args, kwargs, in_full=True))
         arguments = self._guards.signature.arguments(args, kwargs)
         try:
-            return without_autocast(self.graph.forward, arguments)
+            return _without_autocast(self.graph.forward, arguments)
         except SymshapeError:
             raise
         except RuntimeError as error:
@@ -108,7 +108,6 @@ class Trace:
 
     def _impossible_view(self, values: Sequence[Any]) -> str | None:
         """The graph takes any strides that the program takes, so only a dry run can tell."""
-        leaves = self._guards.signature.leaves
         for index, row_major in self._row_major:
             if not (row_major and values[index].is_contiguous()):
                 break
@@ -118,9 +117,7 @@ class Trace:
             return None
         with suppress(Exception), running(mode := FakeMode(Ledger())):
             try:
-                inputs = [
-                    value for leaf, value in zip(leaves, values, strict=True) if leaf.in_graph
-                ]
+                inputs = [values[index] for index in self._guards.signature.graph_inputs()]
                 with internals.without_torch_function(), internals.without_autocast():
                     fakes = [mode.convert(v) if isinstance(v, torch.Tensor) else v for v in inputs]
                     fx.Interpreter(self.graph).run(*fakes, enable_io_processing=False)
@@ -145,7 +142,7 @@ def provenance(guards: Guards, captured: Capture) -> Provenance:
     return Provenance(inputs, captured.output_shapes, captured.origins, captured.module_calls)
 
 
-def without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def _without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """A graph holds its own casts."""
     if not internals.autocasts():
         return function(*arguments)
@@ -194,8 +191,15 @@ def record(
     inputs = Inputs(env, model, args, kwargs, shapes, assume)
     captured = capture(model, inputs)
     guards = Guards(
-        *(env, inputs.signature, captured.state, captured.read, torch_settings(), grad_mode()),
-        *(captured.written_leaves, captured.written_attributes, []),
+        env,
+        inputs.signature,
+        captured.state,
+        captured.read,
+        torch_settings(),
+        grad_mode(),
+        captured.written_leaves,
+        captured.written_attributes,
+        overlapping=[],
     )
     return guards, captured, inputs.values
 

@@ -16,9 +16,8 @@ class Boundary(fx.graph.CodeGen):
     def __init__(self, signature: Signature, results: Results) -> None:
         super().__init__()
         self._signature, self._results = signature, results
-        self._inputs = [i for i, leaf in enumerate(signature.leaves) if leaf.in_graph]
-        flat = all(tree.cls is None for tree in signature.trees.values())
-        self._is_plain = flat and len(self._inputs) == len(signature.trees)
+        self._inputs = signature.graph_inputs()
+        self._is_plain = signature.is_flat and len(self._inputs) == len(signature.trees)
 
     def __deepcopy__(self, memo: object) -> "Boundary":
         return self
@@ -28,7 +27,7 @@ class Boundary(fx.graph.CodeGen):
         return graph_module(attributes, graph)
 
     def unpack(self, arguments: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
-        leaves = self._signature.values(arguments, differentiable=True)
+        leaves = self._signature.values(arguments)
         return leaves, [leaves[index] for index in self._inputs]
 
     def process_inputs(self, *args: Any) -> Any:

@@ -19,8 +19,9 @@ from symshape.tracer import interventions
 from symshape.tracer.constants import snapshot
 from symshape.tracer.fake import FakeTensor, attributes_of
 from symshape.tracer.functions import FunctionMode, name_of, running
+from symshape.tracer.generators import SEEDING
 from symshape.tracer.inputs import Inputs
-from symshape.tracer.isolation import SEEDING, Surroundings, stateful
+from symshape.tracer.isolation import Surroundings, stateful
 from symshape.tracer.mode import require_ordinary
 from symshape.tracer.reads import Read
 from symshape.tracer.recorder import Origin, Recorder

@@ -21,8 +21,7 @@ def written_names(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     """The parameters whose values change."""
     schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)
     if flag:
-        updates = dict(zip(schema.names, args, strict=False), **kwargs)[flag]
-        return ("running_mean", "running_var") if updates else ()
+        return ("running_mean", "running_var") if schema.by_name(args, kwargs)[flag] else ()
     return () if schema.restrides or op is aten.requires_grad_.default else schema.written
 
 
@@ -30,7 +29,7 @@ def written_arguments(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, 
     """The arguments whose values change, be they tensors or the nodes that stand for tensors."""
     if not (names := written_names(op, args, kwargs)):
         return []
-    named = dict(zip(schema_of(op).names, args, strict=False), **kwargs)
+    named = schema_of(op).by_name(args, kwargs)
     values = [named.get(name) for name in names]
     items = [item for v in values for item in (v if isinstance(v, (list, tuple)) else [v])]
     return [item for item in items if item is not None]

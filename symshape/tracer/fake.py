@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from symshape.bridge.internals import tracing as internals
+from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import UnsupportedError
-from symshape.tracer.meta import Meta
+from symshape.tracer.meta import Meta, is_differentiable
 from symshape.tracer.numbers import as_traced
 from symshape.tracer.subscripts import get_item, set_item
 
@@ -74,6 +75,7 @@ class FakeTensor(torch.Tensor):
         return repr(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        # Eager's copies would share memory as the originals do. No copied object has this key.
         copied = memo.setdefault(id(Storage), set())
         if not copied.isdisjoint(self._memory.candidates()):
             raise self._owner.refusal(
@@ -155,6 +157,9 @@ class FakeTensor(torch.Tensor):
         raise UnsupportedError("another tracer cannot run inside a trace")
 
 
+TRACED_TYPES = (FakeTensor, *TORCH_SCALARS)  # of the values that must not outlive a trace
+
+
 def attributes_of(real: torch.Tensor) -> dict[str, Any]:
     """What a program finds on the fake of `real`, besides what every tensor has."""
     is_parameter = type(real) is torch.nn.Parameter
@@ -164,8 +169,7 @@ def attributes_of(real: torch.Tensor) -> dict[str, Any]:
 def tracks_grad(tensor: torch.Tensor) -> bool:
     if type(tensor) is not FakeTensor:
         return tensor.requires_grad
-    dtype = tensor._meta.dtype
-    return tensor._history.tracked and (dtype.is_floating_point or dtype.is_complex)
+    return tensor._history.tracked and is_differentiable(tensor._meta.dtype)
 
 
 def read_values(tensor: torch.Tensor) -> Any:

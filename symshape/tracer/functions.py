@@ -165,7 +165,7 @@ class FunctionMode(TorchFunctionMode):
     def _keep_symbolic(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         op = _TAKE_PLAIN_NUMBERS[func]
         schema = internals.schema_of(op)
-        named = dict(zip(schema.names, args, strict=False), **kwargs)
+        named = schema.by_name(args, kwargs)
         given = {k: v for k, v in named.items() if v is not None and (k in schema.names or v)}
         numbers = [value for value in given.values() if not isinstance(value, torch.Tensor)]
         tensors = [value for value in given.values() if isinstance(value, torch.Tensor)]

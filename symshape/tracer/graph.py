@@ -54,8 +54,6 @@ LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _RESERVED_NAMES = frozenset(
     {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
 )
-
-
 _PLAIN_PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
 _TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
 

@@ -67,7 +67,7 @@ class Guards:
         for leaf in self.signature.leaves if Read.LAYOUT in self.read else ():
             if leaf.meta and not leaf.meta.dense:  # results are laid out in the order of these
                 for outer, inner in pairwise(leaf.meta.strides[dim] for dim in leaf.meta.order):
-                    bool(outer > inner or outer == inner)
+                    bool(outer > inner or outer == inner)  # asked only for the guards
         self.overlapping = self.overlaps.among(examples)
         self.env.freeze()
 
@@ -100,7 +100,7 @@ class Guards:
         def match(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any] | None:
             if kwargs or len(args) != plain_count:
                 try:
-                    args = signature.values(signature.arguments(args, kwargs), True)
+                    args = signature.values(signature.arguments(args, kwargs))
                 except GuardError:
                     return None
             symbols = size_guards(args)
@@ -118,7 +118,7 @@ class Guards:
     ) -> str | None:
         """Why `match` refuses a call, in words. `in_full` adds the nearest accepted sizes."""
         try:
-            values = self.signature.values(self.signature.arguments(args, kwargs), True)
+            values = self.signature.values(self.signature.arguments(args, kwargs))
         except GuardError as error:
             return str(error)
         symbols = self._size_guards(values)

@@ -21,12 +21,12 @@ from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules import Call, ReadsData, rule_for
 
 _META = torch.device("meta")
-USER_RULES: dict[Any, Kernel] = {}
+_USER_RULES: dict[Any, Kernel] = {}
 
 
 def infer(call: Call) -> Any:
     """The result as `Meta`, `Alias` and `Same` leaves, and plain or symbolic numbers."""
-    if kernel := USER_RULES.get(call.op):
+    if kernel := _USER_RULES.get(call.op):
         return _by_fake_kernel(call, kernel)
     rule = rule_for(call.op)
     if rule is not None:
@@ -58,7 +58,7 @@ def register_rule(op: Any) -> Callable[[Kernel], Kernel]:
         raise InputError(f"expected an overload such as torch.ops.aten.add.Tensor, got {op!r}")
 
     def register(rule: Kernel) -> Kernel:
-        USER_RULES[op] = rule
+        _USER_RULES[op] = rule
         return rule
 
     return register
@@ -70,7 +70,7 @@ def _by_fake_kernel(call: Call, kernel: Kernel) -> Any:
             return _through_operators(call, kernel)
     except RuntimeError as error:
         if "no fake impl registered" in str(error):  # the stub that `custom_op` starts with
-            raise no_rule(call.op) from None
+            raise _no_rule(call.op) from None
         raise
 
 
@@ -99,13 +99,12 @@ def _methods(call: Call) -> Iterator[Callable[[], Any]]:
 
 
 def _most_telling(call: Call, failures: list[Exception]) -> Exception:
-    last = failures[-1]
-    for kind in (DataDependentError, ShapeError):
-        if isinstance(last, DataDependentError) == (kind is DataDependentError):
-            last = next((error for error in failures if isinstance(error, kind)), last)
-    if isinstance(last, NotImplementedError) and not isinstance(last, UnsupportedError):
-        return no_rule(call.op)
-    return last
+    """Our own errors say more than torch's, and the most general method's says the most."""
+    kind = DataDependentError if isinstance(failures[-1], DataDependentError) else ShapeError
+    found = next((error for error in failures if isinstance(error, kind)), failures[-1])
+    if isinstance(found, NotImplementedError) and not isinstance(found, UnsupportedError):
+        return _no_rule(call.op)
+    return found
 
 
 class ShapeIndexError(ShapeError, IndexError):
@@ -130,7 +129,7 @@ def as_in_eager(call: Call, error: ShapeError) -> ShapeError:
     return error
 
 
-def no_rule(op: object) -> UnsupportedError:
+def _no_rule(op: object) -> UnsupportedError:
     return UnsupportedError(
         f"there is no shape rule for {op}. Register one with torch.library.register_fake, or with "
         f"symshape.tracer.register_rule(torch.ops.{op})"

@@ -21,6 +21,7 @@ from symshape.tracer.constants import snapshot
 from symshape.tracer.fake import attributes_of
 from symshape.tracer.graph import describe
 from symshape.tracer.layouts import meta_like
+from symshape.tracer.meta import is_differentiable
 from symshape.tracer.mode import require_ordinary
 from symshape.tracer.recorder import Recorder
 from symshape.tracer.signature import Leaf, Parameters, Signature
@@ -83,13 +84,13 @@ class Inputs:
             if not isinstance(value, torch.Tensor):
                 (leaf.size,) = shapes.get(leaf.label, (None,))
                 continue
-            differentiable = value.is_floating_point() or value.is_complex()
+            differentiable = is_differentiable(value.dtype)
             leaf.requires_grad = value.requires_grad or (leaf.requires_grad and differentiable)
             if first.setdefault(id(value), index) != index:
                 leaf.same_as = first[id(value)]
                 leaf.meta = meta_like(value, shapes[leaf.label])
                 for a, b in zip(leaf.meta.shape, shapes[leaves[leaf.same_as].label], strict=True):
-                    require(a == b, "")
+                    require(a == b, "{} repeats a tensor, with another spec", leaf.label)
                 continue
 
             def symbol(role: str, hint: int, place: str = self._places[index]) -> Size:
@@ -134,9 +135,10 @@ class Inputs:
                 describe(node, meta)
                 recorder.attributes[node] = attributes_of(self.values[index])
                 for symbol, dim in layout_symbols(leaves[index]):
-                    read = (aten.sym_storage_offset.default, node)
-                    read = read if dim is None else (aten.sym_stride.int, node, dim)  # type: ignore[assignment]
-                    builder.bind(symbol, builder.call(*read))
+                    if dim is None:
+                        builder.bind(symbol, builder.call(aten.sym_storage_offset.default, node))
+                    else:
+                        builder.bind(symbol, builder.call(aten.sym_stride.int, node, dim))
 
     def fake_values(self, recorder: Recorder) -> list[Any]:
         """What the program gets for each leaf: new fakes each time, over the same placeholders."""

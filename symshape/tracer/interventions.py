@@ -14,14 +14,14 @@ from symshape.algebra.calls import MATH_FUNCTIONS
 from symshape.bridge.internals.interception import MATH_NAMES
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import runtime
-from symshape.tracer.fake import FakeTensor, History, Storage, tracks_grad
+from symshape.tracer.fake import TRACED_TYPES, FakeTensor, History, Storage, tracks_grad
+from symshape.tracer.generators import SEEDING
 from symshape.tracer.graph import LITERALS, describe
-from symshape.tracer.isolation import SEEDING
 from symshape.tracer.meta import Sharing
 from symshape.tracer.numbers import as_traced
 from symshape.tracer.reads import Read
 from symshape.tracer.recorder import Recorder
-from symshape.tracer.subclasses import inner_tensors, is_wrapper
+from symshape.tracer.subclasses import dense_tensors, is_wrapper
 from symshape.tracer.trees import contents
 
 aten = torch.ops.aten
@@ -99,7 +99,7 @@ def _cond(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
 def _custom_function(recorder: Recorder, apply: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The operators of a forward do not give its backward, so the graph calls the function."""
     given = [*args, *kwargs.values()]
-    tensors = [t for a in given if isinstance(a, torch.Tensor) for t in inner_tensors(a) or [a]]
+    tensors = dense_tensors(value for value in given if isinstance(value, torch.Tensor))
     if recorder.depth or not (torch.is_grad_enabled() and any(map(tracks_grad, tensors))):
         if torch.is_grad_enabled():
             recorder.read.add(Read.REQUIRES_GRAD)
@@ -136,12 +136,12 @@ def _custom_function(recorder: Recorder, apply: Any, /, *args: Any, **kwargs: An
 def _fits_a_graph(value: Any) -> bool:
     if isinstance(value, (torch.Tensor, *TORCH_SCALARS, *LITERALS)):
         return True
-    return not any(isinstance(item, (FakeTensor, *TORCH_SCALARS)) for item in contents(value))
+    return not any(isinstance(item, TRACED_TYPES) for item in contents(value))
 
 
 def _undo_detaching(results: tuple[Any, ...], given: list[torch.Tensor]) -> None:
     """A function that only wraps or unwraps a subclass is nothing at all in a dense graph."""
-    for tensor in (t for result in results for t in inner_tensors(result) or [result]):
+    for tensor in dense_tensors(results):
         for source in given:
             if type(tensor) is type(source) is FakeTensor and tensor._memory is source._memory:
                 tensor._source, tensor._history = source._source, source._history

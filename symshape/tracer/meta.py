@@ -12,6 +12,8 @@ import torch
 from symshape.shapes.sizes import Shape, Size, roughly
 from symshape.shapes.strides import dense_strides, stride_order
 
+MASK_DTYPES = (torch.bool, torch.uint8)
+
 
 class Meta:
     """Sizes, dtype, device and layout. It never changes once made.

@@ -23,7 +23,7 @@ from symshape.tracer.inference import as_in_eager, infer
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.numbers import WRAPPERS
 from symshape.tracer.rules import Call
-from symshape.tracer.subclasses import inner_tensors, tensors_in
+from symshape.tracer.subclasses import dense_tensors, tensors_in
 
 aten = torch.ops.aten
 
@@ -158,8 +158,7 @@ class FakeMode(internals.DispatchMode):
 
     def require_untracked_jagged(self, tensors: Sequence[torch.Tensor]) -> None:
         """torch's jagged tensors detach their values, so a dense graph would lose gradients."""
-        dense = [part for tensor in tensors for part in inner_tensors(tensor) or [tensor]]
-        if any(map(self.requires_grad, dense)) and torch.is_grad_enabled():
+        if any(map(self.requires_grad, dense_tensors(tensors))) and torch.is_grad_enabled():
             raise self.refusal(
                 "cannot trace gradients through a torch.nested tensor. Use torch.no_grad(), or "
                 "convert it with symshape.nested.as_nested_tensor"

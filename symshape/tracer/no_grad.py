@@ -6,7 +6,7 @@ history. So a call whose view leaves the block is changed to run under `no_grad`
 """
 
 from operator import getitem
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import fx
 
@@ -57,7 +57,8 @@ class NoGradViews:
             call = node.all_input_nodes[0] if node.target is getitem else node
             call.replace_input_with(view.detached, view.source)
             if call.target is not runtime.without_grad:
-                call.target, call.args = runtime.without_grad, (call.target, *call.args)  # type: ignore[assignment]
+                op: Any = call.target
+                call.target, call.args = runtime.without_grad, (op, *call.args)
             node = view.source
 
     def is_in_doubt(self, tensor: FakeTensor) -> bool:

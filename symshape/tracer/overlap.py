@@ -6,15 +6,9 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals.tracing import storage_identity
+from symshape.shapes.strides import extent
 
 Pair = tuple[int, int | str]  # the position of a leaf, with another or with an attribute's name
-
-
-def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """How many elements of storage a tensor spans, from its offset on."""
-    if 0 in shape:
-        return 0
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:

@@ -15,10 +15,9 @@ import torch
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import UnsupportedError
 from symshape.tracer.constants import TORCH_NAMES
-from symshape.tracer.fake import FakeTensor
+from symshape.tracer.fake import TRACED_TYPES
 from symshape.tracer.trees import ATOMS, Tree
 
-_TRACED = (FakeTensor, *TORCH_SCALARS)
 # Nobody expects a new one of these from each call.
 _LASTING = (*TORCH_NAMES, type, ModuleType, Enum, torch.nn.Module, torch.Generator)
 _MAX_SEARCHED_OBJECTS = 10_000
@@ -104,7 +103,7 @@ def _hides_traced_values(root: Any) -> bool:
     pending, seen = [root], set[int]()
     while pending and len(seen) < _MAX_SEARCHED_OBJECTS:
         value = pending.pop(0)
-        if issubclass(type(value), _TRACED):
+        if issubclass(type(value), TRACED_TYPES):
             return True
         if id(value) not in seen and type(value) not in ATOMS and not isinstance(value, _LASTING):
             seen.add(id(value))

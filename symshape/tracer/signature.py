@@ -79,9 +79,13 @@ class Signature:
     leaves: list[Leaf]
 
     def __post_init__(self) -> None:
-        self._flat = all(tree.cls is None for tree in self.trees.values())
+        self.is_flat = all(tree.cls is None for tree in self.trees.values())  # no containers
         self._all_positional = self.positional_count == len(self.trees)
-        self.is_plain = self._flat and self._all_positional  # whether `args` are the leaves
+        self.is_plain = self.is_flat and self._all_positional  # whether `args` are the leaves
+
+    def graph_inputs(self) -> list[int]:
+        """The positions of the leaves that the graph takes."""
+        return [index for index, leaf in enumerate(self.leaves) if leaf.in_graph]
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The arguments of a call in the traced order, or `GuardError`."""
@@ -100,12 +104,12 @@ class Signature:
             raise GuardError(f"the trace takes the arguments {list(self.trees)}, got {list(named)}")
         return [named[name] for name in self.trees]
 
-    def values(self, arguments: Sequence[Any], differentiable: bool = False) -> Sequence[Any]:
-        """The value of each leaf, or `GuardError`."""
-        if self._flat:
+    def values(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """The value of each leaf, or `GuardError`. Gradients pass on to a tensor subclass."""
+        if self.is_flat:
             return arguments
         values: list[Any] = []
         for (name, tree), argument in zip(self.trees.items(), arguments, strict=True):
-            if problem := tree.extract(argument, values, f"argument {name}", differentiable):
+            if problem := tree.extract(argument, values, f"argument {name}"):
                 raise GuardError(problem)
         return values

@@ -13,8 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from symshape.bridge.scalars import TORCH_SCALARS
-from symshape.tracer.fake import FakeTensor
+from symshape.tracer.fake import TRACED_TYPES, FakeTensor
 from symshape.tracer.trees import ATOMS, contents, is_record
 
 _MUTABLE = (dict, list, set, deque)
@@ -170,9 +169,8 @@ def clear_polluted_caches() -> None:
         if type(cache) is wrapper and _clean_caches.get(cache) != cache.cache_info():
             held = gc.get_referents(cache)
             held += [key for table in held if type(table) is dict for key in table]
-            traced = (FakeTensor, *TORCH_SCALARS)
             is_filled = cache.cache_info().currsize
-            if is_filled and any(issubclass(type(item), traced) for item in contents(held)):
+            if is_filled and any(issubclass(type(item), TRACED_TYPES) for item in contents(held)):
                 cache.cache_clear()
             else:
                 _clean_caches[cache] = cache.cache_info()

@@ -1,6 +1,6 @@
 """Tensor subclasses that wrap other tensors. A graph sees only the dense tensors inside."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.internals.wrappers import bare_requires_grad, bare_size, is_ragged
 from symshape.errors import UnsupportedError
 from symshape.tracer.fake import FakeTensor, tracks_grad
+from symshape.tracer.meta import is_differentiable
 
 aten = torch.ops.aten
 
@@ -21,7 +22,12 @@ def is_wrapper(value: object) -> bool:
 def inner_tensors(value: Any) -> list[torch.Tensor]:
     """The dense tensors inside a wrapper, however deep. Any other value has none."""
     parts = _inner(value)[0].values() if is_wrapper(value) else ()
-    return [dense for part in parts for dense in inner_tensors(part) or [part]]
+    return dense_tensors(parts)
+
+
+def dense_tensors(values: Iterable[Any]) -> list[Any]:
+    """`values`, with the dense tensors inside each wrapper in its place."""
+    return [dense for value in values for dense in inner_tensors(value) or [value]]
 
 
 def outer_sizes(tensor: torch.Tensor) -> list[Any]:
@@ -44,7 +50,7 @@ def take_apart(tensor: torch.Tensor, differentiable: bool = False) -> dict[str, 
 def put_together(cls: Any, inner: Mapping[str, Any], context: Any, sizes: Sequence[Any]) -> Any:
     """The wrapper, which passes its gradient on to real inner tensors."""
     parts = inner.values()
-    real = not any(type(t) is FakeTensor for part in parts for t in inner_tensors(part) or [part])
+    real = not any(type(t) is FakeTensor for t in dense_tensors(parts))
     if real and torch.is_grad_enabled() and any(part.requires_grad for part in parts):
         return _PutTogether.apply(cls, list(inner), context, sizes, *parts)
     return _unflatten(cls, inner, context, sizes)
@@ -77,7 +83,7 @@ def _inner(tensor: Any) -> tuple[dict[str, Any], Any]:
 
 
 def _floating(inner: Mapping[str, torch.Tensor]) -> list[str]:
-    return [name for name, part in inner.items() if part.is_floating_point() or part.is_complex()]
+    return [name for name, part in inner.items() if is_differentiable(part.dtype)]
 
 
 def _unflatten(cls: Any, inner: Mapping[str, Any], context: Any, sizes: Sequence[Any]) -> Any:

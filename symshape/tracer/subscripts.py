@@ -7,10 +7,9 @@ import torch
 
 from symshape.bridge.internals.tracing import no_torch_function
 from symshape.bridge.scalars import TORCH_SCALARS
+from symshape.tracer.meta import MASK_DTYPES
 
 aten = torch.ops.aten
-
-_MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 def get_item(tensor: torch.Tensor, subscript: Any) -> Any:
@@ -48,7 +47,7 @@ def _at_most(value: torch.Tensor, rank: int) -> torch.Tensor:
 
 def _indexed_rank(tensor: torch.Tensor, indices: list[Any]) -> int:
     given = [index for index in indices if index is not None]
-    picked: int = max(1 if index.dtype in _MASK_DTYPES else index.dim() for index in given)
+    picked: int = max(1 if index.dtype in MASK_DTYPES else index.dim() for index in given)
     return tensor.dim() - sum(map(_span, given)) + picked
 
 
@@ -64,7 +63,7 @@ def _entries(tensor: torch.Tensor, subscript: Any) -> list[Any] | None:
             if _has_own_indexing(entry):
                 return None
             if not entry.dim():
-                if entry.dtype in _MASK_DTYPES or entry.is_floating_point():
+                if entry.dtype in MASK_DTYPES or entry.is_floating_point():
                     return None
                 entry = entry.item()
         elif type(entry) is list and any(isinstance(item, torch.SymInt) for item in entry):
@@ -96,7 +95,7 @@ def _bound(value: Any) -> Any:
 
 def _span(entry: Any) -> int:
     """How many dimensions an entry uses up."""
-    if isinstance(entry, torch.Tensor) and entry.dtype in _MASK_DTYPES:
+    if isinstance(entry, torch.Tensor) and entry.dtype in MASK_DTYPES:
         return entry.dim()
     return 0 if entry is None or entry is ... else 1
 

@@ -179,16 +179,14 @@ class Tree:
         for key, child in self.children:
             yield from ((key, *path) for path in child.paths())
 
-    def extract(
-        self, value: Any, leaves: list[Any], label: str, differentiable: bool = False
-    ) -> str | None:
+    def extract(self, value: Any, leaves: list[Any], label: str) -> str | None:
         """Append the leaves of `value`, or say how its structure differs from this one."""
         if self.cls is None:
             leaves.append(value)
             return None
         if not same_class(type(value), self.cls):
             return f"{label} is a {type(value).__name__}, not a {self.cls.__name__}"
-        found, wanted = parts(value, differentiable), [key for key, _ in self.children]
+        found, wanted = parts(value, differentiable=True), [key for key, _ in self.children]
         if list(found) != wanted:  # the order counts: a program may loop over a dict
             have, want = (", ".join(map(str, keys)) or "nothing" for keys in (found, wanted))
             return f"{label} holds {have}, not {want}"
@@ -197,7 +195,7 @@ class Tree:
         for key, child in self.children:
             if child.cls is None:
                 leaves.append(found[key])
-            elif problem := child.extract(found[key], leaves, f"{label}{key}", differentiable):
+            elif problem := child.extract(found[key], leaves, f"{label}{key}"):
                 return problem
         return None
 

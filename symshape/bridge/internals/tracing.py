@@ -1,6 +1,6 @@
 """The private torch names that tracing relies on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -119,6 +119,10 @@ class Schema(NamedTuple):
     autocast: bool  # whether autocast has a policy for it
     random: bool
     restrides: bool  # whether it changes the metadata of its first argument, not the values
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that a call gives. Defaults are not filled in."""
+        return dict(zip(self.names, args, strict=False), **kwargs)
 
 
 @cache

@@ -44,7 +44,7 @@ class Compiler:
         self.stats.disk_hits += bool(cache and cache.hits > hits and cache.misses == misses)
 
     def compile(self, guards: Guards, captured: Capture, examples: Sequence[Any]) -> Compiled:
-        inputs = [index for index, leaf in enumerate(guards.signature.leaves) if leaf.in_graph]
+        inputs = guards.signature.graph_inputs()
         tensors, results = list(guards.state.tensors.values()), captured.results
         tracked = [leaf.requires_grad for leaf in guards.signature.leaves]
         history = torch.is_grad_enabled() and any(tracked + [t.requires_grad for t in tensors])

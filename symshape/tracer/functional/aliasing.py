@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple
 
@@ -74,6 +75,10 @@ class Handle:
     def root(self) -> Handle:
         """The first tensor that is sure to have this one's memory."""
         return next(handle for handle in self.lineage() if not handle.shares)
+
+    def views(self) -> list[Handle]:
+        """The chain from this tensor up to its `root`, which is left out."""
+        return list(takewhile(lambda handle: handle.shares, self.lineage()))
 
     def family(self, sure: bool = False) -> list[Handle]:
         """Itself, and all that may share memory with it by descent, or that `sure`ly do."""

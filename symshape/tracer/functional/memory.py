@@ -39,14 +39,11 @@ class Memory:
         return self.read(self.root)
 
     def read(self, handle: Handle) -> fx.Node:
-        unknown = takewhile(lambda other: other not in self._values, self._lineage(handle))
+        unknown = takewhile(lambda other: other not in self._values, [*handle.views(), self.root])
         for other in reversed(list(unknown)):
             value = self._values[other] = self._compute(other)
             value.meta.setdefault("tensor", other.meta)
         return self._values[handle]
-
-    def _lineage(self, handle: Handle) -> list[Handle]:
-        return [*takewhile(lambda other: other.shares, handle.lineage()), self.root]
 
     def _compute(self, handle: Handle) -> fx.Node:
         if handle is self.root:
@@ -62,7 +59,7 @@ class Memory:
 
     def write(self, handle: Handle, new: fx.Node, keeps_layout: bool, history: bool) -> None:
         """`history` says whether autograd may be recording."""
-        *views, _ = self._lineage(handle)
+        views = handle.views()
         self._note_write(views)
         irregular = [i for i, view in enumerate(views) if _op(view) not in INVERSES]
         if irregular:
@@ -140,14 +137,14 @@ class StridedMemory(Memory):
             positions = emit(aten.reshape.default, inverses.addresses(emit, meta), [-1])
             value = emit(aten.index.Tensor, self.flat, [positions])
             value = laid_out(emit, emit(aten.reshape.default, value, list(meta.shape)), meta)
-            if is_detached(self._lineage(handle)[:-1]):
+            if is_detached(handle.views()):
                 value = emit(aten.detach.default, value)
             describe(value, meta)
             self._values[handle] = value
         return self._values[handle]
 
     def write(self, handle: Handle, new: fx.Node, keeps_layout: bool, history: bool) -> None:
-        self._note_write(self._lineage(handle)[:-1])
+        self._note_write(handle.views())
         require_distinct_elements(handle.meta)
         positions = inverses.addresses(self._emit, handle.meta)
         self._flat, self._values = inverses.put(self._emit, self.flat, positions, new), {}

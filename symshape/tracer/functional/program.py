@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
-from symshape.tracer.overlap import extent
+from symshape.shapes.strides import extent
 
 
 class Slot(NamedTuple):

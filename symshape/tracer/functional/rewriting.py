@@ -208,7 +208,7 @@ class _Rewriter:
             result = _Parts(self._builder, call, len(written))
             values = [result.copy(index) for index in range(len(written))]
         for handle, value in zip(written, values, strict=True) if resized is None else ():
-            whole = all(h.step and h.step.op is aten.detach.default for h in _views(handle))
+            whole = all(h.step and h.step.op is aten.detach.default for h in handle.views())
             keeps = whole and (result is not None or op in _FILLS or torch.Tag.pointwise in op.tags)
             self._memories[handle.root].write(handle, value, keeps, self._history)
             if handle.root.given is not None or len(handle.root.family(sure=True)) > 1 or not keeps:
@@ -219,7 +219,7 @@ class _Rewriter:
     def _check_write(self, operation: Operation) -> None:
         node, written = operation.node, operation.written
         for handle in written:
-            if is_detached(_views(handle)):
+            if is_detached(handle.views()):
                 self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
                 if node.meta["tracked"]:
                     raise Impure("a detached tensor gets a history of its own by a write")
@@ -279,11 +279,6 @@ def _handles(operation: Operation) -> list[Handle]:
     operands: list[Any] = []
     fx.node.map_aggregate((operation.args, operation.kwargs), operands.append)
     return [operand for operand in operands if type(operand) is Handle]
-
-
-def _views(handle: Handle) -> list[Handle]:
-    lineage = list(handle.lineage())
-    return lineage[: lineage.index(handle.root)]
 
 
 def _plain_form(op: OpOverload) -> OpOverload | None:

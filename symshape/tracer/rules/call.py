@@ -11,7 +11,7 @@ import torch
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.env.ledger import Kind, Ledger
 from symshape.env.values import Symbolic, SymBool, SymFloat, SymInt
-from symshape.shapes.sizes import Shape, Size, known
+from symshape.shapes.sizes import Shape, Size, known, require
 from symshape.shapes.strides import stride_order
 from symshape.tracer.meta import Meta
 
@@ -49,7 +49,7 @@ class Call:
     @property
     def named(self) -> dict[str, Any]:
         """The given arguments by the names in the operator's schema."""
-        return dict(zip(schema_of(self.op).names, self.args, strict=False)) | self.kwargs
+        return schema_of(self.op).by_name(self.args, self.kwargs)
 
     def position_of(self, name: str) -> int:
         """How many tensors come before the named argument."""
@@ -72,9 +72,13 @@ class Call:
 
     def resizes(self, meta: Meta, shape: Shape) -> bool:
         """Whether writing a result of `shape` changes the sizes or strides of its target."""
-        if torch.Tag.inplace_view in self.op.tags or len(shape) != meta.rank:
+        if schema_of(self.op).restrides or len(shape) != meta.rank:
             return True
         return not all(bool(a == b) for a, b in zip(shape, meta.shape, strict=True))
+
+    def require_alike(self, *tensors: Meta | None) -> None:
+        kinds = {(meta.dtype, meta.device) for meta in tensors if meta is not None}
+        require(len(kinds) == 1, "{} needs one dtype and device, got {}", self.op, kinds)
 
     def unknown(self, low: int | None = 0, high: Size | None = None) -> SymInt:
         """A new symbol for a number that depends on data."""
@@ -117,13 +121,18 @@ class Call:
         return Meta(shape, sample.dtype, sample.device, order=order, certain=certain)
 
 
-def _tiny_tensor(meta: Meta, broadcasting: bool) -> torch.Tensor:
-    sizes = [
+def tiny_shape(meta: Meta, broadcasting: bool) -> list[int]:
+    """The shape that a probe gives to an argument."""
+    return [
         1 if meta.rank - dim > _MAX_PROBE_RANK or (broadcasting and known(size == 1)) else 2
         for dim, size in enumerate(meta.shape)
     ]
+
+
+def _tiny_tensor(meta: Meta, broadcasting: bool) -> torch.Tensor:
+    sizes = tiny_shape(meta, broadcasting)
     stored = sizes
-    if not meta.dense:
+    if not meta.dense:  # an expanded dimension keeps its stride of 0
         stored = [
             1 if type(s) is int and not s else n for n, s in zip(sizes, meta.strides, strict=True)
         ]

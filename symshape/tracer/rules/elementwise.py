@@ -21,7 +21,7 @@ def _is_pure(op: OpOverload, tag: torch.Tag) -> bool:
     schema = schema_of(op)
     return (
         tag in op.tags
-        and torch.Tag.nondeterministic_seeded not in op.tags
+        and not schema.random
         and not any(schema.returned)
         and not schema.written
         and op.overloadpacket.__name__ not in _MAY_RETURN_SELF

@@ -20,12 +20,11 @@ from symshape.shapes.sizes import (
     wrap_dim,
 )
 from symshape.shapes.strides import channels_last_order
-from symshape.tracer.meta import Meta, Same
+from symshape.tracer.meta import MASK_DTYPES, Meta, Same
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
-_MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 def _require_indices(index: Meta) -> None:
@@ -105,7 +104,7 @@ def topk(call: Call, x: Meta, k: Size, dim: int = -1, *options: bool) -> tuple[M
 def _indexed_dims(x: Meta, indices: Sequence[Meta | None]) -> list[int]:
     dims, dim = list[int](), 0
     for index in indices:
-        mask = index is not None and index.dtype in _MASK_DTYPES
+        mask = index is not None and index.dtype in MASK_DTYPES
         span = range(dim, dim + (index.rank if index and mask else 1))
         require(span.stop <= x.rank, "too many indices for {}", x)
         if index is not None:
@@ -130,7 +129,7 @@ def _indexed_shape(x: Meta, dims: list[int], picked: Shape) -> Shape:
 def index(call: Call, x: Meta, indices: Sequence[Meta | None]) -> Meta:
     dims = _indexed_dims(x, indices)
     given = [index for index in indices if index is not None]
-    masks = [index for index in given if index.dtype in _MASK_DTYPES]
+    masks = [index for index in given if index.dtype in MASK_DTYPES]
     picked = shapes.broadcast(*[index.shape for index in given if index not in masks])
     if masks and not (picked and known(picked[-1] != 1)):
         alone = len(masks) == 1 and (not picked or known(picked[-1] == 1))

@@ -14,11 +14,6 @@ from symshape.tracer.rules.registry import rule
 _PRODUCT_RANKS = {"mm": 2, "addmm": 2, "bmm": 3, "baddbmm": 3}
 
 
-def require_alike(call: Call, *tensors: Meta | None) -> None:
-    kinds = {(meta.dtype, meta.device) for meta in tensors if meta is not None}
-    require(len(kinds) == 1, "{} needs one dtype and device, got {}", call.op, kinds)
-
-
 def _require_shape(call: Call, tensors: Sequence[Meta | None], shape: Shape) -> None:
     problem = "{} expected the shape {}, got {}"
     for meta in filter(None, tensors):
@@ -29,7 +24,7 @@ def _require_shape(call: Call, tensors: Sequence[Meta | None], shape: Shape) -> 
 
 @rule("matmul linalg_matmul")
 def matmul(call: Call, a: Meta, b: Meta) -> Meta:
-    require_alike(call, a, b)
+    call.require_alike(a, b)
     # A matrix times a batch may come out transposed.
     return a.new(shapes.matmul(a.shape, b.shape), certain=a.rank >= b.rank)
 
@@ -37,7 +32,7 @@ def matmul(call: Call, a: Meta, b: Meta) -> Meta:
 @rule("mm bmm addmm baddbmm")
 def matrix_product(call: Call, *tensors: Meta, **scales: Any) -> Meta:
     *added, a, b = tensors
-    require_alike(call, *tensors)
+    call.require_alike(*tensors)
     rank = _PRODUCT_RANKS[call.op.overloadpacket.__name__]
     require(a.rank == b.rank == rank, "{} needs {} dimensions, got {}", call.op, rank, (a, b))
     require(rank == 2 or a.shape[0] == b.shape[0], "the batch sizes of {} and {} differ", a, b)
@@ -49,7 +44,7 @@ def matrix_product(call: Call, *tensors: Meta, **scales: Any) -> Meta:
 
 @rule("linear")
 def linear(call: Call, x: Meta, weight: Meta, bias: Meta | None = None) -> Any:
-    require_alike(call, x, weight)
+    call.require_alike(x, weight)
     if weight.rank > 2 or (bias is not None and bias.dtype != x.dtype):
         return NotImplemented
     shape = shapes.matmul(x.shape, weight.shape[::-1])
@@ -62,7 +57,7 @@ def linear(call: Call, x: Meta, weight: Meta, bias: Meta | None = None) -> Any:
 def attention(
     call: Call, query: Meta, key: Meta, value: Meta, mask: Meta | None = None, *rest: Any, **kw: Any
 ) -> Meta:
-    require_alike(call, query, key, value)
+    call.require_alike(query, key, value)
     require(min(query.rank, key.rank, value.rank) >= 2, "attention needs at least 2 dimensions")
     keys, values = key.shape, value.shape
     if kw.get("enable_gqa"):

@@ -10,7 +10,7 @@ from symshape.shapes import expand
 from symshape.shapes.sizes import Shape, known, require
 from symshape.tracer.layouts import format_order
 from symshape.tracer.meta import Alias, Meta, Same
-from symshape.tracer.rules.call import Call
+from symshape.tracer.rules.call import Call, tiny_shape
 from symshape.tracer.rules.registry import family, rule, rule_for
 
 
@@ -19,7 +19,7 @@ def _writes_values(op: OpOverload) -> bool:
 
 
 def _is_pointwise(op: OpOverload) -> bool:
-    return torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
+    return torch.Tag.pointwise in op.tags and not schema_of(op).random
 
 
 @family(lambda op: _writes_values(op) and _is_pointwise(op), priority=1)
@@ -27,8 +27,8 @@ def _is_pointwise(op: OpOverload) -> bool:
 def pointwise_in_place(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Same:
     for other in call.metas[1:]:
         expand(other.shape, x.shape)
-    sizes = [1 if known(size == 1) else 2 for size in x.shape[-12:]]
-    target = torch.ones([1] * (x.rank - len(sizes)) + sizes, dtype=x.dtype, device=x.device)
+    # A probe's own tensor may be expanded, and torch refuses to write to such a one.
+    target = torch.ones(tiny_shape(x, broadcasting=True), dtype=x.dtype, device=x.device)
     call.probe(broadcasting=True, self=target)
     return Same()
 
@@ -48,7 +48,7 @@ def keeps_metadata(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Same:
     return Same()
 
 
-@family(lambda op: torch.Tag.inplace_view in op.tags, priority=2)
+@family(lambda op: schema_of(op).restrides, priority=2)
 def view_in_place(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Any:
     view = functional_form(call.op)
     view_rule = view and rule_for(view)

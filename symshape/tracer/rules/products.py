@@ -10,7 +10,6 @@ from symshape import shapes
 from symshape.shapes.sizes import Size, require, with_size, wrap_dim
 from symshape.tracer.meta import Meta
 from symshape.tracer.rules.call import Call
-from symshape.tracer.rules.layers import require_alike
 from symshape.tracer.rules.registry import rule
 from symshape.tracer.rules.views import permute
 
@@ -56,7 +55,7 @@ def einsum(call: Call, equation: str, operands: Sequence[Meta], **options: Any) 
 def tensordot(call: Call, a: Meta, b: Meta, left: Sequence[int], right: Sequence[int]) -> Any:
     if len(left) != len(right) or not (a.rank and b.rank):
         return NotImplemented
-    require_alike(call, a, b)
+    call.require_alike(a, b)
     left, right = [wrap_dim(d, a.rank) for d in left], [wrap_dim(d, b.rank) for d in right]
     for i, j in zip(left, right, strict=True):
         shapes.broadcast([a.shape[i]], [b.shape[j]])
@@ -68,7 +67,7 @@ def tensordot(call: Call, a: Meta, b: Meta, left: Sequence[int], right: Sequence
 
 @rule("bilinear")
 def bilinear(call: Call, a: Meta, b: Meta, weight: Meta, bias: Meta | None = None) -> Meta:
-    require_alike(call, a, b, weight)
+    call.require_alike(a, b, weight)
     problem = "cannot apply the bilinear weight {} to {} and {}"
     require(a.rank == b.rank >= 1 and weight.rank == 3, problem, weight, a, b)
     for size, other in zip(
@@ -81,7 +80,7 @@ def bilinear(call: Call, a: Meta, b: Meta, weight: Meta, bias: Meta | None = Non
 
 @rule("cdist")
 def pairwise_distances(call: Call, a: Meta, b: Meta, *options: Any) -> Meta:
-    require_alike(call, a, b)
+    call.require_alike(a, b)
     problem = "cannot take the distances between the rows of {} and {}"
     require(min(a.rank, b.rank) >= 2 and a.dtype.is_floating_point, problem, a, b)
     require(a.shape[-1] == b.shape[-1], problem, a, b)

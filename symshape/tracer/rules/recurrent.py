@@ -6,7 +6,6 @@ from typing import Any
 from symshape.shapes.sizes import require
 from symshape.tracer.meta import Meta
 from symshape.tracer.rules.call import Call
-from symshape.tracer.rules.layers import require_alike
 from symshape.tracer.rules.registry import rule
 
 
@@ -15,7 +14,7 @@ def recurrent(
     call: Call, x: Meta, hidden: Meta | Sequence[Meta], weights: Sequence[Meta], *options: Any
 ) -> tuple[Meta, ...]:
     named, states = call.named, [hidden] if isinstance(hidden, Meta) else hidden
-    require_alike(call, x, *states, *weights)
+    call.require_alike(x, *states, *weights)
     directions, problem = 1 + named["bidirectional"], "{} cannot take {} with the state {}"
     details = (call.op, x, states)
     require(all(meta.rank == 3 for meta in (x, *states)), problem, *details)
@@ -32,7 +31,7 @@ def recurrent(
 @rule("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 def cell(call: Call, x: Meta, hidden: Meta | Sequence[Meta], weight: Meta, *others: Any) -> Any:
     states = [hidden] if isinstance(hidden, Meta) else hidden
-    require_alike(call, *call.metas)
+    call.require_alike(*call.metas)
     if any(meta.rank != 2 for meta in (x, *states)):
         return NotImplemented
     problem = "{} cannot take {} with the state {}"

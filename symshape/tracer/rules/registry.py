@@ -32,7 +32,7 @@ def rule(names: str) -> Callable[[R], R]:
 
 
 def family(test: Callable[[OpOverload], bool], priority: int = 0) -> Callable[[R], R]:
-    """Serves each operator that passes `test` and has no rule by name."""
+    """Serves each operator that passes `test` and has no rule by name. A high priority wins."""
 
     def register(function: R) -> R:
         _BY_TEST.append((priority, test, function))

@@ -12,7 +12,6 @@ from symshape.shapes.strides import channels_last_order
 from symshape.shapes.windows import per_axis
 from symshape.tracer.meta import Meta
 from symshape.tracer.rules.call import Call
-from symshape.tracer.rules.layers import require_alike
 from symshape.tracer.rules.registry import rule
 
 
@@ -36,7 +35,7 @@ def _image(shape: Shape, x: Meta, *others: Meta, dtype: torch.dtype | None = Non
 @rule(_each_rank("conv_transpose#d.input", "23"))
 def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *rest: Any) -> Meta:
     named, name = call.named, call.op.__name__
-    require_alike(call, x, weight, bias)
+    call.require_alike(x, weight, bias)
     if not name.startswith("convolution"):
         require(weight.rank == _axis_count(call) + 2, "{} cannot use the weight {}", name, weight)
     padding, kernel = named.get("padding", 0), weight.shape

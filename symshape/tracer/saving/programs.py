@@ -64,7 +64,8 @@ def parse_program(
 
     builder = read_graph(rows("graph"), read, attributes)
     program = Program(
-        *(builder.graph, builder.attributes),
+        builder.graph,
+        builder.attributes,
         [Input(given, Take(take), dim) for given, take, dim in rows("inputs")],
         [Write(*row) for row in rows("writes")],
         [view(*row) for row in rows("views")],

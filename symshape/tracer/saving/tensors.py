@@ -7,7 +7,7 @@ import torch
 
 from symshape.bridge.internals.tracing import storage_identity
 from symshape.errors import InputError, UnsupportedError
-from symshape.tracer.overlap import extent
+from symshape.shapes.strides import extent
 from symshape.tracer.saving.values import Reader, Writer
 
 
@@ -25,9 +25,13 @@ def write_tensors(
             storages.append(_over(tensor.untyped_storage(), torch.uint8))
         rows.append(
             {
-                **{"name": name, "storage": position, "device": str(tensor.device)},
-                **{"dtype": write(tensor.dtype), "shape": write(tuple(tensor.shape))},
-                **{"strides": write(tensor.stride()), "offset": tensor.storage_offset()},
+                "name": name,
+                "storage": position,
+                "device": str(tensor.device),
+                "dtype": write(tensor.dtype),
+                "shape": write(tuple(tensor.shape)),
+                "strides": write(tensor.stride()),
+                "offset": tensor.storage_offset(),
                 "parameter": isinstance(tensor, torch.nn.Parameter),
                 "requires_grad": tensor.requires_grad,
             }

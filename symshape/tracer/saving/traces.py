@@ -130,24 +130,34 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
     graph, state = builder.graph, ModelState(builder.attributes, None)
     outputs = [source.position for source in sources if source.kind is From.GRAPH]
     if (
-        len(graph.find_nodes(op="placeholder")) != sum(leaf.in_graph for leaf in signature.leaves)
+        len(graph.find_nodes(op="placeholder")) != len(signature.graph_inputs())
         or outputs != list(range(len(graph.output_node().args[0])))  # type: ignore[arg-type]
         or len(sources) != len(list(results.tree.paths()))
     ):
         raise ValueError("the graph does not fit the arguments and results")
     guards = Guards(
-        *(env, signature, state, set(map(Read, rows("read")))),
-        *(tuple(map(read, rows("settings"))), document.get("grad_mode", str)),
-        read.items(rows("written_leaves"), int),
-        read.items(rows("written_attributes"), str),
-        read.items(rows("overlapping"), tuple),
+        env,
+        signature,
+        state,
+        read=set(map(Read, rows("read"))),
+        settings=tuple(map(read, rows("settings"))),
+        grad_mode=document.get("grad_mode", str),
+        written_leaves=read.items(rows("written_leaves"), int),
+        written_attributes=read.items(rows("written_attributes"), str),
+        overlapping=read.items(rows("overlapping"), tuple),
     )
     guards.match  # noqa: B018  (whatever does not fit together fails here, not in a call)
     return guards, Capture(
-        *(graph, builder.attributes, results, read(rows("output_shapes")[0]), state, guards.read),
-        *(guards.written_leaves, guards.written_attributes),
-        [Origin(read(path, str), read(op, str, _NONE)) for path, op in rows("origins")],
-        [
+        graph,
+        builder.attributes,
+        results,
+        output_shapes=read(rows("output_shapes")[0]),
+        state=state,
+        read=guards.read,
+        written_leaves=guards.written_leaves,
+        written_attributes=guards.written_attributes,
+        origins=[Origin(read(path, str), read(op, str, _NONE)) for path, op in rows("origins")],
+        module_calls=[
             ModuleCall(read(path, str), read(kind, str), read(shapes, tuple))
             for path, kind, shapes in rows("module_calls")
         ],

@@ -92,18 +92,19 @@ class Writer:
     def expression(self, node: Node) -> Any:
         return ["expression", self._expressions.setdefault(node, len(self._expressions))]
 
+    def _meta_row(self, meta: Meta) -> dict[str, Any]:
+        key, layout = ("order", meta.order) if meta.dense else ("strides", meta.strides)
+        return {
+            "shape": self(meta.shape),
+            "dtype": self(meta.dtype),
+            "device": str(meta.device),
+            "offset": self(meta.offset),
+            key: self(layout),
+            "certain": meta.certain,
+        }
+
     def tables(self) -> dict[str, Any]:
-        metas = [
-            {
-                **{"shape": self(meta.shape), "dtype": self(meta.dtype)},
-                **{"device": str(meta.device), "offset": self(meta.offset)},
-                "order" if meta.dense else "strides": self(
-                    meta.order if meta.dense else meta.strides
-                ),
-                "certain": meta.certain,
-            }
-            for meta in self._metas
-        ]
+        metas = list(map(self._meta_row, self._metas))
         rows, roots = encode(list(self._expressions))
         return {"metas": metas, "expressions": roots, "expression_rows": rows}
 
@@ -196,7 +197,9 @@ class Reader:
         if dims != list(range(len(shape))):
             raise ValueError("a layout does not fit its shape")
         return Meta(
-            *(shape, self(data["dtype"], torch.dtype), torch.device(data["device"])),
+            shape,
+            self(data["dtype"], torch.dtype),
+            torch.device(data["device"]),
             order=order,
             strides=strides,
             offset=self(data["offset"], int, SymInt),
