@@ -1,4 +1,4 @@
-"""Calls of a torch function with its arguments by name, so that a rule can change one."""
+"""A torch function's arguments in one form, so that a rule can change one and pass them on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from symshape.nested.buckets import Operand, by_length, kernel
-from symshape.nested.registry import functions_named, name_of, unsupported
+from symshape.nested.registry import function_named, name_of, unsupported
 from symshape.nested.rows import Rows
 from symshape.nested.tensor import NestedTensor, unwrap
 
@@ -20,9 +20,15 @@ def by_name(func: Any, names: str, args: Sequence[Any], kwargs: dict[str, Any]) 
     return dict(zip(names.split(), args, strict=False)) | kwargs
 
 
+def listed(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """Sizes or dimensions, given one by one, as a sequence, or by keyword."""
+    given = [*args, *kwargs.values()]
+    return list(given[0]) if len(given) == 1 and isinstance(given[0], (list, tuple)) else given
+
+
 @kernel
 def _call_named(block: Tensor, name: str, arguments: dict[str, Any]) -> Any:
-    return next(functions_named(name))(block, **arguments)
+    return function_named(name)(block, **arguments)
 
 
 def call_by_length(

@@ -20,6 +20,7 @@ from symshape.bridge.internals import subclass
 from symshape.nested.ordering import grouping, plan
 from symshape.nested.packing import Packing
 from symshape.nested.precision import autocast_dtype
+from symshape.nested.results import parts_of
 from symshape.nested.rows import Rows, rows_from_offsets
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -54,8 +55,7 @@ class _Call(NamedTuple):
     probe: tuple[int, ...]
 
     def on_blocks(self, blocks: Sequence[Tensor]) -> Sequence[Tensor]:
-        results = _KERNELS[self.kernel](*blocks, **self.options)
-        return [results] if isinstance(results, Tensor) else results
+        return parts_of(_KERNELS[self.kernel](*blocks, **self.options))
 
     def dense_parts(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Results without items, from a made-up row: they show dense shapes and dtypes."""

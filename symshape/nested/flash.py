@@ -20,6 +20,11 @@ from symshape.nested.rows import Rows, remembered, rows_from_offsets
 Runs = list[list[int]]
 
 
+def has_flash_kernel(x: Tensor) -> bool:
+    # Despite its name, this is the switch that `sdpa_kernel` sets for every device.
+    return x.is_cpu and x.is_floating_point() and torch.backends.cuda.flash_sdp_enabled()
+
+
 @remembered
 def _runs(queries: Rows, keys: Rows) -> tuple[Runs, Runs]:
     hosts = [rows.host for rows in (queries, keys) if rows.host is not None]

@@ -98,3 +98,7 @@ def canonical_dims(dims: Any, rank: int) -> list[int]:
     if len(set(result)) != len(result):
         raise ShapeError(f"a dimension appears twice in {dims}")
     return result
+
+
+def shapes_text(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(str(tuple(tensor.shape)) for tensor in tensors)

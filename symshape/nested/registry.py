@@ -41,6 +41,11 @@ def functions_named(name: str) -> Iterator[Any]:
             yield found.__get__
 
 
+def function_named(name: str) -> Any:
+    """The first spelling, which is `torch.name` if there is one."""
+    return next(functions_named(name))
+
+
 def rule(*targets: Any) -> Callable[[Function], Function]:
     """Registers a rule for functions, and for all spellings of the names in each string."""
 

@@ -23,6 +23,9 @@ from symshape.errors import InputError, RaggedError, SymshapeError, UnsupportedE
 
 Result = TypeVar("Result")
 
+# Long-lived rows may be paired with new ones in every batch, and must not keep all the results.
+_MAX_REMEMBERED = 32
+
 _numbers = itertools.count(1)
 _known_lengths: WeakValueDictionary[bytes, Lengths] = WeakValueDictionary()
 _known_rows: WeakValueDictionary[tuple[bytes, torch.device], Rows] = WeakValueDictionary()
@@ -65,7 +68,7 @@ def remembered(compute: Callable[..., Result]) -> Callable[..., Result]:
         # Other rows go by their identity: a reference to them could close a cycle.
         key = (compute, *(o.host if isinstance(o, Rows) else o for o in others))
         if key not in rows.memory:
-            if len(rows.memory) > 32:
+            if len(rows.memory) > _MAX_REMEMBERED:
                 rows.memory.clear()
             # Autograd may later save these tensors, which it refuses to do with inference tensors.
             with torch.inference_mode(False):

@@ -22,6 +22,7 @@ from symshape.nested.ordering import plan
 from symshape.nested.packing import Packing
 from symshape.nested.precision import autocast_dtype
 from symshape.nested.registry import function_at, name_of, path_of, unsupported
+from symshape.nested.results import parts_of
 from symshape.nested.rows import Rows, rows_from_lengths, rows_from_offsets, rows_of_size
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
@@ -70,17 +71,13 @@ def _call(path: str, arguments: Any, tensors: Sequence[Tensor]) -> Any:
     return function_at(path)(*args, **kwargs)
 
 
-def _parts(result: Any) -> Sequence[Tensor]:
-    return [result] if isinstance(result, Tensor) else result
-
-
 @kernel
 def _call_on_rows(
     *blocks: Tensor, path: str, arguments: Any, inputs: Any, outputs: Any
 ) -> list[Tensor]:
     """`inputs` and `outputs` tell where each tensor has its batch and ragged dimensions."""
     tensors = [t.movedim(tuple(range(len(d))), d) for t, d in zip(blocks, inputs, strict=True)]
-    results = zip(_parts(_call(path, arguments, tensors)), outputs, strict=True)
+    results = zip(parts_of(_call(path, arguments, tensors)), outputs, strict=True)
     return [result.movedim(dims, tuple(range(len(dims)))) for result, dims in results]
 
 
@@ -109,7 +106,7 @@ def _without_data(call: str, batch: int, lengths: Sequence[int]) -> Any:
 def _shapes(call: str, batch: int, lengths: tuple[int, ...]) -> Shapes | str:
     """The shapes of the results, or why there are none."""
     try:
-        return tuple(tuple(part.shape) for part in _parts(_without_data(call, batch, lengths)))
+        return tuple(tuple(part.shape) for part in parts_of(_without_data(call, batch, lengths)))
     except Exception as error:  # meta kernels refuse with errors of every kind
         return str(error).partition("\n")[0]
 

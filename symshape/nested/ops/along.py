@@ -11,16 +11,15 @@ from torch import Tensor
 from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, mutate
-from symshape.nested.arguments import block_dim, by_name, call_by_length
+from symshape.nested.arguments import block_dim, by_name, call_by_length, listed
 from symshape.nested.assignment import writing_back
 from symshape.nested.broadcasting import align, require_same_rows
 from symshape.nested.ops.joining import with_filler
-from symshape.nested.ops.reductions import each
-from symshape.nested.ops.reshaping import listed
 from symshape.nested.packing import canonical_dim, canonical_dims
 from symshape.nested.precision import widened
-from symshape.nested.registry import functions_named, name_of, rule, unsupported
-from symshape.nested.rows import rows_from_lengths
+from symshape.nested.registry import function_named, name_of, rule, unsupported
+from symshape.nested.results import in_form_of, map_parts, parts_of
+from symshape.nested.rows import Rows, rows_from_lengths
 from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments, column
 from symshape.nested.tensor import NestedTensor, assemble, read_values, unwrap, wrap
@@ -42,8 +41,8 @@ def _within_rows(func: Any, x: NestedTensor, dim: Any) -> int:
 
 
 def _along_dense(name: str, x: NestedTensor, dim: int, options: dict[str, Any]) -> Any:
-    result = next(functions_named(name))(unwrap(x), dim=x._packing.values_dim(dim), **options)
-    return each(result, lambda values: wrap(values, x._packing))
+    result = function_named(name)(unwrap(x), dim=x._packing.values_dim(dim), **options)
+    return map_parts(result, lambda values: wrap(values, x._packing))
 
 
 @rule("softmax log_softmax")
@@ -59,6 +58,17 @@ def _softmax(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
     return wrap(result.to(dtype), x._packing)
 
 
+def _grown_to_powers_of_two(values: Tensor, rows: Rows) -> tuple[Tensor, Rows, Tensor]:
+    """The values with ones after each row, their rows, and where the original items are."""
+    lengths = rows.lengths()
+    powers = 1 << torch.frexp(lengths - 1.0).exponent.long()
+    longer = rows_from_lengths(powers * (lengths > 0))
+    kept = longer.offsets[rows.row_ids()] + rows.positions()
+    fillers = kept.new_full((longer.total,), rows.total)
+    items = fillers.index_copy(0, kept, rows.count_to(rows.total))
+    return with_filler(values, 1).index_select(0, items), longer, kept
+
+
 @rule("cumsum cumprod logcumsumexp cummax cummin")
 def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
     name, dim, packing = name_of(func), _within_rows(func, x, dim), x._packing
@@ -66,25 +76,17 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
     if dim not in packing.ragged_dims:
         return _along_dense(name, x, dim, options)
     sample = getattr(torch, name)(x._values.new_ones(1), 0, **options)
-    samples = [sample] if isinstance(sample, Tensor) else sample
+    samples = parts_of(sample)
     values, rows = unwrap(x).to(samples[0].dtype), packing.rows[0]
     source, kept = x, None
     if len(packing.rows) == 1 and rows.host is not None and rows.batch > _FEW_ROWS:
         # What follows an item does not change its result, so rows may grow to share a length.
-        lengths = rows.lengths()
-        longer = rows_from_lengths(
-            (1 << torch.frexp(lengths - 1.0).exponent.long()) * (lengths > 0)
-        )
-        kept = longer.offsets[rows.row_ids()] + rows.positions()
-        items = kept.new_full((longer.total,), rows.total).index_copy(
-            0, kept, rows.count_to(rows.total)
-        )
-        values = with_filler(values, 1).index_select(0, items)
+        values, longer, kept = _grown_to_powers_of_two(values, rows)
         source = assemble(values.detach(), packing.over(longer))
     layouts = [source._packing.rows] * len(samples)
     scanned = call_by_length(name, source, values, layouts, {"dim": block_dim(x, dim)})
     results = [wrap(v if kept is None else v.index_select(0, kept), packing) for v in scanned]
-    return results[0] if isinstance(sample, Tensor) else type(sample)(results)
+    return in_form_of(sample, results)
 
 
 def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:

@@ -31,6 +31,8 @@ _ALONG: dict[str, tuple[int | None, str, Any]] = {
     _MATRIX: (None, "", (-2, -1)),
 }
 _DIMS = {name: entry for names, entry in _ALONG.items() for name in names.split()}
+# These take images, although their names do not say "2d".
+_IMAGE_LAYERS = ("unfold", "pixel_shuffle", "pixel_unshuffle")
 
 
 def _first_jagged(args: Any, kwargs: dict[str, Any]) -> NestedTensor:
@@ -60,7 +62,6 @@ def layer_by_rows(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return by_rows(func, x, *args, weights=True, **kwargs)
 
 
-_IMAGE_LAYERS = ("unfold", "pixel_shuffle", "pixel_unshuffle")
 rule(
     "conv2d conv_transpose2d max_pool2d avg_pool2d lp_pool1d lp_pool2d adaptive_avg_pool2d",
     "adaptive_max_pool2d adaptive_max_pool1d_with_indices local_response_norm channel_shuffle",

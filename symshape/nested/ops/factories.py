@@ -11,6 +11,7 @@ from torch import Tensor
 from symshape.bridge.ragged_node import RaggedSize
 from symshape.errors import ShapeError
 from symshape.nested.aliasing import derive
+from symshape.nested.arguments import listed
 from symshape.nested.broadcasting import (
     is_one,
     is_ragged,
@@ -20,7 +21,8 @@ from symshape.nested.broadcasting import (
     same_size,
 )
 from symshape.nested.ops.plumbing import leaf
-from symshape.nested.ops.reshaping import into_rows, listed, with_rank
+from symshape.nested.ops.repeating import with_rank
+from symshape.nested.ops.reshaping import into_rows
 from symshape.nested.packing import Packing, canonical_dim
 from symshape.nested.registry import functions_named, rule, unsupported
 from symshape.nested.rows import rows_of_size

@@ -15,7 +15,7 @@ from symshape.errors import ShapeError
 from symshape.nested import selection
 from symshape.nested.broadcasting import pack, require_batch, require_same_rows
 from symshape.nested.construction import as_jagged
-from symshape.nested.packing import Packing, canonical_dim
+from symshape.nested.packing import Packing, canonical_dim, shapes_text
 from symshape.nested.registry import rule, unsupported
 from symshape.nested.rows import rows_from_lengths, rows_from_offsets
 from symshape.nested.rowwise import by_rows
@@ -26,9 +26,8 @@ from symshape.nested.tensor import NestedTensor, unwrap, wrap
 def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     first = next(tensor for tensor in tensors if isinstance(tensor, NestedTensor))
     dim, packing = canonical_dim(dim, first.dim()), first._packing
-    shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
     if any(tensor.dim() != first.dim() for tensor in tensors):
-        raise ShapeError(f"cannot concatenate tensors of different ranks: {shapes}")
+        raise ShapeError(f"cannot concatenate tensors of different ranks: {shapes_text(tensors)}")
     if dim not in packing.outer_dims:
         if not all(isinstance(tensor, NestedTensor) for tensor in tensors):
             raise unsupported(
@@ -44,7 +43,7 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for part in parts:
         lined_up = part._packing.outer_dims == packing.outer_dims
         if not lined_up or part._values.shape[1:] != first._values.shape[1:]:
-            raise ShapeError(f"cannot concatenate along dimension {dim}: {shapes}")
+            raise ShapeError(f"cannot concatenate along dimension {dim}: {shapes_text(tensors)}")
     all_rows = [part._packing.rows[0] for part in parts]
     values = torch.cat([unwrap(part) for part in parts])
     if dim == packing.batch_dim:
@@ -140,7 +139,7 @@ def _pad(
     func: Any, x: NestedTensor, pad: Sequence[int], mode: Any = "constant", value: Any = None
 ) -> NestedTensor:
     if not isinstance(mode, str):
-        mode, value = "constant", mode
+        mode, value = "constant", mode  # constant_pad_nd has its value in this place
     if len(pad) % 2 or len(pad) > 2 * x.dim():
         raise ShapeError(f"{tuple(pad)} is not a pair of widths for each of the last dimensions")
     if mode != "constant" and (value or any(width < 0 for width in pad)):

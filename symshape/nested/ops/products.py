@@ -14,7 +14,7 @@ from symshape.errors import RaggedError, ShapeError
 from symshape.nested.broadcasting import is_one, require_batch
 from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.ops.layers import ends_dense
-from symshape.nested.packing import Packing, canonical_dim
+from symshape.nested.packing import Packing, canonical_dim, shapes_text
 from symshape.nested.precision import as_factor, repeated_items, widened
 from symshape.nested.registry import name_of, rule, unsupported
 from symshape.nested.rows import Rows, require_same
@@ -89,8 +89,7 @@ def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
     output = output.replace("...", spare)
     fits = all(len(term) == x.dim() for term, x in zip(terms, operands, strict=True))
     if not fits or len(set(output)) < len(output) or not set(output) <= set("".join(terms)):
-        shapes = ", ".join(str(tuple(x.shape)) for x in operands)
-        raise ShapeError(f"{equation!r} does not fit the shapes {shapes}")
+        raise ShapeError(f"{equation!r} does not fit the shapes {shapes_text(operands)}")
     return terms, output
 
 

@@ -14,7 +14,8 @@ from symshape.nested.arguments import block_dim, by_name, call_by_length
 from symshape.nested.ops.pointwise import elementwise
 from symshape.nested.packing import Packing, canonical_dims
 from symshape.nested.precision import widened
-from symshape.nested.registry import functions_named, name_of, rule, unsupported
+from symshape.nested.registry import function_named, name_of, rule, unsupported
+from symshape.nested.results import in_form_of, map_parts, parts_of
 from symshape.nested.rowwise import by_rows
 from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -44,9 +45,8 @@ def _norm(values: Tensor, segments: Segments, options: Options) -> Tensor:
 
 
 def _mean_of_numbers(values: Tensor, segments: Segments, options: Options) -> Tensor:
-    return segments.sum(values.nan_to_num(0, math.inf, -math.inf)) / segments.sum(
-        ~values.isnan() + 0
-    )
+    total = segments.sum(values.nan_to_num(0, math.inf, -math.inf))
+    return total / _count(~values.isnan(), segments)
 
 
 def _place(which: str) -> Callable[..., Tensor]:
@@ -65,7 +65,7 @@ def _count(flags: Tensor, segments: Segments) -> Tensor:
     return segments.sum(flags.long())
 
 
-class Reduction(NamedTuple):
+class _Reduction(NamedTuple):
     # The order of its positional arguments.
     parameters: str
     # Of values, segments and options. Without one, the reduction runs on buckets of equal length.
@@ -75,39 +75,34 @@ class Reduction(NamedTuple):
 
 _PLAIN, _SPREAD = "dim keepdim", "dim unbiased keepdim"
 _REDUCTIONS = {
-    "sum": Reduction(_PLAIN, lambda v, s, _: s.sum(v)),
-    "nansum": Reduction(_PLAIN, lambda v, s, _: s.sum(v.masked_fill(v.isnan(), 0))),
-    "mean": Reduction(_PLAIN, lambda v, s, _: s.mean(v)),
-    "nanmean": Reduction(_PLAIN, _mean_of_numbers),
-    "prod": Reduction(_PLAIN),
-    "any": Reduction(_PLAIN, lambda v, s, _: _count(v != 0, s) > 0),
-    "all": Reduction(_PLAIN, lambda v, s, _: _count(v == 0, s) == 0),
-    "count_nonzero": Reduction("dim", lambda v, s, _: _count(v != 0, s)),
-    "logsumexp": Reduction(_PLAIN, lambda v, s, _: s.logsumexp(v)),
-    "var": Reduction(_SPREAD, _variance),
-    "std": Reduction(_SPREAD, lambda v, s, o: _root(_variance(v, s, o))),
-    "var_mean": Reduction(_SPREAD, lambda v, s, o: (_variance(v, s, o), s.mean(v))),
-    "std_mean": Reduction(_SPREAD, lambda v, s, o: (_root(_variance(v, s, o)), s.mean(v))),
-    "vector_norm": Reduction("ord dim keepdim", _norm),
-    "amax": Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amax"), True),
-    "amin": Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amin"), True),
-    "aminmax": Reduction("", lambda v, s, _: (s.extreme(v, "amin"), s.extreme(v, "amax")), True),
-    "argmax": Reduction(_PLAIN, _place("amax"), True),
-    "argmin": Reduction(_PLAIN, _place("amin"), True),
-    "max": Reduction(_PLAIN, _value_and_place("amax"), True),
-    "min": Reduction(_PLAIN, _value_and_place("amin"), True),
-    "median": Reduction(_PLAIN, None, True),
-    "nanmedian": Reduction(_PLAIN, None, True),
-    "mode": Reduction(_PLAIN, None, True),
-    "kthvalue": Reduction("k dim keepdim", None, True),
-    "quantile": Reduction("q dim keepdim", None, True),
-    "nanquantile": Reduction("q dim keepdim", None, True),
+    "sum": _Reduction(_PLAIN, lambda v, s, _: s.sum(v)),
+    "nansum": _Reduction(_PLAIN, lambda v, s, _: s.sum(v.masked_fill(v.isnan(), 0))),
+    "mean": _Reduction(_PLAIN, lambda v, s, _: s.mean(v)),
+    "nanmean": _Reduction(_PLAIN, _mean_of_numbers),
+    "prod": _Reduction(_PLAIN),
+    "any": _Reduction(_PLAIN, lambda v, s, _: _count(v != 0, s) > 0),
+    "all": _Reduction(_PLAIN, lambda v, s, _: _count(v == 0, s) == 0),
+    "count_nonzero": _Reduction("dim", lambda v, s, _: _count(v != 0, s)),
+    "logsumexp": _Reduction(_PLAIN, lambda v, s, _: s.logsumexp(v)),
+    "var": _Reduction(_SPREAD, _variance),
+    "std": _Reduction(_SPREAD, lambda v, s, o: _root(_variance(v, s, o))),
+    "var_mean": _Reduction(_SPREAD, lambda v, s, o: (_variance(v, s, o), s.mean(v))),
+    "std_mean": _Reduction(_SPREAD, lambda v, s, o: (_root(_variance(v, s, o)), s.mean(v))),
+    "vector_norm": _Reduction("ord dim keepdim", _norm),
+    "amax": _Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amax"), True),
+    "amin": _Reduction(_PLAIN, lambda v, s, _: s.extreme(v, "amin"), True),
+    "aminmax": _Reduction("", lambda v, s, _: (s.extreme(v, "amin"), s.extreme(v, "amax")), True),
+    "argmax": _Reduction(_PLAIN, _place("amax"), True),
+    "argmin": _Reduction(_PLAIN, _place("amin"), True),
+    "max": _Reduction(_PLAIN, _value_and_place("amax"), True),
+    "min": _Reduction(_PLAIN, _value_and_place("amin"), True),
+    "median": _Reduction(_PLAIN, None, True),
+    "nanmedian": _Reduction(_PLAIN, None, True),
+    "mode": _Reduction(_PLAIN, None, True),
+    "kthvalue": _Reduction("k dim keepdim", None, True),
+    "quantile": _Reduction("q dim keepdim", None, True),
+    "nanquantile": _Reduction("q dim keepdim", None, True),
 }
-
-
-def each(result: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """`change` applied to a tensor, or to each tensor of a tuple."""
-    return change(result) if isinstance(result, Tensor) else type(result)(list(map(change, result)))
 
 
 @rule(*_REDUCTIONS)
@@ -116,17 +111,17 @@ def _reduction(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     if name in ("max", "min") and ("other" in kwargs or (args and isinstance(args[0], Tensor))):
         return elementwise(func, x, *args, **kwargs)
     if _REDUCTIONS[name].parameters == _SPREAD and args and isinstance(args[0], bool):
-        args = (None, *args)
-    return reduce(name, x, by_name(func, _REDUCTIONS[name].parameters, args, kwargs))
+        args = (None, *args)  # as in x.var(False), where the flag is `unbiased`
+    return _reduce(name, x, by_name(func, _REDUCTIONS[name].parameters, args, kwargs))
 
 
-def reduce(name: str, x: NestedTensor, options: Options) -> Any:
-    func, packing = next(functions_named(name)), x._packing
+def _reduce(name: str, x: NestedTensor, options: Options) -> Any:
+    func, packing = function_named(name), x._packing
     dim = options.pop("dim", -1 if name in ("mode", "kthvalue") else None)
     keepdim = options.pop("keepdim", False)
     if isinstance(options.get("q"), Tensor) and options["q"].dim():
         options |= {"dim": dim, "keepdim": keepdim}
-        return torch.stack([reduce(name, x, options | {"q": q}) for q in options["q"].tolist()])
+        return torch.stack([_reduce(name, x, options | {"q": q}) for q in options["q"].tolist()])
     several = isinstance(dim, (list, tuple))
     whole = dim is None or (several and not dim and name not in ("any", "all"))
     dims = list(range(x.dim())) if whole else sorted(canonical_dims(dim, x.dim()))
@@ -152,10 +147,10 @@ def reduce(name: str, x: NestedTensor, options: Options) -> Any:
         kept = [axis for axis, d in enumerate(packing.ragged_dims) if d not in dims]
         rows, kept_dims = [packing.rows[a] for a in kept], [packing.ragged_dims[a] for a in kept]
         remaining = Packing(tuple(rows), packing.batch_dim, tuple(kept_dims)).without(dims)
-    return each(result, lambda values: restore(values, remaining, dims if keepdim else []))
+    return map_parts(result, lambda values: _restored(values, remaining, dims if keepdim else []))
 
 
-def restore(values: Tensor, packing: Packing | None, new_dims: list[int]) -> Tensor:
+def _restored(values: Tensor, packing: Packing | None, new_dims: list[int]) -> Tensor:
     """Reduced values as a tensor, with a size of 1 at each of the ascending `new_dims`."""
     if packing is not None and packing.rows:
         for dim in new_dims:
@@ -179,8 +174,8 @@ def _reduce_rows(
         for axis in axes:
             packing.rows[axis].require_length(least, ShapeError, need)
     # Torch checks the options, and shows the dtypes and the kind of tuple that it gives.
-    sample = next(functions_named(name))(values.new_ones(max(least, 8)), dim=0, **options)
-    samples = [sample] if isinstance(sample, Tensor) else sample
+    sample = function_named(name)(values.new_ones(max(least, 8)), dim=0, **options)
+    samples = parts_of(sample)
     values = values.to(options.pop("dtype", None) or values.dtype)
     if name in ("sum", "nansum", "prod", "logsumexp"):
         values = values.to(sample.dtype)
@@ -203,9 +198,9 @@ def _reduce_rows(
             segments = segments.repeated(math.prod(values.shape[dim] for dim in dense))
             values = values.movedim(dense, list(range(1, len(dense) + 1))).flatten(0, len(dense))
         found = reduction.over_segments(widened(values), segments, {"ord": 2} | options)
-        results = [found] if isinstance(found, Tensor) else found
+        results = [*parts_of(found)]
     results = [result.to(like.dtype) for result, like in zip(results, samples, strict=True)]
-    return results[0] if isinstance(sample, Tensor) else type(sample)(results)
+    return in_form_of(sample, results)
 
 
 @rule(torch.norm, Tensor.norm, torch.linalg.norm)
@@ -220,4 +215,4 @@ def _any_norm(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         if dims is None or x._packing.batch_dim in canonical_dims(dims, x.dim()):
             raise unsupported("a matrix norm over the batch", "Name two other dimensions")
         return by_rows(torch.linalg.matrix_norm, x, order, **options)
-    return reduce("vector_norm", x, options | {"ord": order})
+    return _reduce("vector_norm", x, options | {"ord": order})

@@ -1,4 +1,4 @@
-"""Operations that reorder, add, merge or repeat dimensions."""
+"""Operations that add, remove, merge or split dimensions."""
 
 from __future__ import annotations
 
@@ -13,75 +13,20 @@ from torch.fx.experimental.symbolic_shapes import guard_or_true
 from symshape.errors import RaggedError, ShapeError, UnsupportedError
 from symshape.nested import selection
 from symshape.nested.aliasing import derive, expose, wrap_shared
+from symshape.nested.arguments import listed
 from symshape.nested.assignment import writing_back
-from symshape.nested.broadcasting import is_one, is_ragged, pack, same_size
+from symshape.nested.broadcasting import is_one, is_ragged, same_size
 from symshape.nested.packing import Packing, canonical_dim, canonical_dims
-from symshape.nested.precision import repeating
-from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.registry import rule, unsupported
 from symshape.nested.regrouping import leading_sizes, with_leading_sizes
 from symshape.nested.rows import (
     require,
     require_same,
-    rows_from_lengths,
     rows_from_offsets,
     rows_of_size,
 )
 from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
-
-
-def listed(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """Sizes or dimensions, given one by one, as a sequence, or by keyword."""
-    given = [*args, *kwargs.values()]
-    return list(given[0]) if len(given) == 1 and isinstance(given[0], (list, tuple)) else given
-
-
-def _permuted(x: NestedTensor, order: list[int]) -> Any:
-    packing = x._packing
-    inner = [0, *(packing.values_dim(dim) for dim in order if dim not in packing.outer_dims)]
-    return derive(x, lambda values: values.permute(inner), packing.moved(order.index))
-
-
-@rule("permute")
-def _permute(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    order = canonical_dims(listed(args, kwargs), x.dim())
-    if len(order) != x.dim():
-        raise ShapeError(f"permute needs {x.dim()} dimensions, not {len(order)}")
-    return _permuted(x, order)
-
-
-@rule("transpose swapaxes swapdims")
-def _transpose(func: Any, x: NestedTensor, dim0: int, dim1: int) -> Any:
-    order = list(range(x.dim()))
-    first, second = canonical_dim(dim0, x.dim()), canonical_dim(dim1, x.dim())
-    order[first], order[second] = second, first
-    return _permuted(x, order)
-
-
-# Newer releases of Dynamo record these attributes as their operators.
-@rule("mT mH adjoint", torch.ops.aten.mT, torch.ops.aten.mH)
-def _matrix_transpose(func: Any, x: NestedTensor) -> Any:
-    flipped = _transpose(func, x, -2, -1)
-    return flipped if name_of(func) == "mT" else flipped.conj()
-
-
-@rule("T t", torch.ops.aten.numpy_T)
-def _reverse_dims(func: Any, x: NestedTensor) -> Any:
-    if x.dim() != 2:
-        raise unsupported(f"{name_of(func)} with more than two dimensions", "Use mT or permute()")
-    return _permuted(x, [1, 0])
-
-
-@rule("movedim moveaxis")
-def _movedim(func: Any, x: NestedTensor, source: Any, destination: Any) -> Any:
-    sources, places = canonical_dims(source, x.dim()), canonical_dims(destination, x.dim())
-    if len(sources) != len(places):
-        raise ShapeError("movedim needs as many destinations as sources")
-    order = [dim for dim in range(x.dim()) if dim not in sources]
-    for place, dim in sorted(zip(places, sources, strict=True)):
-        order.insert(place, dim)
-    return _permuted(x, order)
 
 
 @rule("unsqueeze")
@@ -277,7 +222,7 @@ def _reshaped(x: NestedTensor, shape: list[Any], unknown: int | None = None) -> 
     elif unknown is not None:
         known = math.prod(s for d, s in enumerate(sizes) if d not in (*new.outer_dims, unknown))
         sizes[unknown] = math.prod(x._values.shape[1:]) // known if known else 0
-    before, after = _runs(old, packing), _runs(sizes, new)
+    before, after = _run_sizes(old, packing), _run_sizes(sizes, new)
     same_order = sorted(place, key=place.__getitem__) == sorted(place)
     if not same_order or sizes[batch_dim] != packing.batch or before[:-1] != after[:-1]:
         raise _cannot_reshape(x, shape)
@@ -296,7 +241,7 @@ def _reshaped(x: NestedTensor, shape: list[Any], unknown: int | None = None) -> 
     return derive(x, lambda values: values.reshape(total, *dense), new)
 
 
-def _runs(shape: Sequence[Any], packing: Packing) -> list[Any]:
+def _run_sizes(shape: Sequence[Any], packing: Packing) -> list[Any]:
     """The number of elements in each run of dense dimensions around the outer ones."""
     cuts = sorted(packing.outer_dims)
     ends = zip([-1, *cuts], [*cuts, len(shape)], strict=True)
@@ -309,71 +254,3 @@ def _rescaled(packing: Packing, old_width: Any, new_width: Any) -> Packing:
     require(elements % new_width == 0, ShapeError, "a row does not divide into items of that size")
     total = rows.total * old_width // new_width
     return packing.over(rows_from_offsets(elements // new_width, total))
-
-
-def with_rank(x: Tensor, rank: int) -> Any:
-    if rank < x.dim():
-        raise ShapeError(f"expected at least {x.dim()} sizes, not {rank}")
-    return x[(None,) * (rank - x.dim())] if rank > x.dim() else x
-
-
-@rule("repeat tile")
-def _repeat(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    counts = listed(args, kwargs)
-    if name_of(func) == "tile":
-        counts = [1] * (x.dim() - len(counts)) + counts
-    if any(count < 0 for count in counts):
-        raise ShapeError(f"cannot repeat a negative number of times: {counts}")
-    x = with_rank(x, len(counts))
-    return repeating(x, lambda wide: _tiled(func, wide, counts))
-
-
-def _tiled(func: Any, x: Any, counts: list[int]) -> Any:
-    packing = x._packing
-    if len(packing.rows) > 1 and counts[0] == 1 and not packing.batch_dim:
-        return by_rows(Tensor.repeat, x, counts)
-    dense = [count for dim, count in enumerate(counts) if dim not in packing.outer_dims]
-    result = wrap(unwrap(x).repeat(1, *dense), packing)
-    for dim in packing.ragged_dims:
-        if counts[dim] != 1:
-            rows = x._only_rows(func)
-            longer = rows_from_offsets(rows.offsets * counts[dim], rows.total * counts[dim])
-            places = longer.positions() % rows.lengths()[longer.row_ids()]
-            result = selection.take(result, longer, places)
-    if counts[packing.batch_dim] == 1:
-        return result
-    order = packing.rows[0].count_to(packing.batch).repeat(counts[packing.batch_dim])
-    return selection.pick_rows(result, order)
-
-
-@rule("repeat_interleave")
-def _repeat_interleave(
-    func: Any, x: NestedTensor, repeats: Any, dim: int, *, output_size: int | None = None
-) -> Any:
-    if not isinstance(x, NestedTensor):
-        raise unsupported("jagged repeats of a dense tensor", "Use as_nested_tensor() first")
-    dim, packing = canonical_dim(dim, x.dim()), x._packing
-    if isinstance(repeats, NestedTensor):
-        rows = x._only_rows(func)
-        if packing.ragged_dims != (dim,) or repeats.dim() != 2:
-            raise ShapeError(
-                "jagged repeats are (batch, ragged), and go along the ragged dimension"
-            )
-        counts = pack(repeats, Packing((rows,)), 2)
-        values = unwrap(x).repeat_interleave(counts, 0)
-        longer = rows_from_lengths(Segments.of_rows(rows).sum(counts.long()), values.shape[0])
-        return wrap(values, packing.over(longer))
-    if dim == packing.batch_dim:
-        order = packing.rows[0].count_to(packing.batch).repeat_interleave(repeats)
-        return selection.pick_rows(x, order)
-    if dim not in packing.ragged_dims:
-        inner = packing.values_dim(dim)
-        return wrap(unwrap(x).repeat_interleave(repeats, inner, output_size=output_size), packing)
-    if isinstance(repeats, Tensor):
-        raise unsupported(
-            "dense repeats along a ragged dimension", "Give an int, or jagged repeats"
-        )
-    if len(packing.rows) > 1:
-        return by_rows(torch.repeat_interleave, x, repeats, dim)
-    rows, values = packing.rows[0], unwrap(x).repeat_interleave(repeats, 0)
-    return wrap(values, packing.over(rows_from_offsets(rows.offsets * repeats, values.shape[0])))

@@ -20,6 +20,7 @@ from symshape.nested.ops.joining import with_filler
 from symshape.nested.ops.layers import ends_dense, require_dense
 from symshape.nested.packing import canonical_dim
 from symshape.nested.registry import name_of, rule, unsupported
+from symshape.nested.results import map_parts
 from symshape.nested.rows import Rows, require, rows_from_lengths
 from symshape.nested.rowwise import by_rows
 from symshape.nested.tensor import NestedTensor, unwrap, wrap
@@ -88,9 +89,7 @@ def _pools_features(x: NestedTensor) -> bool:
 
 def _pool_features(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     result = func(unwrap(x)[:, None], *args, **kwargs)
-    if isinstance(result, Tensor):
-        return wrap(result[:, 0], x._packing)
-    return tuple(wrap(part[:, 0], x._packing) for part in result)
+    return map_parts(result, lambda part: wrap(part[:, 0], x._packing))
 
 
 @rule(F.conv1d)
