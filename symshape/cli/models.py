@@ -49,9 +49,8 @@ def load_model(name: str, *, weights: bool) -> Callable[..., Any]:
         raise InputError(f"{name} is a file; name a model as {_FORMS}")
     if ":" not in name and ("/" in name or os.path.isfile(os.path.join(name, "config.json"))):
         return _from_hub(name, weights)
-    with blaming(
-        f"load {name} (a model is named as {_FORMS})" if ":" not in name else f"load {name}"
-    ):
+    advice = "" if ":" in name else f" (a model is named as {_FORMS})"
+    with blaming(f"load {name}{advice}"):
         model = _imported(name)
         if _is_factory(model):
             model = model()

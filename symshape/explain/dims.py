@@ -22,6 +22,7 @@ from symshape.explain.projection import project
 from symshape.explain.region import Region, Snapshot, conditions_for
 from symshape.prover.budget import OutOfBudget
 
+_STATIC = "Dim.STATIC"
 _MAX_SYMBOLS = 24
 _LEAST_EXAMPLE = 2  # torch takes a Dim for a constant if its value in the example is less
 
@@ -148,9 +149,6 @@ def _progression_through(values: IntegerSet, hint: int) -> Stretch:
             if ends[1] >= _LEAST_EXAMPLE * step + hint % step:
                 options.append(whole.between(*ends))
     return max(options, key=lambda option: option.size)
-
-
-_STATIC = "Dim.STATIC"
 
 
 def _dim(name: str, stretch: Stretch, taken: set[str]) -> str:

@@ -13,8 +13,14 @@ from symshape.errors import LimitError
 from symshape.explain.findings import labelled_shapes
 from symshape.explain.markup import Content, Html, code, faint, fold, joined, section, table, tag
 from symshape.explain.region import Snapshot
-from symshape.explain.report_text import short_places
-from symshape.explain.sources import Provenance, place, printable, shape_text, shortened
+from symshape.explain.sources import (
+    Provenance,
+    place,
+    printable,
+    shape_text,
+    short_places,
+    shortened,
+)
 from symshape.explain.verdict import Verdict
 from symshape.explain.windows import (
     anchor,
@@ -25,7 +31,7 @@ from symshape.explain.windows import (
     usual_window,
 )
 
-MAX_SLIDERS = 24
+_MAX_SLIDERS = 24
 _SHOWN_GUARDS, _SHOWN_MODULES = 8, 300
 
 
@@ -36,15 +42,20 @@ def explorer(
     names: Sequence[str],
     ranges: Mapping[str, range],
 ) -> Any:
-    symbols = named_symbols(snapshot, names) or most_constrained(snapshot)[:MAX_SLIDERS]
-    if len(symbols) > MAX_SLIDERS:
-        raise LimitError(f"an explorer has at most {MAX_SLIDERS} sliders, got {len(symbols)} names")
+    symbols = named_symbols(snapshot, names) or most_constrained(snapshot)[:_MAX_SLIDERS]
+    if len(symbols) > _MAX_SLIDERS:
+        raise LimitError(
+            f"an explorer has at most {_MAX_SLIDERS} sliders, got {len(symbols)} names"
+        )
     ranges, sliders = checked_ranges(ranges, symbols), {}
     for symbol in sorted(symbols, key=lambda symbol: symbol.serial):
         low, high = usual_window(snapshot, symbol)
         values = drawable(ranges.get(symbol.name, range(low, high + 1)), symbol)
         sliders[symbol.name] = ipywidgets.IntSlider(
-            *(anchor(snapshot, symbol), values[0], values[-1], values.step),
+            value=anchor(snapshot, symbol),
+            min=values[0],
+            max=values[-1],
+            step=values.step,
             description=symbol.name,
             layout={"width": "min(100%, 720px)"},
         )

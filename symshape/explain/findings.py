@@ -102,9 +102,12 @@ def investigate(snapshot: Snapshot, provenance: Provenance, minimal: Minimal) ->
     estimates = dict(_estimates(snapshot))
     symbols = [
         SymbolFinding(
-            *(name, snapshot.hints.get(name), describe(IntegerSet([declared_range(symbol)]))),
-            *(Accepted(snapshot, symbol, estimates[symbol]).words, estimates[symbol].exact),
-            list(deciding[symbol]),
+            name=name,
+            example=snapshot.hints.get(name),
+            declared=describe(IntegerSet([declared_range(symbol)])),
+            accepted=Accepted(snapshot, symbol, estimates[symbol]).words,
+            exact=estimates[symbol].exact,
+            decided_at=list(deciding[symbol]),
         )
         for name, symbol in snapshot.symbols.items()
     ]

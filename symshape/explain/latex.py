@@ -10,13 +10,19 @@ _MAX_TEXT = 600
 
 _CHOICE, _OR, _AND, _COMPARISON, _BITS, _MODULO, _SUM, _PRODUCT, _POWER, _ATOM = range(10)
 _COMPARISONS = {
-    **{ast.Eq: "=", ast.NotEq: r"\ne", ast.Lt: "<", ast.Gt: ">"},
-    **{ast.LtE: r"\le", ast.GtE: r"\ge"},
+    ast.Eq: "=",
+    ast.NotEq: r"\ne",
+    ast.Lt: "<",
+    ast.Gt: ">",
+    ast.LtE: r"\le",
+    ast.GtE: r"\ge",
 }
 _BIT_OPERATORS = {ast.BitAnd: r"\mathbin{\&}", ast.BitOr: r"\mathbin{|}", ast.BitXor: r"\oplus"}
 _BRACKETS = {
-    **{"abs": (r"\left|", r"\right|"), "sqrt": (r"\sqrt{", "}")},
-    **{"floor": (r"\left\lfloor ", r"\right\rfloor"), "ceil": (r"\left\lceil ", r"\right\rceil")},
+    "abs": (r"\left|", r"\right|"),
+    "sqrt": (r"\sqrt{", "}"),
+    "floor": (r"\left\lfloor ", r"\right\rfloor"),
+    "ceil": (r"\left\lceil ", r"\right\rceil"),
 }
 
 

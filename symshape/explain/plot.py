@@ -19,8 +19,7 @@ from symshape.env.proofs import describe_point
 from symshape.errors import InputError, LimitError
 from symshape.explain.points import PointTest
 from symshape.explain.region import Snapshot, bounds_of
-from symshape.explain.report_text import short_places
-from symshape.explain.sources import place, shortened
+from symshape.explain.sources import place, short_places, shortened
 from symshape.explain.windows import (
     anchor,
     checked_ranges,
@@ -32,7 +31,7 @@ from symshape.explain.windows import (
 )
 from symshape.prover.budget import OutOfBudget
 
-MAX_CELLS, _MAX_STEPS = 1 << 20, 1 << 21
+_MAX_CELLS, _MAX_STEPS = 1 << 20, 1 << 21
 # Left to choose, an axis has at most this many cells, for one symbol and for two.
 _USUAL_CELLS = {1: 256, 2: 96}
 
@@ -115,13 +114,10 @@ def _refusals(
             text = shortened(show(entry.predicate), 48)
             where = short_places([place(entry.location)])
             labels.setdefault(condition, f"{text}  ({where})" if where else text)
-    test, texts, rest = (
-        PointTest(list(labels), symbols),
-        list(labels.values()),
-        tuple(held.values()),
-    )
+    test = PointTest(list(labels), symbols)
+    texts, rest = list(labels.values()), tuple(held.values())
     count = prod((axis.stop - axis.start - 1) // axis.step + 1 for axis in axes)
-    if count > (limit := min(MAX_CELLS, int(_MAX_STEPS / test.cost))):
+    if count > (limit := min(_MAX_CELLS, int(_MAX_STEPS / test.cost))):
         raise LimitError(f"this plot may have at most {limit} cells; give the ranges a step")
     try:
         failures = [test.first_failure(cell + rest) for cell in product(*axes[::-1])]

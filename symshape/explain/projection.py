@@ -47,8 +47,12 @@ class _Shadow:
 
     def estimate(self) -> Estimate:
         lines = self._count_parallels()
-        methods = [self._ask_solver, self._draw_parallels][:: -1 if lines <= _FEW_LINES else 1]
-        for method in methods if lines <= _MANY_LINES else [self._ask_solver]:
+        methods = [self._ask_solver]
+        if lines <= _FEW_LINES:
+            methods.insert(0, self._draw_parallels)
+        elif lines <= _MANY_LINES:
+            methods.append(self._draw_parallels)
+        for method in methods:
             with suppress(OutOfBudget):
                 if method():
                     return Estimate(self._sure, self._sure)

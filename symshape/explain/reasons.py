@@ -71,8 +71,11 @@ class Reasons(Explanation):
     def as_dict(self) -> dict[str, Any]:
         facts = [dict(zip(("condition", "place", "source"), f, strict=True)) for f in self._facts]
         return {
-            **{"claim": self._claim, "holds": self.proof.holds, "facts": facts},
-            **{"counterexample": self.proof.counterexample, "fixes": plain_data(self.fixes)},
+            "claim": self._claim,
+            "holds": self.proof.holds,
+            "facts": facts,
+            "counterexample": self.proof.counterexample,
+            "fixes": plain_data(self.fixes),
         }
 
 

@@ -23,7 +23,7 @@ from symshape.explain.sources import Provenance
 if TYPE_CHECKING:
     from symshape.env.shape_env import ShapeEnv
 
-MAX_SYMBOLS, MAX_ENTRIES = 2_000, 10_000
+_MAX_SYMBOLS, _MAX_ENTRIES = 2_000, 10_000
 
 
 def notebook_view(env: ShapeEnv) -> str | None:
@@ -41,12 +41,13 @@ class Report(Explanation):
     """
 
     def __init__(self, ledger: Ledger, provenance: Provenance) -> None:
-        if len(ledger.symbols) > MAX_SYMBOLS or len(ledger.entries) > MAX_ENTRIES:
+        if len(ledger.symbols) > _MAX_SYMBOLS or len(ledger.entries) > _MAX_ENTRIES:
             raise LimitError(
-                f"a report covers at most {MAX_SYMBOLS} symbols and {MAX_ENTRIES} conditions, but "
-                f"there are {len(ledger.symbols)} and {len(ledger.entries)}"
+                f"a report covers at most {_MAX_SYMBOLS} symbols and {_MAX_ENTRIES} conditions, "
+                f"but there are {len(ledger.symbols)} and {len(ledger.entries)}"
             )
         self._snapshot, self._provenance = Snapshot(ledger), provenance
+        # A Guard belongs to the live ledger. The explorer needs one that records no more.
         self._live, self._ledger = ledger, copy(ledger)
         self._ledger.symbols, self._ledger.entries = dict(ledger.symbols), list(ledger.entries)
 

@@ -16,8 +16,8 @@ from symshape.explain.markup import (
     tag,
 )
 from symshape.explain.reasons import fixes_html
-from symshape.explain.report_text import by_line, headline, short_places
-from symshape.explain.sources import asked_by, shortened
+from symshape.explain.report_text import by_line, headline
+from symshape.explain.sources import asked_by, short_places, shortened
 from symshape.explain.words import counted, listing
 
 _MAX_SYMBOLS, _MAX_LINES, _MAX_PER_LINE, _MAX_ALERTS = 12, 10, 6, 4

@@ -1,10 +1,11 @@
 """A report as text. Long lists are cut, and say by how much."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 from textwrap import indent
 
 from symshape.explain.findings import Findings, ModuleShapes, Requirement
-from symshape.explain.sources import UNKNOWN_PLACE, asked_by, shortened
+from symshape.explain.sources import asked_by, short_places, shortened
 from symshape.explain.words import counted, listing
 
 _MAX_ROWS, _MAX_PER_LINE, _MAX_MODULES = 20, 6, 12
@@ -25,20 +26,6 @@ def by_line(requirements: Iterable[Requirement]) -> list[list[Requirement]]:
     for requirement in requirements:
         lines.setdefault(requirement.place, []).append(requirement)
     return list(lines.values())
-
-
-def short_places(places: Sequence[str]) -> str:
-    """`a/model.py:3` and `a/model.py:9` as `model.py:3, 9`."""
-    files: dict[str, list[str]] = {}
-    places = [place for place in places if place != UNKNOWN_PLACE]
-    for place in places[:_MAX_ROWS]:
-        file, _, line = place.rpartition(":")
-        files.setdefault(file, []).append(line)
-    texts = [
-        f"{file.replace(chr(92), '/').rpartition('/')[2]}:{', '.join(sorted(lines, key=int))}"
-        for file, lines in files.items()
-    ]
-    return "; ".join(texts) + (" ..." if len(places) > _MAX_ROWS else "")
 
 
 def report_text(findings: Findings) -> str:
@@ -114,7 +101,7 @@ def _modules(modules: list[ModuleShapes]) -> list[str]:
     """The outermost levels that fit. The page has them all."""
     inner = [module for module in modules if module.path]
     depths = sorted(module.path.count(".") for module in inner)
-    too_deep = depths[_MAX_MODULES] if len(depths) > _MAX_MODULES else len(inner) and depths[-1] + 1
+    too_deep = depths[_MAX_MODULES] if len(depths) > _MAX_MODULES else inf
     shown = [m for m in inner if m.path.count(".") < too_deep] or inner[:_MAX_MODULES]
     lines = aligned([[module.path, module.kind, ", ".join(module.shapes)] for module in shown])
     hidden = len(inner) - len(shown)

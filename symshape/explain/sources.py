@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from symshape.env.location import Location
 
-UNKNOWN_PLACE = "an unknown line"
-_MAX_SOURCE = 160
+_UNKNOWN_PLACE = "an unknown line"
+_MAX_SOURCE, _MAX_PLACES = 160, 20
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 
@@ -38,12 +38,26 @@ def shortened(text: str, length: int) -> str:
 def place(location: Location) -> str:
     """`file:line`, without the folders that every file of a project or a package shares."""
     if not location.lineno:  # an exported program keeps few of its lines
-        return UNKNOWN_PLACE
+        return _UNKNOWN_PLACE
     text = _INSTALLED.sub("", str(location))
     try:
         return printable(text.removeprefix(os.path.join(os.getcwd(), "")))
     except OSError:  # the working directory is gone
         return printable(text)
+
+
+def short_places(places: Sequence[str]) -> str:
+    """`a/model.py:3` and `a/model.py:9` as `model.py:3, 9`."""
+    files: dict[str, list[str]] = {}
+    places = [place for place in places if place != _UNKNOWN_PLACE]
+    for place in places[:_MAX_PLACES]:
+        file, _, line = place.rpartition(":")
+        files.setdefault(file, []).append(line)
+    texts = [
+        f"{file.replace(chr(92), '/').rpartition('/')[2]}:{', '.join(sorted(lines, key=int))}"
+        for file, lines in files.items()
+    ]
+    return "; ".join(texts) + (" ..." if len(places) > _MAX_PLACES else "")
 
 
 def source(location: Location) -> str:

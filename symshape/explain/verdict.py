@@ -12,7 +12,7 @@ from symshape.explain.explanation import Explanation
 from symshape.explain.filling import filled
 from symshape.explain.markup import Html, code, faint, panel, table, tag
 from symshape.explain.nearest import closest
-from symshape.explain.region import Snapshot
+from symshape.explain.region import Snapshot, declared_range
 from symshape.explain.sources import Provenance, asked_by, place, shortened, source
 from symshape.explain.words import listing
 
@@ -52,8 +52,7 @@ class Verdict(Explanation):
         for name, value in values.items():
             symbol = ledger.symbols[name]
             given |= symbol.symbols
-            low, high = (value if end is None else end for end in (symbol.low, symbol.high))
-            if not low <= value <= high:
+            if not declared_range(symbol).has(value):
                 self.reason = f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
                 self._details["declared at"] = place(ledger.origins[name])
                 return
@@ -93,6 +92,9 @@ class Verdict(Explanation):
 
     def as_dict(self) -> dict[str, Any]:
         return {
-            **{"values": self.values, "accepted": self.accepted, "reason": self.reason},
-            **{"nearest": self.nearest, "details": dict(self._details)},
+            "values": self.values,
+            "accepted": self.accepted,
+            "reason": self.reason,
+            "nearest": self.nearest,
+            "details": dict(self._details),
         }

@@ -176,11 +176,8 @@ def _failures(
     proof = prove(claim._ledger, claim._node)
     if proof.holds is None:
         raise LimitError(f"{why_unknown(claim._node)}, in {claim}")
-    return (
-        []
-        if proof.counterexample is None
-        else [(proof.counterexample, problem(proof.counterexample))]
-    )
+    failing = proof.counterexample
+    return [] if failing is None else [(failing, problem(failing))]
 
 
 def _names(formula: Any) -> list[str]:
@@ -201,9 +198,9 @@ def _equality(a: Any, b: Any) -> SymBool | bool:
     for size in (*_sizes(a), *_sizes(b)):
         if not isinstance(size, (Symbolic, Real)):
             raise InputError(f"a formula must give a size or a shape, got {type(size).__name__}")
-    if isinstance(a, (tuple, list)) != isinstance(b, (tuple, list)) or len(_sizes(a)) != len(
-        _sizes(b)
-    ):
+    same_kind = isinstance(a, (tuple, list)) == isinstance(b, (tuple, list))
+    if not same_kind or len(_sizes(a)) != len(_sizes(b)):
+        # A symbolic False, so that the prover finds sizes at which to report it.
         symbolic = [size for size in (*_sizes(a), *_sizes(b)) if isinstance(size, Symbolic)]
         return SymBool(symbolic[0]._ledger, symbolic[0]._node.algebra.false) if symbolic else False
     equal: Any = True

@@ -44,7 +44,7 @@ def check_rule(
     runs: list[Run] = []
     run = None
     failures, seen, worked = [], set(), False
-    for point in points:
+    for point in points:  # the list grows by the boundaries of each new path
         key = tuple([point[name] for name in domain.names])
         if key in seen or not unconstrained.accepts(point):
             continue

@@ -12,7 +12,7 @@ from symshape.errors import ContradictionError, InputError, LimitError
 from symshape.prover.enumeration import Outcome, Point
 from symshape.prover.solving import Solver
 
-MAX_PATHS = 100
+_MAX_PATHS = 100
 # Distinct sizes with few common factors, so that a mix-up of two of them shows.
 SPREAD = (5, 12, 7, 3, 16, 2, 9, 23, 4, 11, 1, 30, 6)
 
@@ -95,7 +95,7 @@ class Domain:
         ledger = self.env()._ledger
         uncovered = [entry.predicate for entry in ledger.entries]
         point: Outcome = self.nearest({})
-        for _ in range(MAX_PATHS):
+        for _ in range(_MAX_PATHS):
             if point is None:
                 raise LimitError("the solver could not tell whether the function has another path")
             if point is False:
@@ -110,7 +110,7 @@ class Domain:
             point = self.solver.solve_all(uncovered, list(ledger.symbols.values()))
         if point is not False:
             raise LimitError(
-                f"the function takes more than {MAX_PATHS} paths. A size that is used as a plain "
+                f"the function takes more than {_MAX_PATHS} paths. A size that is used as a plain "
                 "number, as in range(n), makes a path for each value: keep it symbolic, or give a "
-                f"`max` below {MAX_PATHS}"
+                f"`max` below {_MAX_PATHS}"
             )

@@ -15,7 +15,7 @@ from symshape.traffic.replay import Program, Replay, Traced, replay
 from symshape.traffic.results import Failure, Forecast, Padding, Share, Split
 from symshape.traffic.sizes import Calls, Sizes, observed_calls
 
-MAX_DISTINCT_SIZES = 100_000
+_MAX_DISTINCT_SIZES = 100_000
 # Padding is worth having only if it leaves few traces, and trying it must not cost too many.
 _MAX_PADDED_TRACES, _TRACES_TO_TRY_PADDING = 16, 96
 _BUSIEST_TRACES = 4
@@ -50,15 +50,14 @@ def forecast_calls(program: Program, calls: list[Calls], limit: int, progress: b
     totals: Counter[Sizes] = Counter()
     for sizes, repeats in calls:
         totals[sizes] += repeats
-    if len(totals) > MAX_DISTINCT_SIZES:
-        raise LimitError(f"a forecast takes at most {MAX_DISTINCT_SIZES:,} different sizes")
+    if len(totals) > _MAX_DISTINCT_SIZES:
+        raise LimitError(f"a forecast takes at most {_MAX_DISTINCT_SIZES:,} different sizes")
     played = replay(program, _with_bar(calls, "tracing", progress), limit)
     splits, splitting = _splits(program, played)
     failures: dict[str, Failure] = {}
     for sizes, count in played.failed.items():
-        known = failures.get(
-            reason := played.failures[sizes], Failure(reason, program.point(sizes), 0)
-        )
+        reason = played.failures[sizes]
+        known = failures.get(reason, Failure(reason, program.point(sizes), 0))
         failures[reason] = known._replace(calls=known.calls + count)
     return Forecast(
         calls=totals.total(),

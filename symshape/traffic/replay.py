@@ -15,6 +15,7 @@ from symshape.env.ledger import Ledger, describe_bounds
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.values import SymInt
 from symshape.errors import InputError, LimitError, UnsupportedError
+from symshape.explain.region import declared_range
 from symshape.explain.sources import printable, shortened
 from symshape.tracer.api import provenance, record
 from symshape.tracer.compiling.backends import Compiled, Compiler
@@ -136,8 +137,7 @@ def _broken_declaration(ledger: Ledger, point: dict[str, int]) -> str:
     """Without the sizes themselves, so that calls that fail in one way are counted together."""
     for name, size in point.items():
         symbol = ledger.symbols[name]
-        low, high = (size if end is None else end for end in (symbol.low, symbol.high))
-        if not low <= size <= high:
+        if not declared_range(symbol).has(size):
             return f"{name} is outside its bounds, {describe_bounds(symbol)}"
     evaluate = Evaluator(point)
     broken = next(entry for entry in ledger.entries if not evaluate(entry.predicate))

@@ -152,7 +152,9 @@ class Forecast(Explanation):
     def as_dict(self) -> dict[str, Any]:
         shares = zip(self.shares, self._accepts, strict=True)
         return {
-            **{"calls": self.calls, "traces": self.traces, "unexamined": self.unexamined},
+            "calls": self.calls,
+            "traces": self.traces,
+            "unexamined": self.unexamined,
             "shares": [
                 {"example": s.example, "calls": s.calls, "accepts": text} for s, text in shares
             ],

@@ -68,10 +68,9 @@ def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls
         rows = (_from_record(row, names, f"{path}, item {i}") for i, row in enumerate(items, 1))
         return _collected(rows, str(path))
     lines = text.rstrip("\x1a").split("\n")
-    is_json = next((line for line in map(str.strip, lines) if not _is_blank(line)), "").startswith(
-        ("{", "[")
-    )
-    return _collected((_json_lines if is_json else _table)(lines, names, str(path)), str(path))
+    first = next((line for line in map(str.strip, lines) if not _is_blank(line)), "")
+    read = _json_lines if first.startswith(("{", "[")) else _table
+    return _collected(read(lines, names, str(path)), str(path))
 
 
 def _collected(rows: Iterable[Calls], source: str) -> list[Calls]:
@@ -95,7 +94,7 @@ def _json_array(text: str, names: Sequence[str]) -> list[Any] | None:
     if not text.lstrip().startswith("["):
         return None
     try:
-        items: list[Any] = json.loads(text, parse_float=Decimal, object_pairs_hook=_Pairs)
+        items: list[Any] = _parse_json(text)
     except (ValueError, RecursionError):
         return None
     return items if len(names) == 1 or any(isinstance(item, _Pairs) for item in items) else None
@@ -106,9 +105,7 @@ def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[C
         if not _is_blank(line):
             where = f"{path}, line {number}"
             try:
-                record = json.loads(
-                    line.strip().rstrip(","), parse_float=Decimal, object_pairs_hook=_Pairs
-                )
+                record = _parse_json(line.strip().rstrip(","))
             except (ValueError, RecursionError) as error:
                 reason = getattr(error, "msg", "too large")
                 raise InputError(
@@ -119,6 +116,11 @@ def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[C
 
 class _Pairs(list[tuple[str, Any]]):
     """A JSON object that has kept its repeated keys."""
+
+
+def _parse_json(text: str) -> Any:
+    """A float would round a large size, and a dict would hide that a name is given twice."""
+    return json.loads(text, parse_float=Decimal, object_pairs_hook=_Pairs)
 
 
 def _from_record(record: Any, names: Sequence[str], where: str) -> Calls:
@@ -158,11 +160,8 @@ def _table(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]
     consumed = start
     try:
         for cells in reader:
-            where, first, consumed = (
-                f"{path}, line {consumed + 1}",
-                consumed,
-                start + reader.line_num,
-            )
+            first, consumed = consumed, start + reader.line_num
+            where = f"{path}, line {first + 1}"
             cells = [cell.strip() for cell in cells]
             if not any(cells) or _is_blank(lines[first]) or _is_same_header(cells, header):
                 continue
