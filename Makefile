@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-torch test-core lint bench site install
+.PHONY: demo test test-torch test-core test-install lint bench site install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,9 @@ test-core:
 	$(PYTHON) -m venv --clear $(OTHER)
 	$(OTHER)/bin/python -m pip install --quiet --editable . hypothesis numpy pytest
 	$(OTHER)/bin/python -m pytest $(addprefix tests/,$(CORE)) $(ARGS)
+
+test-install: $(READY)
+	$(BIN)/python -m tests.installs
 
 lint: $(READY)
 	$(BIN)/ruff check .
