@@ -1,7 +1,14 @@
 """The pointwise and reduction families of torch's own database of operators."""
 
+from importlib import import_module
+
 import torch
-from torch.testing._internal import common_methods_invocations as database
+from hypothesis import settings
+
+# The import loads a Hypothesis profile of torch's, which would cut short all later tests' searches.
+_profile = settings.get_current_profile_name()
+database = import_module("torch.testing._internal.common_methods_invocations")
+settings.load_profile(_profile)
 
 
 def _is_tagged(op, tag):
