@@ -61,7 +61,7 @@ def try_install(folder, source, extra):
 
 
 def main():
-    repository = f"git+{ROOT.as_uri()}"
+    repository = f"git+file://localhost{ROOT}"  # an older pip insists on a host after `name @`
     with tempfile.TemporaryDirectory() as directory:
         folder = Path(directory)
         output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=folder)
