@@ -100,6 +100,9 @@ class Symbol(Atom):
         if low is not None and low == high:
             algebra.fixed |= self.symbols
 
+    def admits(self, value: int) -> bool:
+        return (self.low is None or self.low <= value) and (self.high is None or value <= self.high)
+
 
 class Quotient(Atom):
     """`numerator // divisor`. A constant divisor is at least 2."""

@@ -78,9 +78,7 @@ class Compilation:
             value = values[symbol.name]
             if value in (0, 1) and symbol.low == 2:
                 yield f"{place} is {value}, and torch compiles sizes of 0 and 1 apart from the rest"
-            elif value < (value if symbol.low is None else symbol.low) or (
-                symbol.high is not None and value > symbol.high
-            ):
+            elif not symbol.admits(value):
                 yield f"{place} is {value}, outside the declared {describe_bounds(symbol)}"
         known, evaluate = sum(symbol.symbols for symbol in places), Evaluator(values)
         for entry in draft.ledger.entries:

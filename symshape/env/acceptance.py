@@ -35,8 +35,7 @@ def refusal(ledger: Ledger, values: Mapping[str, int]) -> str | None:
     _require_backed_symbols(ledger, given)
     for name, value in values.items():
         symbol = ledger.symbols[name]
-        low, high = (value if end is None else end for end in (symbol.low, symbol.high))
-        if not low <= value <= high:
+        if not symbol.admits(value):
             return f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
     evaluate = Evaluator(values)
     undetermined = []

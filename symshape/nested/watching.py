@@ -13,11 +13,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from symshape.bridge.internals.subclass import is_symbolic
-from symshape.bridge.internals.tracing import HISTORY_GETTERS
+from symshape.bridge.internals.subclass import is_symbolic, version_of
 from symshape.errors import UnsupportedError
-
-_, _version_of = HISTORY_GETTERS
 
 
 class LostWriteError(UnsupportedError):
@@ -32,7 +29,7 @@ class _Copy(NamedTuple):
     memory: Callable[[], object]
 
     def renewed(self) -> _Copy:
-        return self._replace(version=_version_of(self.counter))
+        return self._replace(version=version_of(self.counter))
 
 
 class Watch(dict[int, _Copy]):
@@ -40,15 +37,15 @@ class Watch(dict[int, _Copy]):
 
     def add(self, dense: Tensor) -> None:
         if is_symbolic(dense):
-            self[id(dense)] = _Copy(dense, _version_of(dense), lambda: dense)
+            self[id(dense)] = _Copy(dense, version_of(dense), lambda: dense)
         elif type(dense) is Tensor and not dense.is_inference():  # those count no versions
             counter, memory = dense.detach(), dense.untyped_storage()
             counter.data = dense.new_empty(0)
-            self[id(memory)] = _Copy(counter, _version_of(counter), weakref.ref(memory))
+            self[id(memory)] = _Copy(counter, version_of(counter), weakref.ref(memory))
 
     def check(self) -> None:
         for key, copy in list(self.items()):
-            if _version_of(copy.counter) != copy.version:
+            if version_of(copy.counter) != copy.version:
                 raise LostWriteError(
                     "this jagged tensor has missed an in-place change to a dense selection such as "
                     "x[:, 0] or x[1:][0], which is a copy. Assign instead, as in x[:, 0] = 0 or "

@@ -35,6 +35,8 @@ without_torch_function = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
 constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
+version_of = Tensor._version.__get__  # type: ignore[attr-defined]
+convert_operator = torch.ops.aten._to_copy
 assert_in_graph = torch._assert_async
 assume_in_graph = torch._check
 # What Dynamo records in place of `F.pad`.

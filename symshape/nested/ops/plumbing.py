@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from symshape.bridge.internals.subclass import (
+    convert_operator,
     is_storing_a_gradient,
     is_symbolic,
     prepare_leaf,
@@ -76,7 +77,7 @@ def _view_kernel(op: Any, x: NestedTensor, shape: list[Any]) -> NestedTensor:
 for _op in (
     aten.detach,
     aten.alias,
-    aten._to_copy,
+    convert_operator,
     aten.zeros_like,
     aten.ones_like,
     aten.empty_like,
