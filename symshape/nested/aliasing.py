@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from symshape.bridge.internals import subclass
+from symshape.bridge.internals import compiled_writes, subclass
 from symshape.bridge.internals.subclass import shares_storage, without_torch_function
 from symshape.nested.packing import Packing
 from symshape.nested.registry import unsupported
@@ -173,8 +173,10 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
     with without_torch_function():
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
-    if tracked and subclass.is_symbolic(tensor._values):
-        subclass.prepare_for_changed_inputs(OFFSET_NAMES)
+    if subclass.is_symbolic(tensor._values):
+        compiled_writes.require_own_memory(tensor._values)
+        if tracked:
+            compiled_writes.prepare_for_changed_inputs(OFFSET_NAMES)
     if not recording or (origin is None and not tracked):
         write(tensor._values)
         _pass_on(tensor)

@@ -6,6 +6,7 @@ import weakref
 import pytest
 import torch
 import torch.utils.checkpoint
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import symshape as ss
 from symshape import nested
@@ -250,3 +251,35 @@ def test_assigning_data_replaces_the_values():
             x.data = other
     holder = torch.nn.ParameterList([x]).double()
     assert holder[0].values().dtype == holder[0].grad.values().dtype == torch.float64
+
+
+SHARING = {
+    "a slice": lambda x: x[..., :1],
+    "detached": lambda x: x.detach(),
+    "the values": lambda x: x.values()[0],
+}
+
+
+@pytest.mark.parametrize("share", SHARING.values(), ids=SHARING)
+@pytest.mark.parametrize("compiled_before", [False, True])
+def test_a_compiled_write_is_not_missed_by_another_input(share, compiled_before):
+    def ones():
+        return jagged([torch.ones(1, 2), torch.ones(2, 2)])
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda a, b: a.mul_(2) + b, fullgraph=True, backend="aot_eager")
+    if compiled_before:
+        assert compiled(ones(), share(ones())).values().unique().tolist() == [3]
+    x = ones()
+    with pytest.raises(Exception, match="shares memory"):
+        compiled(x, share(x))
+    assert x.values().unique().tolist() == [1]
+
+
+def test_a_compiled_write_beside_weights_needs_one_graph():
+    linear, frames = torch.nn.Linear(2, 2), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda x: linear(x.mul_(2)), fullgraph=True, backend=frames)
+    for lengths in ([2, 3, 4], [5, 2, 2, 3]):
+        rows = [torch.randn(length, 2) for length in lengths]
+        assert_rows(compiled(jagged(rows)), [linear(2 * row) for row in rows])
+    assert frames.frame_count == 1

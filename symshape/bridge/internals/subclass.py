@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import sympy
 import torch
 import torch._dynamo
-import torch._functorch.config
 import torch._inductor.config
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._functorch import partitioners
-from torch._functorch._aot_autograd import graph_compile
-from torch._functorch._aot_autograd.subclass_utils import (
-    compute_inner_mutated_inp_indices_from_subclass_meta,
-)
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
@@ -183,52 +177,16 @@ def same_symbol(first: Any, second: Any) -> bool:
     return expressions[0] is not None and expressions[0] == expressions[1]
 
 
-def _graph_being_traced() -> Any:
+def graph_being_traced() -> Any:
     root = getattr(symbolic_convert.tls, "current_tx", None)
     return None if root is None else root.output
 
 
 def traced_flag(name: str) -> bool:
     """Whether the Python function that Dynamo is now tracing has a local `name` that is true."""
-    graph = _graph_being_traced()
+    graph = graph_being_traced()
     variable = None if graph is None else graph.current_tx.symbolic_locals.get(name)
     return variable is not None and bool(variable.as_python_constant())
-
-
-def prepare_for_changed_inputs(constant_parts: Collection[str]) -> None:
-    """Works round three faults in AOTAutograd, until Dynamo has compiled the graph it is tracing.
-
-    For a subclass input that needs a gradient and is written to, it guesses a gradient of dense
-    zeros in the ragged shape, and it pairs the saved tensors with the strides of other outputs.
-    In torch 2.16 it also takes each inner tensor for changed, and so will not save the offsets.
-    """
-    config: Any = torch._functorch.config
-    name, graph = "disable_guess_zero_tangent_for_mutated_input_subclass", _graph_being_traced()
-    if graph is None or getattr(config, name):
-        return
-    compile_backward = graph_compile._aot_stage2b_bw_compile
-    choose_saved = partitioners.choose_saved_values_set
-
-    def aligned(module: Any, subclasses: Any, outer: Any, strides: Any, *rest: Any) -> Any:
-        if subclasses is not None and strides is not None:
-            inner = subclasses.fw_metadata
-            changed = compute_inner_mutated_inp_indices_from_subclass_meta(outer, inner)
-            strides = strides[len(changed) - inner.num_mutated_inp_runtime_indices :]
-        return compile_backward(module, subclasses, outer, strides, *rest)
-
-    def saving_offsets(joint: torch.fx.Graph, *args: Any, **kwargs: Any) -> Any:
-        for node in joint.find_nodes(op="placeholder"):
-            if getattr(node.meta.get("desc"), "attr", None) in constant_parts:
-                node.meta.pop("aot_runtime_epilogue_input_mutation", None)
-        return choose_saved(joint, *args, **kwargs)
-
-    def install(flag: bool, compiler: Any, chooser: Any) -> None:
-        setattr(config, name, flag)
-        graph_compile._aot_stage2b_bw_compile = compiler
-        partitioners.choose_saved_values_set = chooser
-
-    install(True, aligned, saving_offsets)
-    graph.add_cleanup_hook(lambda: install(False, compile_backward, choose_saved))
 
 
 def collate_with(samples: list[Any], joiners: dict[type, Callable[[list[Any]], Any]]) -> Any:
