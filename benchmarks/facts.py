@@ -19,16 +19,19 @@ import sys
 import time
 from collections.abc import Callable
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import symshape
 from benchmarks.peers.language import Answer, Case
+from benchmarks.timing import ratio
 
 ROOT = Path(__file__).parent.parent
 FILES = [ROOT / "tests" / "data" / name for name in ("facts.jsonl", "more_facts.jsonl")]
 TRUTHS = {"always": True, "never": False, "sometimes": None}
 CASE_LIMIT_SECONDS = 10
+ROUNDS = 5
 # Pays for lazy imports, so that the first case does not.
 WARM_UP = {
     "symbols": {"x": [1, None], "y": [0, 50]},
@@ -82,8 +85,12 @@ def attempt(ask: Callable[[Case], Answer], case: Case) -> Result:
     return Result(answer, seconds, error)
 
 
+def read_cases(path: Path) -> list[Case]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
 def score(ask: Callable[[Case], Answer], path: Path, listing: bool) -> str:
-    cases = [json.loads(line) for line in path.read_text().splitlines()]
+    cases = read_cases(path)
     results = [attempt(ask, case) for case in cases]
     facts = decided = wrong = 0
     for case, (answer, _, error) in zip(cases, results, strict=True):
@@ -99,6 +106,24 @@ def score(ask: Callable[[Case], Answer], path: Path, listing: bool) -> str:
         f"{path.stem} | {decided}/{facts} ({decided / max(facts, 1):.1%}) | {wrong} | {errors} | "
         f"{statistics.median(times):.2f} | {times[len(times) * 99 // 100]:.1f}"
     )
+
+
+def head_to_head(path: Path) -> None:
+    """The two fastest take turns at each case, since a machine's speed drifts between processes."""
+    rivals = [import_module(f"benchmarks.peers.ask_{name}").answer for name in ("symshape", "tvm")]
+    cases = read_cases(path)
+    signal.signal(signal.SIGPROF, _stop)
+    for ask in rivals:
+        ask(WARM_UP)
+    gc.freeze()
+    rounds = []
+    for _ in range(ROUNDS):
+        times = [[attempt(ask, case).seconds for ask in rivals] for case in cases]
+        rounds.append([1000 * statistics.median(column) for column in zip(*times, strict=True)])
+    ours, theirs = map(list, zip(*rounds, strict=True))
+    cells = f"{statistics.median(ours):.2f} | {statistics.median(theirs):.2f}"
+    print("\n| cases, by turns | decide's median, ms | TVM's median, ms | decide / TVM |")
+    print(f"| --- | --- | --- | --- |\n| {path.stem} | {cells} | {ratio(ours, theirs)} |")
 
 
 def measure(name: str, paths: list[Path], listing: bool) -> None:
@@ -136,6 +161,8 @@ def main() -> None:
     print("| --- | --- | --- | --- | --- | --- | --- | --- |", flush=True)
     command = [sys.executable, "-m", "benchmarks.facts", *sys.argv[1:], "--worker"]
     statuses = [subprocess.call([*command, name]) for name in options.systems or SYSTEMS]
+    if {"decide", "tvm"} <= set(options.systems or SYSTEMS) and find_spec("tvm"):
+        head_to_head(options.cases[0])
     sys.exit(any(statuses))
 
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import symbolic_shapes as theirs
@@ -91,7 +92,9 @@ def record(case: Case) -> Program:
 
     named = dict(zip(case.example, sizes, strict=True))
     examples = case.inputs(**case.example)
-    with FakeTensorMode(shape_env=env, allow_non_fake_inputs=True), ExitStack() as patches:
+    mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True)
+    # The dispatcher is what export runs under. Without it, ViT's interpolation takes no symbols.
+    with mode, enable_python_dispatcher(), ExitStack() as patches:
         inputs = [
             torch.empty([named.get(n) if n in named else int(n) for n in spec.split(", ")]).to(
                 x.dtype

@@ -81,7 +81,8 @@ def _negation(predicate: Predicate) -> Predicate:
         return algebra.truth(not predicate.value)
     if isinstance(predicate, Relation):
         if predicate.operator == ">=":
-            return relation("<", predicate.expr)
+            # The complement has the same common factor and the same quotients: nothing to reduce.
+            return algebra.intern(Relation, (complement(predicate.expr),), ">=")
         return algebra.intern(
             Relation, predicate.children, "!=" if predicate.operator == "==" else "=="
         )

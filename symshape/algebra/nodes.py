@@ -9,7 +9,7 @@ A node that divides by zero is *undefined* at that point, and so is whatever con
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 # Serial numbers of atoms in ascending order, repeated for powers. () is the constant monomial.
@@ -46,22 +46,26 @@ class Expr(Node):
     children: tuple[Atom, ...]
 
     def __init__(self, algebra: Algebra, terms: tuple[Term, ...], like: Expr | None) -> None:
-        self.terms = terms
+        # Most nodes are polynomials, so this does without `Node.__init__`.
+        self.algebra, self.serial, self.terms = algebra, algebra.next_serial, terms
+        algebra.next_serial += 1
         self.degree: int = len(terms[0][0]) if terms else 0
         self.constant_term: int = terms[-1][1] if terms and not terms[-1][0] else 0
         self.value = None if self.degree else self.constant_term
         if like is not None:
-            # Most polynomials are made this way, so it does without `Node.__init__`.
-            self.algebra, self.serial = algebra, algebra.next_serial
-            algebra.next_serial += 1
             self.children, self.symbols, self.depth = like.children, like.symbols, like.depth
             return
-        atoms = algebra.atoms
+        monomials: Sequence[Term] = terms
         if self.degree > 1:
-            serials = sorted({serial for monomial, _ in terms for serial in monomial})
-            Node.__init__(self, algebra, tuple([atoms[serial] for serial in serials]))
-        else:
-            Node.__init__(self, algebra, tuple([atoms[m[0]] for m, _ in terms if m]))
+            monomials = sorted({((serial,), 1) for monomial, _ in terms for serial in monomial})
+        children, symbols, depth = [], 0, 0
+        for monomial, _ in monomials:
+            if monomial:
+                children.append(atom := algebra.atoms[monomial[0]])
+                symbols |= atom.symbols
+                if atom.depth > depth:
+                    depth = atom.depth
+        self.children, self.symbols, self.depth = tuple(children), symbols, depth
 
     @property
     def atom(self) -> Atom | None:
@@ -195,8 +199,11 @@ class Relation(Predicate):
     __slots__ = ("expr", "operator")
 
     def __init__(self, algebra: Algebra, children: tuple[Expr], operator: str) -> None:
-        super().__init__(algebra, children)
+        # As with polynomials, there are too many for a call of `Node.__init__`.
+        self.algebra, self.serial, self.children = algebra, algebra.next_serial, children
+        algebra.next_serial += 1
         self.expr, self.operator = children[0], operator
+        self.symbols, self.depth = self.expr.symbols, self.expr.depth
 
 
 class Junction(Predicate):
@@ -249,12 +256,15 @@ class Algebra:
         return node
 
     def polynomial(self, coefficients: Mapping[Monomial, int]) -> Expr:
-        terms = [term for term in coefficients.items() if term[1]]
-        if len(terms) > 1:
-            terms.sort()
-            if max(map(len, coefficients)) > 1:
+        terms = sorted(coefficients.items())
+        if 0 in coefficients.values():
+            terms = [term for term in terms if term[1]]
+        for monomial in coefficients:
+            if len(monomial) > 1:
                 terms.sort(key=term_order)
-            elif not terms[0][0]:
+                break
+        else:
+            if terms and not terms[0][0]:
                 terms.append(terms.pop(0))
         return self.ordered(tuple(terms))
 

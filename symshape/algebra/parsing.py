@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable
 
 from symshape.algebra import logic, operators
+from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.calls import constant
-from symshape.algebra.nodes import Algebra, Node, Predicate
+from symshape.algebra.nodes import Algebra, Expr, Node, Predicate
 from symshape.errors import InputError, LimitError, SymshapeError
 
 MAX_CHARACTERS = 50_000
@@ -20,6 +21,12 @@ _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+# These save making a node for the constant.
+_WITH_CONSTANT: dict[str, Callable[[Expr, int], Expr]] = {
+    "+": shift,
+    "-": lambda expr, amount: shift(expr, -amount),
+    "*": scale,
 }
 _UNARY_FUNCTIONS = {
     **{name: name for name in ("abs", "floor", "ceil", "trunc", "round", "float")},
@@ -101,15 +108,16 @@ class _Reader:
         return _Reader(self._algebra, self._lookup, self._domain, reached)
 
     def read(self, tree: ast.expr) -> Node:
+        # The common parts come first, since a class pattern takes several times as long.
+        if type(tree) is ast.Name:
+            return self._lookup(tree.id)
+        if type(tree) is ast.BinOp:
+            return self._binary(tree)
+        if type(tree) is ast.Constant and isinstance(tree.value, (int, float)):
+            return constant(self._algebra, tree.value)
+        if type(tree) is ast.Compare:
+            return self._comparison(tree)
         match tree:
-            case ast.Name():
-                return self._lookup(tree.id)
-            case ast.BinOp():
-                return self._binary(tree)
-            case ast.Constant() if isinstance(tree.value, (int, float)):
-                return constant(self._algebra, tree.value)
-            case ast.Compare():
-                return self._comparison(tree)
             case ast.UnaryOp(op=op, operand=operand):
                 value_node = self.read(operand)
                 logical = isinstance(op, ast.Invert) and isinstance(value_node, Predicate)
@@ -139,7 +147,16 @@ class _Reader:
             tree = tree.left
         result = self.read(tree)
         for step in reversed(spine):
-            result = operators.binary(_operator(step.op, step), result, self.read(step.right), self)
+            operator, right = _operator(step.op, step), step.right
+            if (
+                operator in _WITH_CONSTANT
+                and type(right) is ast.Constant
+                and type(right.value) is int
+                and type(result) is Expr
+            ):
+                result = _WITH_CONSTANT[operator](result, right.value)
+            else:
+                result = operators.binary(operator, result, self.read(right), self)
         return result
 
     def _comparison(self, tree: ast.Compare) -> Node:

@@ -15,7 +15,7 @@ from symshape.prover.prover import Prover
 
 
 def plain_integer(value: object, what: str) -> int:
-    if isinstance(value, Integral):
+    if type(value) is int or isinstance(value, Integral):  # the second test is slow
         return int(value)
     raise InputError(f"{what} must be an int, got {type(value).__name__} {value!r}")
 

@@ -100,23 +100,9 @@ class Ledger:
         """The prover that knows no scoped assumption."""
         return self._provers[0]
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Undo everything that the block did if it raises."""
-        provers, entries, names = list(self._provers), len(self.entries), len(self.origins)
-        answers = len(self.answers)
-        try:
-            yield
-        except BaseException:
-            while len(self.answers) > answers:
-                self.answers.popitem()
-            self._provers = provers
-            self._settled.clear()
-            del self.entries[entries:]
-            for name in list(self.origins)[names:]:
-                for table in (self.origins, self.symbols, self.hints, self.guesses):
-                    table.pop(name, None)
-            raise
+    def transaction(self) -> _Transaction:
+        """A block that undoes everything that it did if it raises."""
+        return _Transaction(self)
 
     def reserve(self, name: str) -> None:
         if not (
@@ -304,6 +290,30 @@ class Ledger:
             return "it is undefined for the example values"
         made = ", ".join(f"{s.name} (made at {self.origins[s.name]})" for s in symbols)
         return f"it depends on data through {made}"
+
+
+class _Transaction:
+    """Each parse makes one, and a generator's context manager takes three times as long."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._provers = ledger, ledger._provers.copy()
+        self._lengths = len(ledger.entries), len(ledger.origins), len(ledger.answers)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if failure is None:
+            return
+        ledger, (entries, names, answers) = self._ledger, self._lengths
+        while len(ledger.answers) > answers:
+            ledger.answers.popitem()
+        ledger._provers = self._provers
+        ledger._settled.clear()
+        del ledger.entries[entries:]
+        for name in list(ledger.origins)[names:]:
+            for table in (ledger.origins, ledger.symbols, ledger.hints, ledger.guesses):
+                table.pop(name, None)
 
 
 def _example(at_hints: Evaluator) -> Example:

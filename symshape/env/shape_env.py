@@ -61,10 +61,11 @@ class ShapeEnv:
         hint = _optional_integer(hint, f"the hint of {name}")
         low = _optional_integer(min, f"min of {name}")
         high = _optional_integer(max, f"max of {name}")
+        if hint is None:
+            return SymInt(self._ledger, self._ledger.declare(name, None, low, high))
         with self._ledger.transaction():
             expr = self._ledger.declare(name, hint, low, high)
-            if hint is not None:
-                self._apply_shortcuts(name, expr, hint)
+            self._apply_shortcuts(name, expr, hint)
         return SymInt(self._ledger, expr)
 
     def _apply_shortcuts(self, name: str, expr: Expr, hint: int) -> None:

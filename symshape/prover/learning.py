@@ -105,11 +105,13 @@ class _Learner:
                 self._agenda.extend(logic.relation("!=", atom.expr) for atom in form.children)
         elif len(form.terms) <= _MAX_PROPAGATED_TERMS:
             for monomial, coefficient in form.terms:
-                term = algebra.polynomial({monomial: 1})
-                if isinstance(term.atom, Symbol):
-                    others = ranges.of(add(form, term, -coefficient))
+                symbol = algebra.atoms[monomial[0]]
+                if len(monomial) == 1 and type(symbol) is Symbol:
+                    others = ranges.of(add(form, symbol.expr, -coefficient))
                     allowed = interval.plus(others.affine(-1)).preimage(coefficient)
-                    self._agenda.extend(_membership(term, allowed))
+                    known = ranges.of_atom(symbol.serial)
+                    if known.meet(allowed) != known:
+                        self._agenda.extend(_membership(symbol.expr, allowed))
 
     def _solve(self, equation: Expr) -> bool:
         """Turn `equation == 0` into a replacement, if one of its symbols can be isolated."""

@@ -61,7 +61,7 @@ def refute(
     predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget, tactic: Tactic
 ) -> bool | None:
     """True only if `predicate` cannot hold with the facts. None if products used up the budget."""
-    connected = _connected(facts, predicate)
+    connected = _connected(facts, predicate) if facts.mentions else []
     points = Points(predicate, connected, facts, ranges)
     case = _Case(predicate, facts, ranges, budget, points, tactic)
     try:
@@ -82,7 +82,7 @@ def _connected(facts: Facts, question: Predicate) -> list[Fact]:
     """The facts that share symbols with the question, directly or not, nearest first."""
     found: dict[Fact, None] = {}
     reached = question.symbols
-    frontier = list(symbols_of(question)) if facts.mentions else []
+    frontier = list(symbols_of(question))
     for symbol in frontier:
         for fact in islice(facts.about(symbol), _MAX_CONNECTED_FACTS):
             if fact not in found and is_searchable(fact):
