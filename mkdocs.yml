@@ -16,6 +16,8 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
+            show_if_no_docstring: true
+            inherited_members: true
             members_order: source
             filters: ["!^_"]
 

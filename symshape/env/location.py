@@ -9,6 +9,8 @@ _PLUMBING = frozenset({"symshape", "torch", "contextlib"})
 
 
 class Location(NamedTuple):
+    """A line of the user's program."""
+
     filename: str
     lineno: int
 

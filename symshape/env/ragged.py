@@ -90,7 +90,7 @@ def _refuse(action: str) -> Callable[..., NoReturn]:
 
 
 class RaggedDim:
-    """`coefficient` times the length of each row. It has no hint and no range, and never guards."""
+    """A dimension with a length for each row. It has no hint and no range, and never guards."""
 
     __slots__ = ("_coefficient", "_rows")
 
@@ -103,6 +103,7 @@ class RaggedDim:
 
     @property
     def coefficient(self) -> int:
+        """The factor on every length: 3 for `3 * j`."""
         return self._coefficient
 
     @property

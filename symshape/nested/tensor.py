@@ -35,6 +35,9 @@ class NestedTensor(Tensor):
 
     An operation on it equals that operation on each sequence, in value and gradient, or raises.
     Make one with `nested_tensor`, `as_nested_tensor` or `nested_tensor_from_jagged`.
+
+    Besides the methods here, `values()` gives the packed items, `unbind()` the rows, and
+    `to_padded_tensor(padding)` a dense batch. All three pass gradients on.
     """
 
     _values: Tensor  # type: ignore[assignment]

@@ -45,6 +45,7 @@ class Padding(NamedTuple):
     waste: float
 
     def pad(self, sizes: dict[str, int]) -> dict[str, int]:
+        """The sizes to which this plan pads those of one call."""
         return {name: self.rules[name](n) if name in self.rules else n for name, n in sizes.items()}
 
     def __str__(self) -> str:
