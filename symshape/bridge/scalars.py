@@ -25,7 +25,7 @@ class Scalars:
     """Results are simplified under the facts as they are made, so long programs stay small."""
 
     def __init__(self, ledger: Ledger, wrappers: Mapping[type, type] = _WRAPPERS) -> None:
-        self.ledger, self._wrappers = ledger, wrappers
+        self.ledger, self.wrappers = ledger, wrappers
         self.active = False  # whether a program is running on these numbers
         self.hashed = False  # whether one of them may have become a key in a cache
         self.facade = EnvFacade(self)
@@ -43,7 +43,7 @@ class Scalars:
         return self.number(self.node(value._node))
 
     def number(self, node: TorchNode) -> Any:
-        return self._wrappers[node.pytype](node) if node.constant is None else node.constant
+        return self.wrappers[node.pytype](node) if node.constant is None else node.constant
 
     def from_torch(self, value: Any) -> Any:
         """The inverse of `to_torch`."""

@@ -16,6 +16,7 @@ from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
 from symshape.explain.sources import Provenance
 from symshape.tracer.boundary import Boundary
 from symshape.tracer.capture import Capture, ModuleCall, capture
+from symshape.tracer.custom_functions import StaleCall
 from symshape.tracer.functions import running
 from symshape.tracer.guards import Guards, grad_mode, torch_settings
 from symshape.tracer.inputs import Inputs
@@ -186,12 +187,19 @@ def record(
     assume: Sequence[str],
 ) -> tuple[Guards, Capture, list[Any]]:
     """A trace whose guards are not yet sealed, and the example of each leaf."""
-    env = ShapeEnv()
-    env._ledger.check_function = internals.CHECK_FUNCTION
-    inputs = Inputs(env, model, args, kwargs, shapes, assume)
-    captured = capture(model, inputs)
+
+    def run(no_backward: str | None) -> tuple[Inputs, Capture]:
+        env = ShapeEnv()
+        env._ledger.check_function = internals.CHECK_FUNCTION
+        inputs = Inputs(env, model, args, kwargs, shapes, assume)
+        return inputs, capture(model, inputs, no_backward)
+
+    try:
+        inputs, captured = run(None)
+    except StaleCall as reason:
+        inputs, captured = run(str(reason))
     guards = Guards(
-        env,
+        inputs.env,
         inputs.signature,
         captured.state,
         captured.read,

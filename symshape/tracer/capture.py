@@ -1,7 +1,7 @@
 """Runs a program once on fake tensors, and gives the graph of that run."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,12 +17,15 @@ from symshape.errors import DataDependentError, UnsupportedError
 from symshape.shapes.sizes import Shape, simplified_shape
 from symshape.tracer import interventions
 from symshape.tracer.constants import snapshot
+from symshape.tracer.custom_functions import CustomFunctions
 from symshape.tracer.fake import FakeTensor, attributes_of
 from symshape.tracer.functions import FunctionMode, name_of, running
 from symshape.tracer.generators import SEEDING
 from symshape.tracer.inputs import Inputs
 from symshape.tracer.isolation import Surroundings, stateful
+from symshape.tracer.meta import is_differentiable
 from symshape.tracer.mode import require_ordinary
+from symshape.tracer.numbers import retire
 from symshape.tracer.reads import Read
 from symshape.tracer.recorder import Origin, Recorder
 from symshape.tracer.results import From, Results, sources_of
@@ -56,8 +59,10 @@ class Capture:
     module_calls: list[ModuleCall]
 
 
-def capture(model: Callable[..., Any], inputs: Inputs) -> Capture:
+def capture(model: Callable[..., Any], inputs: Inputs, no_backward: str | None = None) -> Capture:
+    """With a reason to refuse gradients from the start, it never raises `StaleCall`."""
     run = _Run(model, inputs)
+    run.recorder.no_backward = no_backward
     try:
         return on_roomy_stack(run.capture)
     finally:
@@ -65,6 +70,7 @@ def capture(model: Callable[..., Any], inputs: Inputs) -> Capture:
         del run
         if recorder.scalars.hashed or recorder.has_live_fakes():
             clear_polluted_caches()
+        retire(recorder.scalars.wrappers)
 
 
 class _Rehearsed(Exception):
@@ -76,6 +82,7 @@ class _Run:
         self._model, self._inputs = model, inputs
         self._around = Surroundings(model)
         self.recorder = Recorder(inputs.env._ledger, self._around.name_of)
+        self._functions = CustomFunctions(self.recorder)
         self._paths: list[str] = []
         self._calls: list[ModuleCall] = []
         self._ragged: dict[str, RaggedDim] = {}
@@ -89,7 +96,7 @@ class _Run:
                     around.generators.watch(value)
             inputs.add_placeholders(recorder)
             with around.protected(self._enter, self._leave):
-                result, tree, leaves = self._call()
+                result, tree, leaves = self._call(self._functions)
                 sources = sources_of(leaves, inputs.values, around.existed)
                 builder.flush_asserts()
                 given = zip(leaves, sources, strict=True)
@@ -102,7 +109,7 @@ class _Run:
         used = [value for value in builder.attributes.values() if type(value) is torch.Generator]
         if seeded or not all(map(around.generators.is_lasting, used)):
             raise UnsupportedError(SEEDING)
-        builder.graph.output(tuple(outputs))
+        self._functions.finish()
         self._guard_attributes()
         tensors = {n: t for n, t in builder.attributes.items() if isinstance(t, torch.Tensor)}
         written = [
@@ -112,10 +119,16 @@ class _Run:
         ]
         if any(inputs.signature.leaves[i].inner for i in written):
             recorder.no_backward = "it writes to an argument that is a tensor subclass"
+        results = Results(tree, sources, recorder.no_backward)
+        if results.no_backward:
+            for position, (node, is_written) in enumerate(self._differentiable_inputs()):
+                outputs.append(node)
+                results.written += [position] if is_written else []
+        builder.graph.output(tuple(outputs))
         return Capture(
             builder.graph,
             builder.attributes,
-            Results(tree, sources, recorder.no_backward),
+            results,
             shapes,
             ModelState(tensors, around),
             recorder.read,
@@ -125,12 +138,12 @@ class _Run:
             self._calls,
         )
 
-    def _call(self) -> tuple[Any, Tree, list[Any]]:
+    def _call(self, functions: CustomFunctions) -> tuple[Any, Tree, list[Any]]:
         recorder, signature = self.recorder, self._inputs.signature
         values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
         containers = {name: Snapshot(into_modules=False) for name in signature.trees}
         try:
-            with intercepting(interventions.handlers(recorder)), running(recorder):
+            with intercepting(interventions.handlers(recorder, functions)), running(recorder):
                 named = [(name, tree.build(values)) for name, tree in signature.trees.items()]
                 for name, argument in named:
                     containers[name].add(argument)
@@ -157,6 +170,16 @@ class _Run:
                 "have. Return the tensor, and format it afterwards"
             )
         return result, tree, leaves
+
+    def _differentiable_inputs(self) -> Iterator[tuple[fx.Node, bool]]:
+        """The node of each, and whether autograd would record a write to it."""
+        recorder, inputs = self.recorder, self._inputs
+        builder, leaves = recorder.builder, inputs.signature.leaves
+        found = [(node, inputs.values[i], leaves[i].inner) for i, node in inputs.nodes.items()]
+        found += [(builder.attribute_nodes[id(v)], v, False) for v in builder.attributes.values()]
+        for node, value, is_inner in found:
+            if isinstance(value, torch.Tensor) and is_differentiable(value.dtype):
+                yield node, not is_inner and recorder.memory_of(value) in recorder.written_with_grad
 
     def _enter(self, path: str) -> None:
         self.recorder.note_origins(None)
@@ -223,7 +246,8 @@ class _Run:
         recorder.written = set()
         with suppress(_Rehearsed), recorder.scalars.attempt():
             with suppress(Exception):
-                returned = [t._source for t in self._call()[2] if type(t) is FakeTensor]
+                leaves = self._call(CustomFunctions(recorder))[2]
+                returned = [t._source for t in leaves if type(t) is FakeTensor]
                 builder.call(tuple, returned)
             raise _Rehearsed
         still = {id(t) for c in around.changes() for _, value in c.gained for t in fakes_in(value)}

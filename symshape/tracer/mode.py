@@ -21,7 +21,7 @@ from symshape.tracer.converter import Converter, description
 from symshape.tracer.fake import FakeTensor, History, Storage, escaped, tracks_grad
 from symshape.tracer.inference import as_in_eager, infer
 from symshape.tracer.meta import Alias, Meta, Same, Sharing
-from symshape.tracer.numbers import WRAPPERS
+from symshape.tracer.numbers import new_wrappers
 from symshape.tracer.rules import Call
 from symshape.tracer.subclasses import dense_tensors, tensors_in
 
@@ -40,7 +40,7 @@ class FakeMode(internals.DispatchMode):
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
-        self.ledger, self.scalars = ledger, Scalars(ledger, WRAPPERS)
+        self.ledger, self.scalars = ledger, Scalars(ledger, new_wrappers())
         self.converter, self.stand_in = Converter(self), TorchStandIn()
         self.depth = 0  # how many operators are being worked out through other operators
         self.made: list[Any] = []  # the data-dependent symbols from the latest operator

@@ -5,7 +5,7 @@ import linecache
 import operator
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from numbers import Integral
 from types import FrameType
@@ -17,6 +17,7 @@ from symshape.algebra.calls import MATH_FUNCTIONS, constant
 from symshape.bridge.internals.wrappers import has_plain_factor, is_ragged
 from symshape.bridge.node import TorchNode
 from symshape.bridge.scalars import TORCH_SCALARS
+from symshape.errors import UnsupportedError
 from symshape.tracer.assertions import passing_answer
 
 # torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
@@ -110,7 +111,7 @@ def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
         return NotImplemented
     if name in _UFUNCS:
         return as_traced(_UFUNCS[name](*operands))
-    if name in ("floor", "ceil", "trunc") and type(operands[0]) is TracedFloat:
+    if name in ("floor", "ceil", "trunc") and isinstance(operands[0], TracedFloat):
         return as_traced(torch.sym_float(_function(name)(operands[0])))
     if name in MATH_FUNCTIONS and (name not in ("sqrt", "log2") or operands[0] > 0):
         return _function(name)(operands[0])
@@ -224,7 +225,48 @@ class TracedBool(Traced, torch.SymBool):
             return call(bool)
 
 
-WRAPPERS: dict[type, type] = {int: TracedInt, float: TracedFloat, bool: TracedBool}
+class _Retired(Traced):
+    """A number whose trace has ended. torch would hand its kernels a dummy value for it."""
+
+    __class__: Any = property(type)
+
+    @property
+    def node(self) -> Any:
+        """A size that guards have fixed still has its value, as a key in a dict needs."""
+        node = vars(self)["node"]
+        fixed = node.scalars.simplest(node.value)
+        if fixed.constant is None:
+            raise _escaped(f"the size {node}")
+        return fixed
+
+    @node.setter
+    def node(self, node: Any) -> None:
+        vars(self)["node"] = node
+
+    def __format__(self, spec: str) -> str:
+        return str(vars(self)["node"])
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise _escaped(f"a size that {getattr(func, '__name__', func)} got")
+
+
+def _escaped(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{what} was made while tracing, and is used outside that trace, where it has no value. "
+        "The traced code probably kept it in a cache or a global variable"
+    )
+
+
+def new_wrappers() -> dict[type, type]:
+    """Each trace has classes of its own, so that `retire` reaches all its numbers at once."""
+    bases = {int: TracedInt, float: TracedFloat, bool: TracedBool}
+    return {kind: type(base.__name__, (base,), {}) for kind, base in bases.items()}
+
+
+def retire(wrappers: Mapping[type, type]) -> None:
+    for cls in wrappers.values():
+        cls.__bases__ = (_Retired, *cls.__bases__)
 
 
 def as_traced(value: Any) -> Any:

@@ -79,6 +79,7 @@ class Recorder(FakeMode):
         self.builder = GraphBuilder(ledger)
         self.read: set[Read] = set()
         self.written: set[Storage] = set()
+        self.written_with_grad: set[Storage] = set()
         self.no_backward: str | None = None  # why gradients through the graph would be wrong
         self.began_with_grad = torch.is_grad_enabled()
         self.origins: list[Origin] = []  # one for each entry of the ledger
@@ -200,7 +201,10 @@ class Recorder(FakeMode):
             node.meta["written"] = written_arguments(op, node.args, node.kwargs)
             node.meta["tracked"] = self.tracked
             node.meta["resizes"] = _resizes(self.described)
-            self.written.update(s for t in changed for s in self.memory_of(t).candidates())
+            memories = [s for t in changed for s in self.memory_of(t).candidates()]
+            self.written.update(memories)
+            if self.tracked:
+                self.written_with_grad.update(memories)
         self._adopt(result, self.described, node, tensors)
         if detached:
             self._note_no_grad(op, tensors_in([*args, *kwargs.values()]), result, self.described)

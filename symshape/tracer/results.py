@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import torch
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import UnsupportedError
 from symshape.tracer.constants import TORCH_NAMES
-from symshape.tracer.fake import TRACED_TYPES
+from symshape.tracer.fake import TRACED_TYPES, tracks_grad
 from symshape.tracer.trees import ATOMS, Tree
 
 # Nobody expects a new one of these from each call.
@@ -35,14 +35,18 @@ class Source(NamedTuple):
 
     kind: From
     position: int = 0
-    value: Any = None
+    value: Any = None  # for an output of the graph, whether a real run's would require grad
 
 
 @dataclass
 class Results:
+    """With `no_backward`, the graph's last outputs are all its inputs that could require grad."""
+
     tree: Tree
     sources: list[Source]
     no_backward: str | None = None  # why gradients through the graph would be wrong
+    # Among those last outputs, the positions of the inputs that get a history by a write.
+    written: list[int] = field(default_factory=list)
 
     @property
     def is_plain(self) -> bool:
@@ -54,7 +58,7 @@ class Results:
     def build(self, outputs: Sequence[Any], arguments: Sequence[Any] | None = None) -> Any:
         """`arguments` are the leaves of the call. Without them, the example's stand in."""
         if self.no_backward and torch.is_grad_enabled():
-            outputs = [_without_backward(output, self.no_backward) for output in outputs]
+            outputs = self._without_backward(outputs)
         leaves, copies = [], dict[int, Any]()
         for kind, position, value in self.sources:
             if kind is From.GRAPH:
@@ -66,6 +70,22 @@ class Results:
             leaves.append(value)
         return self.tree.build(iter(leaves))
 
+    def _without_backward(self, outputs: Sequence[Any]) -> list[Any]:
+        """The graph may have cut a result off from the inputs, so each is tied to all of them."""
+        tracked = [source.value for source in self.sources if source.kind is From.GRAPH]
+        given = outputs[len(tracked) :]
+        inputs = [tensor for tensor in given if tensor.requires_grad]
+        for tensor in map(given.__getitem__, self.written):
+            if not (tensor.is_leaf and tensor.requires_grad):
+                others = [other for other in inputs if other is not tensor]
+                _NoBackwardInPlace.apply(tensor, self.no_backward, *others)
+        return [
+            _NoBackward.apply(output, self.no_backward, *inputs)
+            if was_tracked or getattr(output, "requires_grad", False)
+            else output
+            for output, was_tracked in zip(outputs, tracked, strict=False)
+        ]
+
 
 def sources_of(
     leaves: Sequence[Any], arguments: Sequence[Any], existed: Callable[[Any], bool]
@@ -75,7 +95,8 @@ def sources_of(
     for leaf in leaves:
         cls = type(leaf)
         if issubclass(cls, (torch.Tensor, *TORCH_SCALARS)):
-            sources.append(Source(From.GRAPH, count))
+            tracked = issubclass(cls, torch.Tensor) and tracks_grad(leaf)
+            sources.append(Source(From.GRAPH, count, tracked))
             count += 1
         elif cls in ATOMS or cls is object or issubclass(cls, _LASTING):
             sources.append(Source(From.CONSTANT, value=leaf))
@@ -116,7 +137,7 @@ def _hides_traced_values(root: Any) -> bool:
 
 class _NoBackward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, reason: str) -> torch.Tensor:
+    def forward(ctx: Any, tensor: torch.Tensor, reason: str, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.reason = reason
         return tensor.detach()
 
@@ -125,6 +146,9 @@ class _NoBackward(torch.autograd.Function):
         raise UnsupportedError(f"this trace cannot give gradients: {ctx.reason}")
 
 
-def _without_backward(value: Any, reason: str) -> Any:
-    tracked = isinstance(value, torch.Tensor) and value.requires_grad
-    return _NoBackward.apply(value, reason) if tracked else value
+class _NoBackwardInPlace(_NoBackward):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, reason: str, *inputs: torch.Tensor) -> torch.Tensor:
+        ctx.reason = reason
+        ctx.mark_dirty(tensor)
+        return tensor

@@ -94,6 +94,7 @@ def _fields(guards: Guards, captured: Capture) -> tuple[dict[str, Any], list[tor
         "result": [write(results.tree)],
         "sources": [[s.kind.value, s.position, write(s.value)] for s in results.sources],
         "no_backward": results.no_backward,
+        **({"written_with_grad": write(results.written)} if results.no_backward else {}),
         "output_shapes": [write(captured.output_shapes)],
         "origins": [list(origin) for origin in captured.origins],
         "module_calls": [[c.path, c.kind, write(c.shapes)] for c in captured.module_calls],
@@ -127,11 +128,16 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
     results = Results(
         read(rows("result")[0], Tree), sources, document.get("no_backward", str, _NONE)
     )
+    if results.no_backward:
+        results.written = read.items(rows("written_with_grad"), int)
     graph, state = builder.graph, ModelState(builder.attributes, None)
     outputs = [source.position for source in sources if source.kind is From.GRAPH]
+    extra = len(graph.output_node().args[0]) - len(outputs)  # type: ignore[arg-type]
     if (
         len(graph.find_nodes(op="placeholder")) != len(signature.graph_inputs())
-        or outputs != list(range(len(graph.output_node().args[0])))  # type: ignore[arg-type]
+        or outputs != list(range(len(outputs)))
+        or (extra < 0 if results.no_backward else extra != 0)
+        or not all(0 <= position < extra for position in results.written)
         or len(sources) != len(list(results.tree.paths()))
     ):
         raise ValueError("the graph does not fit the arguments and results")
