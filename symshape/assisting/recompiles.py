@@ -22,7 +22,10 @@ from symshape.explain.words import counted, describe, listing
 
 
 class Compilation:
-    """One graph that `torch.compile` made. `id` is its name in torch's logs, such as "0/2"."""
+    """One graph that `torch.compile` made. `id` is its name in torch's logs, such as "0/2".
+
+    `function` and `location` say what was compiled.
+    """
 
     def __init__(self, compiled: Compiled, earlier: dict[str, "Compilation"]) -> None:
         self.id, self.function, self.location = compiled[:3]

@@ -6,7 +6,7 @@ from symshape.env.values import SymBool
 
 # Not a dataclass: importing that module would add a third to the time of a first answer.
 class Guard:
-    """A condition that the program relied on, and the user's line that asked for it."""
+    """A `condition` that the program relied on, and the `location` of the line that asked."""
 
     __slots__ = ("condition", "location")
 

@@ -16,13 +16,13 @@ _GAVE_UP = "the solver reached its limit"
 
 
 class Reasons(Explanation):
-    """A `proof` with the source of each fact that it used, or with the `fixes` for its claim.
-
-    Without `places`, facts are shown bare, as suits those that no line of a program stated.
-    `claim` is the text as it was typed, which its canonical form may be far from.
-    """
+    """A `proof` with the source of each fact that it used, or with the `fixes` for its claim."""
 
     def __init__(self, proof: Proof, *, places: bool = True, claim: str = "") -> None:
+        """Without `places`, facts are shown bare, as suits those that no line of a program stated.
+
+        `claim` is the text as it was typed, which its canonical form may be far from.
+        """
         self.proof, self._claim = proof, printable(" ".join(claim.split())) or str(proof.claim)
         self._verdict, self._style = _VERDICTS[proof.holds]
         self._snapshot = Snapshot(proof.claim._ledger, scoped=True)

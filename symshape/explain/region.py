@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -10,7 +11,16 @@ from typing import NamedTuple
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.division import mod
-from symshape.algebra.nodes import Algebra, Node, Predicate, RealCall, Symbol, fold
+from symshape.algebra.nodes import (
+    Algebra,
+    IntCall,
+    Node,
+    Predicate,
+    RealCall,
+    Relation,
+    Symbol,
+    fold,
+)
 from symshape.algebra.substitution import rebuild
 from symshape.env.ledger import Entry, Ledger
 from symshape.explain.effort import RationedSolver
@@ -20,9 +30,13 @@ from symshape.explain.patterns import tidy
 from symshape.explain.points import PointTest
 from symshape.prover.budget import Budget, OutOfBudget
 from symshape.prover.enumeration import Outcome, Point, holds_at, nearest_point
+from symshape.prover.facts import Contradiction
+from symshape.prover.learning import learn
+from symshape.prover.prover import Prover
 
 # The most work for the values of one symbol, and what it may take even when the budget is spent.
 STEPS_PER_SYMBOL, _FREE_STEPS = 300_000, 5_000
+_MAX_ROUNDINGS = 8
 
 
 class Estimate(NamedTuple):
@@ -178,10 +192,11 @@ class Region:
 
 
 def _values_where(symbol: Symbol, conditions: list[Predicate], budget: Budget) -> Estimate:
-    solver = LineSolver([*bounds_of(symbol), *conditions], [symbol])
+    limits = _range_under_roundings(symbol, conditions)
+    solver = LineSolver([*conditions_for(symbol, limits), *conditions], [symbol])
     solutions = solver.solve({symbol: (0, 1)}, budget)
     sure, unsettled = ([piece.image(0, 1) for piece in pieces] for pieces in solutions)
-    low, high = declared_range(symbol)[:2]
+    low, high = limits[:2]
     unsettled = [s.between(max(s.low, low), min(s.high, high)) for s in unsettled]
     unsettled = [stretch for stretch in unsettled if stretch.size]
     try:
@@ -189,6 +204,21 @@ def _values_where(symbol: Symbol, conditions: list[Predicate], budget: Budget) -
         return Estimate(found, tidy(union(sure + unsettled)) if unsettled else found)
     except OutOfBudget:
         return Estimate(IntegerSet(), IntegerSet([declared_range(symbol)]))
+
+
+def _range_under_roundings(symbol: Symbol, conditions: list[Predicate]) -> Stretch:
+    """A float is tried value by value, so it pays to have the prover narrow the range first."""
+    rounded = [
+        condition
+        for condition in conditions
+        if isinstance(condition, Relation) and IntCall in map(type, condition.expr.children)
+    ]
+    prover = Prover.without_facts(symbol.algebra)
+    with suppress(Contradiction):
+        for condition in rounded[:_MAX_ROUNDINGS]:
+            prover = learn(prover, condition)
+    interval = prover.bounds(symbol.expr)
+    return declared_range(symbol) if interval.empty else Stretch(*interval)
 
 
 def linked(bit_sets: Iterable[int]) -> list[int]:

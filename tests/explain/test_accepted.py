@@ -1,6 +1,7 @@
 """`accepted` and `nearest` against enumeration with Python's integers."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -240,3 +241,14 @@ def test_asking_changes_nothing_and_later_guards_are_not_seen():
 def test_bad_input(call):
     with pytest.raises(ss.InputError):
         call(branching("n % 4 == 0", n=(8,)))
+
+
+@pytest.mark.parametrize("guard", ["int(0.1 * n) == 7", "ceil(n / 3) <= 9", "round(n * 0.7) == 63"])
+def test_a_rounded_float_that_bounds_a_size_gives_exact_words(guard):
+    holds = [n for n in range(999) if eval(guard, {"ceil": math.ceil, "n": n})]
+    env = ss.ShapeEnv()
+    env.symbol("n", holds[0])
+    env.check(env.parse(guard))
+    accepted = env.accepted("n")
+    assert accepted.exact
+    assert [n for n in range(999) if n in accepted] == holds
