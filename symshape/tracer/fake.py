@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -59,8 +60,9 @@ class FakeTensor(torch.Tensor):
     _size: torch.Size
     _memory: Storage
     _history: History
-    _has_base = False  # whether `_history` is that of a tensor which it is a view of
+    _has_base: bool = False  # whether `_history` is that of a tensor which it is a view of
     _source: Any = None  # the node at which a graph that is being recorded finds it
+    _original: Any = None  # for a deep copy, the node of the tensor whose attributes it has
     # Tensors that, in a real run, might be this very object.
     _twins: tuple[weakref.ref[torch.Tensor], ...] = ()
 
@@ -82,8 +84,10 @@ class FakeTensor(torch.Tensor):
                 "cannot trace a deep copy of tensors that may share memory. Use clone() on each"
             )
         copied.update(self._memory.candidates())
-        copy = self._owner.deep_copy(self)
-        return copy.requires_grad_() if self.requires_grad else copy
+        copy: Any = self._owner.deep_copy(self)
+        memo[id(self)], copy._original = copy, self._original or self._source
+        vars(copy).update(deepcopy(_set_by_program(self), memo))
+        return copy.requires_grad_() if self.requires_grad else copy  # type: ignore[no-any-return]
 
     def __copy__(self) -> torch.Tensor:
         return self.detach().requires_grad_() if self.requires_grad else self.detach()
@@ -164,6 +168,11 @@ def attributes_of(real: torch.Tensor) -> dict[str, Any]:
     """What a program finds on the fake of `real`, besides what every tensor has."""
     is_parameter = type(real) is torch.nn.Parameter
     return vars(real) | {internals.PARAMETER_MARK: True} if is_parameter else vars(real)
+
+
+def _set_by_program(tensor: FakeTensor) -> dict[str, Any]:
+    ours = FakeTensor.__annotations__.keys()
+    return {name: value for name, value in vars(tensor).items() if name not in ours}
 
 
 def tracks_grad(tensor: torch.Tensor) -> bool:

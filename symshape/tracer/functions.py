@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import takewhile
 from typing import Any
 
@@ -92,6 +93,7 @@ class FunctionMode(TorchFunctionMode):
             **dict.fromkeys((Tensor.is_conj, torch.is_conj), self._is_conj),
             Tensor.nbytes.__get__: lambda func, tensor: as_traced(tensor.numel()) * tensor.itemsize,
             Tensor.untyped_storage: self._storage,
+            Tensor.__deepcopy__: self._deep_copy,
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
@@ -131,6 +133,15 @@ class FunctionMode(TorchFunctionMode):
             self._mode.require_untracked_jagged([tensor])
             return torch.UntypedStorage(0)
         return self._refuse_if_fake(func, tensor)
+
+    def _deep_copy(self, func: Any, tensor: torch.Tensor, memo: dict[int, Any]) -> Any:
+        """torch would copy the storage of a real tensor, which a graph cannot hold."""
+        if type(tensor) is not Tensor or not tensor.is_leaf:
+            return func(tensor, memo)
+        alias = tensor.detach()
+        vars(alias).update(vars(tensor))
+        copy = deepcopy(alias, memo)
+        return copy.requires_grad_() if self._mode.requires_grad(tensor) else copy
 
     def _is_conj(self, func: Any, tensor: torch.Tensor) -> Any:
         return tensor.is_complex() and self._refuse_if_fake(func, tensor)

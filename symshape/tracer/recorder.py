@@ -17,6 +17,7 @@ The `meta` of a node holds what later passes need, so that none has to run a sha
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -360,9 +361,15 @@ class Recorder(FakeMode):
         return copy
 
     def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:
-        attributes = self.attributes.get(tensor._source)
+        node = tensor._original or tensor._source
+        attributes = self.attributes.get(node)
         if attributes is not None and not name.startswith("__"):
-            self.attributes_read.add((tensor._source, name))
-            if name in attributes:
+            self.attributes_read.add((node, name))
+            if name in attributes and not tensor._original:
                 return attributes[name]
+            if name in attributes:
+                # The copy of a parameter is a parameter, with no other attributes.
+                self.attributes_read.add((node, mark := internals.PARAMETER_MARK))
+                if name == mark or mark not in attributes:
+                    return vars(tensor).setdefault(name, deepcopy(attributes[name]))
         return super().missing_attribute(tensor, name)

@@ -87,6 +87,33 @@ def test_a_constant_is_fresh_on_every_call():
         assert_matches(trace, model, R(2))
 
 
+def test_a_deep_copy_has_copies_of_the_attributes():
+    def model(x):
+        y = x + 1
+        y.factors = [2]
+        first, second = copy.deepcopy(x), copy.deepcopy(y)
+        second.factors.append(3)
+        return first * getattr(first, "scale", 1) + second * sum(second.factors + y.factors)
+
+    x = R(3)
+    x.scale = 5
+    trace = ss.trace(model, (x,))
+    torch.testing.assert_close(trace(x), model(x))
+    assert not trace.accepts(R(3))
+
+
+@pytest.mark.parametrize("outside", [R(3), R(7)[1::2]], ids=["dense", "strided"])
+def test_a_real_tensor_can_be_deep_copied(outside):
+    def model(x):
+        duplicate = copy.deepcopy(outside)
+        return duplicate.mul_(duplicate.scale) + x + outside
+
+    outside.scale = 2
+    for run in (ss.trace(model, (R(3),)), ss.jit(model)):
+        outside.add_(1)
+        torch.testing.assert_close(run(x := R(3)), model(x))
+
+
 def test_in_place_changes_of_shape():
     def model(x):
         y = x + 1
