@@ -28,6 +28,9 @@ class Record:
             raise InputError(f"{where} must be a JSON object, got {reprlib.repr(data)}")
         self._data, self.where = data, where
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._data
+
     def get(self, key: str, *types: type) -> Any:
         if key not in self._data:
             raise InputError(f'{self.where} has no "{key}"')

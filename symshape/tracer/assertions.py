@@ -33,6 +33,8 @@ def _passing_answer(code: CodeType, offset: int) -> bool | None:
         return common or found.opname == "LOAD_ASSERTION_ERROR"
 
     jump = first_from(max(i.offset for i in listing if i.offset <= offset))
+    if jump.opname == "COMPARE_OP" and jump.argrepr.startswith("bool("):
+        jump = first_from(jump.offset + 1)  # since Python 3.13, it asks for the truth value itself
     if not (jump.opname.startswith("POP_JUMP") and jump.opname.endswith(("IF_TRUE", "IF_FALSE"))):
         return None
     jumps_if = jump.opname.endswith("IF_TRUE")

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import itertools
 import signal
 import subprocess
@@ -137,6 +138,8 @@ def test_ctrl_c_in_any_operator_of_a_trace_leaves_torch_as_it_was():
         calls = itertools.count()
 
         def watch(frame, event, _):
+            if frame.f_code.co_flags & inspect.CO_GENERATOR:
+                return  # it may be closing, and Python would then ignore the interrupt
             ours = frame.f_globals.get("__name__", "").startswith("symshape")
             while ours and frame and frame.f_code is not inside:
                 frame = frame.f_back

@@ -128,7 +128,7 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
     results = Results(
         read(rows("result")[0], Tree), sources, document.get("no_backward", str, _NONE)
     )
-    if results.no_backward:
+    if "written_with_grad" in document:
         results.written = read.items(rows("written_with_grad"), int)
     graph, state = builder.graph, ModelState(builder.attributes, None)
     outputs = [source.position for source in sources if source.kind is From.GRAPH]
