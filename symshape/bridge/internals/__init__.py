@@ -18,7 +18,7 @@ _refusals: dict[str, UnsupportedError] = {}  # a second import finds its modules
 def different_internals(difference: str) -> UnsupportedError:
     return UnsupportedError(
         f"the internals of torch {torch.__version__} differ from those that symshape works with: "
-        f"{difference}. Upgrade symshape, or use torch 2.13, 2.14 or 2.16"
+        f"{difference}. Upgrade symshape, or use torch 2.13 to 2.16"
     )
 
 
