@@ -3,7 +3,15 @@
 from collections import deque
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, shift, split_linear
+from symshape.algebra.arithmetic import (
+    add,
+    common_factor,
+    multiply,
+    primitive_form,
+    scale,
+    shift,
+    split_linear,
+)
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder
@@ -41,6 +49,11 @@ def _membership(expr: Expr, interval: Interval) -> list[Predicate]:
     return [logic.nonnegative(margin) for margin in margins(expr, interval)]
 
 
+def _factors(expr: Expr) -> tuple[Expr, Expr] | None:
+    """Two polynomials of lower degree, one of which is zero just when `expr` is."""
+    return None if expr.constant_term else common_factor(expr)
+
+
 class _Learner:
     def __init__(self, prover: Prover) -> None:
         # It starts without proofs: a fact that has been proved may still narrow a range.
@@ -74,6 +87,8 @@ class _Learner:
         elif isinstance(fact, Relation) and 0 in (ends := self.prover.ranges.of(fact.expr).ends):
             # A value that is excluded at one end of the range moves that end.
             self._agenda.append(logic.relation(">" if ends[0] == 0 else "<", fact.expr))
+        elif isinstance(fact, Relation) and (factors := _factors(fact.expr)):
+            self._agenda.extend(logic.relation("!=", factor) for factor in factors)
         else:
             self._adopt(self._facts.with_clause(fact))
 

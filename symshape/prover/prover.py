@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import scale, shift
+from symshape.algebra.arithmetic import common_factor, scale, shift
 from symshape.algebra.calls import Number
 from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
@@ -144,11 +144,9 @@ class Prover:
         if answer is not None:
             return answer
         if type(predicate) is Relation:
-            low, high = self.ranges.of(predicate.expr)
-            if predicate.operator == ">=":
-                return True if low >= 0 else False if high < 0 else None
-            if low > 0 or high < 0 or low == high:
-                return (low == high == 0) == (predicate.operator == "==")
+            answer = _answer_within(predicate, self.ranges.of(predicate.expr))
+            if answer is not None or predicate.operator == ">=":
+                return answer
         if predicate in self.facts.clauses:
             return True
         return (
@@ -161,6 +159,8 @@ class Prover:
         answer = self._inspect(claim)
         if answer is not None or claim in self._unproved:
             return bool(answer)
+        if type(claim) is Relation and self._holds_when_factored(claim):
+            return True
         searchable = search.is_searchable(claim)
         large = not searchable or claim.depth > _SHALLOW or len(self.facts.mentions) > _FEW_SYMBOLS
         if (large and self._chase.proves(claim)) or (
@@ -171,6 +171,13 @@ class Prover:
         if self._steps_left > 0:  # or else it may do better in a question of its own
             self._unproved.add(claim)
         return False
+
+    def _holds_when_factored(self, claim: Relation) -> bool:
+        """Strides are compared like `b*s - b`. Its terms give it no range, but `b*(s - 1)` does."""
+        if (factors := common_factor(claim.expr)) is None:
+            return False
+        product = Interval.times(*map(self.ranges.of, factors))
+        return bool(_answer_within(claim, product.affine(1, claim.expr.constant_term)))
 
     def _refutes(self, predicate: Predicate) -> bool:
         cases = residue_cases(predicate) if predicate.depth else None
@@ -218,3 +225,13 @@ class Prover:
             middle = (low + unproved) // 2
             low, unproved = (middle, unproved) if at_least(middle) else (low, middle)
         return low
+
+
+def _answer_within(relation: Relation, interval: Interval) -> bool | None:
+    """The truth of a relation whose polynomial lies in `interval`, if that settles it."""
+    low, high = interval
+    if relation.operator == ">=":
+        return True if low >= 0 else False if high < 0 else None
+    if low > 0 or high < 0 or low == high:
+        return (low == high == 0) == (relation.operator == "==")
+    return None
