@@ -10,10 +10,12 @@ from symshape.algebra.nodes import Node, Real
 from symshape.env.acceptance import plain_values
 from symshape.env.ledger import Ledger
 from symshape.env.ragged import RaggedDim
-from symshape.env.values import Symbolic, try_node, wrap
+from symshape.env.values import Symbolic, SymInt, operator_pair, try_node, wrap
 from symshape.errors import DivisionByZeroError, InputError
 
 Scalar = Symbolic | int | float
+
+_OF_TWO_INTEGERS = {function: operator_pair(function) for function in ("min", "max")}
 
 
 def node_of(ledger: Ledger, value: object) -> Node:
@@ -40,25 +42,28 @@ def _ledger_of(values: Iterable[object]) -> Ledger | None:
     return ledger
 
 
-def _extremum(function: str, values: tuple[Any, ...]) -> Any:
+def _extremum(function: str, first: Any, second: Any, others: tuple[Any, ...]) -> Any:
+    if not others:
+        forward, reflected = _OF_TWO_INTEGERS[function]
+        if type(first) is SymInt and (type(second) is int or type(second) is SymInt):
+            return forward(first, second)
+        if type(first) is int and type(second) is SymInt:
+            return reflected(second, first)
+    values = first, second, *others
     ledger = _ledger_of(values)
     if ledger is None:
         return max(values) if function == "max" else min(values)
-    nodes = [node_of(ledger, value) for value in values]
-    key = function, *nodes
-    if (result := ledger.results.get(key)) is None:
-        result = ledger.results[key] = wrap(ledger, operators.extremum(function, nodes))
-    return result
+    return wrap(ledger, operators.extremum(function, [node_of(ledger, value) for value in values]))
 
 
 def sym_max(first: Scalar, second: Scalar, *others: Scalar) -> Any:
     """`max` without a guard."""
-    return _extremum("max", (first, second, *others))
+    return _extremum("max", first, second, others)
 
 
 def sym_min(first: Scalar, second: Scalar, *others: Scalar) -> Any:
     """`min` without a guard."""
-    return _extremum("min", (first, second, *others))
+    return _extremum("min", first, second, others)
 
 
 def sym_sum(items: Iterable[Scalar]) -> Any:

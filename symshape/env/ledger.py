@@ -69,7 +69,7 @@ class Ledger:
         self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
         self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
         self.results: dict[Hashable, Any] = {}  # of operators that depend on no fact
-        self._settled: dict[Predicate, bool] = {}  # what the lasting facts have answered
+        self.settled: dict[Predicate, bool] = {}  # what the lasting facts have answered
         self.frozen = False
         self.suppressing = False
         self.check_function = "env.check"  # how the user's program states a fact
@@ -152,7 +152,7 @@ class Ledger:
 
     def branch(self, condition: Predicate, default: bool | None = None) -> bool:
         """Decide; else follow the hints and guard; else fall back on `default`."""
-        answer = self._settled.get(condition)
+        answer = self.settled.get(condition)
         if answer is not None:
             return answer
         answer = self.prover.decide(condition)
@@ -194,7 +194,7 @@ class Ledger:
 
     def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
         """Make `condition` a fact, through a guard or a runtime assert, or raise `error`."""
-        if self._settled.get(condition):
+        if self.settled.get(condition):
             return
         answer = self.prover.decide(condition)
         if answer is False:
@@ -232,7 +232,7 @@ class Ledger:
 
     def _note_answer(self, condition: Predicate, answer: bool = True) -> None:
         if not self.suppositions:
-            self._settled[condition] = answer
+            self.settled[condition] = answer
         claim = condition if answer else logic.negate(condition)
         key = claim, self.suppositions
         if claim.symbols and key not in self.answers:
@@ -309,7 +309,7 @@ class _Transaction:
         while len(ledger.answers) > answers:
             ledger.answers.popitem()
         ledger._provers = self._provers
-        ledger._settled.clear()
+        ledger.settled.clear()
         del ledger.entries[entries:]
         for name in list(ledger.origins)[names:]:
             for table in (ledger.origins, ledger.symbols, ledger.hints, ledger.guesses):

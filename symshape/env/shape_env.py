@@ -129,10 +129,13 @@ class ShapeEnv:
 
     def check(self, cond: Condition) -> None:
         """Require `cond`: a guard if it has hints, a runtime assert if not. It becomes a fact."""
-        self._ledger.require(self._predicate(cond), ContradictionError, "check failed")
+        if not (type(cond) is SymBool and self._ledger.settled.get(cond._node)):
+            self._ledger.require(self._predicate(cond), ContradictionError, "check failed")
 
     def guard_or(self, cond: Condition, default: bool) -> bool:
         """Like `bool(cond)`, but gives `default`, and records nothing, where there is no hint."""
+        if type(cond) is SymBool and (answer := self._ledger.settled.get(cond._node)) is not None:
+            return answer
         return self._ledger.branch(self._predicate(cond), bool(default))
 
     def decide(self, cond: Condition) -> bool | None:

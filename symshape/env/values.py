@@ -22,30 +22,36 @@ Operator = Callable[[Any, Any], Any]
 
 def _operator(symbol: str, *, reflected: bool = False) -> Operator:
     # These never ask the environment anything, so their results can be remembered.
-    total = symbol in ("+", "-", "*", "&", "|", "^", *TESTS)
+    total = symbol in ("+", "-", "*", "&", "|", "^", "min", "max", *TESTS)
     total_with_a_constant = symbol in ("//", "%") and not reflected
     name = f"reflected {symbol}" if reflected else symbol
 
-    def method(self: Symbolic, other: Any) -> Any:
-        ledger, kind = self._ledger, type(other)
-        key = None
-        if kind is int or kind is SymInt or kind is SymBool:
-            key = name, self._node, other if kind is int else other._node
-            if (result := ledger.results.get(key)) is not None:
-                return result
+    def compute(self: Symbolic, other: Any) -> Any:
+        ledger = self._ledger
         operand = try_node(ledger, other)
         if operand is None:
             return NotImplemented
         left, right = (operand, self._node) if reflected else (self._node, operand)
         result = wrap(ledger, operators.binary(symbol, left, right, ledger))
-        if key and (total or (total_with_a_constant and kind is int)):
-            ledger.results[key] = result
+        if total or (total_with_a_constant and type(other) is int):
+            ledger.results[name, self._node, other if type(other) is int else operand] = result
         return result
+
+    def method(self: Symbolic, other: Any) -> Any:
+        # A model's layers repeat the same arithmetic, so nearly every call ends in a look-up.
+        kind = type(other)
+        if kind is int:
+            result = self._ledger.results.get((name, self._node, other))
+        elif kind is SymInt or kind is SymBool:
+            result = self._ledger.results.get((name, self._node, other._node))
+        else:
+            result = None
+        return compute(self, other) if result is None else result
 
     return method
 
 
-def _operator_pair(symbol: str) -> tuple[Operator, Operator]:
+def operator_pair(symbol: str) -> tuple[Operator, Operator]:
     return _operator(symbol), _operator(symbol, reflected=True)
 
 
@@ -120,18 +126,18 @@ class Symbolic:
         whole, rest = divmod(self, unit)
         return unit * (whole + (2 * rest + whole % 2 > unit))  # a tie goes to the even neighbour
 
-    __add__, __radd__ = _operator_pair("+")
-    __sub__, __rsub__ = _operator_pair("-")
-    __mul__, __rmul__ = _operator_pair("*")
-    __truediv__, __rtruediv__ = _operator_pair("/")
-    __floordiv__, __rfloordiv__ = _operator_pair("//")
-    __mod__, __rmod__ = _operator_pair("%")
-    __pow__, __rpow__ = _operator_pair("**")
-    __lshift__, __rlshift__ = _operator_pair("<<")
-    __rshift__, __rrshift__ = _operator_pair(">>")
-    __and__, __rand__ = _operator_pair("&")
-    __or__, __ror__ = _operator_pair("|")
-    __xor__, __rxor__ = _operator_pair("^")
+    __add__, __radd__ = operator_pair("+")
+    __sub__, __rsub__ = operator_pair("-")
+    __mul__, __rmul__ = operator_pair("*")
+    __truediv__, __rtruediv__ = operator_pair("/")
+    __floordiv__, __rfloordiv__ = operator_pair("//")
+    __mod__, __rmod__ = operator_pair("%")
+    __pow__, __rpow__ = operator_pair("**")
+    __lshift__, __rlshift__ = operator_pair("<<")
+    __rshift__, __rrshift__ = operator_pair(">>")
+    __and__, __rand__ = operator_pair("&")
+    __or__, __ror__ = operator_pair("|")
+    __xor__, __rxor__ = operator_pair("^")
     __eq__, __ne__ = _operator("=="), _operator("!=")
     __lt__, __le__ = _operator("<"), _operator("<=")
     __gt__, __ge__ = _operator(">"), _operator(">=")
@@ -162,7 +168,8 @@ class SymBool(Symbolic):
     _node: Predicate
 
     def __bool__(self) -> bool:
-        return self._ledger.branch(self._node)
+        answer = self._ledger.settled.get(self._node)
+        return self._ledger.branch(self._node) if answer is None else answer
 
     def __invert__(self) -> SymBool:
         return SymBool(self._ledger, logic.negate(self._node))
