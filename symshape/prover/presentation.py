@@ -1,7 +1,7 @@
 """Writes the prover's own quotient symbols in terms of the user's symbols again."""
 
 from collections.abc import Mapping
-from math import gcd
+from math import gcd, inf
 from typing import Any, TypeVar
 
 from symshape.algebra.arithmetic import add, multiply, scale
@@ -33,13 +33,23 @@ class Presenter:
             dividend, divisor = self._quotients[node]
             return floordiv(self(dividend), self(divisor))
         if isinstance(node, Expr) and self._cancelling:
-            # Newest first: a quotient is defined in terms of older symbols only, so this ends.
-            for atom in reversed(node.children):
-                if isinstance(atom, Symbol) and atom in self._quotients:
-                    cancelled = self._cancel(node, atom)
-                    if cancelled is not node:
-                        return self(cancelled)
+            node = self._cancel_all(node)
+            for atom in node.children:
+                self(atom)
         return rebuild(node, self._results, node.algebra)
+
+    def _cancel_all(self, expr: Expr) -> Expr:
+        """Newest first, and never back: cancelling an older quotient can undo a newer one."""
+        done_from = inf
+        while pending := [
+            atom
+            for atom in expr.children
+            if isinstance(atom, Symbol) and atom in self._quotients and atom.serial < done_from
+        ]:
+            newest, before = pending[-1], expr
+            expr = self._cancel(expr, newest)
+            done_from = newest.serial if expr is before else newest.serial + 1
+        return expr
 
     def _cancel(self, expr: Expr, quotient: Symbol) -> Expr:
         dividend, divisor = self._quotients[quotient]

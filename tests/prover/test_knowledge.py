@@ -1,6 +1,7 @@
 """What `decide`, `bounds`, `simplify` and `int` must know, and the traps that they must avoid."""
 
 import gc
+import itertools
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -163,3 +164,23 @@ def test_a_dropped_env_frees_its_memory():
     del env
     gc.collect()
     assert algebra() is None
+
+
+def test_a_divisor_that_is_itself_a_quotient_can_be_shown():
+    env = ss.ShapeEnv()
+    a, b, c = (
+        env.symbol("a", min=0, max=2),
+        env.symbol("b", min=None, max=5),
+        env.symbol("c", min=1, max=6),
+    )
+    env.assume((8 * b + a) % 3 == 0)
+    env.assume(c // 3 % -3 <= ss.sym_min(b, a))
+    env.assume(c % a != 1)
+    simpler = env.simplify(a & (c % b))
+    points = [
+        {"a": x, "b": y, "c": z}
+        for x, y, z in itertools.product((1, 2), (-2, -1, 1, 2, 4, 5), range(1, 7))
+        if (8 * y + x) % 3 == 0 and z // 3 % -3 <= min(y, x) and z % x != 1
+    ]
+    assert points
+    assert [ss.evaluate(simpler, p) for p in points] == [p["a"] & (p["c"] % p["b"]) for p in points]
