@@ -10,7 +10,14 @@ from symshape.algebra.nodes import Node, Real
 from symshape.env.acceptance import plain_values
 from symshape.env.ledger import Ledger
 from symshape.env.ragged import RaggedDim
-from symshape.env.values import Symbolic, SymInt, operator_pair, try_node, wrap
+from symshape.env.values import (
+    Symbolic,
+    SymInt,
+    operator_pair,
+    refuse_other_arithmetic,
+    try_node,
+    wrap,
+)
 from symshape.errors import DivisionByZeroError, InputError
 
 Scalar = Symbolic | int | float
@@ -21,6 +28,7 @@ _OF_TWO_INTEGERS = {function: operator_pair(function) for function in ("min", "m
 def node_of(ledger: Ledger, value: object) -> Node:
     node = try_node(ledger, value)
     if node is None:
+        refuse_other_arithmetic(value)
         raise _not_a_number(value)
     return node
 

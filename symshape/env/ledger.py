@@ -206,7 +206,7 @@ class Ledger:
             if hint is None:
                 self._record(Kind.RUNTIME_ASSERT, condition)
             elif hint:
-                self._guard(condition)
+                self._record(Kind.GUARD, condition)  # it is no choice, so it is never suppressed
             else:
                 raise error(f"{problem}: {self._false_for_example(condition)}")
 

@@ -6,7 +6,7 @@ Operators never use facts to shorten a result, so a value means the same whereve
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any, NoReturn, TypeVar
 
 from symshape.algebra import logic, operators
@@ -30,6 +30,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Operator:
         ledger = self._ledger
         operand = try_node(ledger, other)
         if operand is None:
+            refuse_other_arithmetic(other)  # or `==` would fall back on identity, and say False
             return NotImplemented
         left, right = (operand, self._node) if reflected else (self._node, operand)
         result = wrap(ledger, operators.binary(symbol, left, right, ledger))
@@ -188,6 +189,18 @@ class SymFloat(Symbolic):
 
     def is_integer(self) -> SymBool:
         return SymBool(self._ledger, call("is_integer", self._node))
+
+
+def refuse_other_arithmetic(value: object) -> None:
+    """For what `try_node` does not take: a number that rounds or adds unlike Python's own."""
+    kind = type(value)
+    # Any other array type, such as a user's own, may have a reflected operator that knows us.
+    is_array = kind.__module__ in ("numpy", "torch") and hasattr(kind, "__float__")
+    if isinstance(value, Number) or (is_array and not isinstance(value, (str, bytes))):
+        raise InputError(
+            f"a symbolic value cannot be combined with a {kind.__module__}.{kind.__name__}; "
+            "convert it with int(), float() or bool()"
+        )
 
 
 def wrap(ledger: Ledger, node: Node) -> Any:

@@ -1,7 +1,11 @@
 import inspect
+import operator
 import subprocess
 import sys
+from decimal import Decimal
+from fractions import Fraction
 
+import numpy as np
 import pytest
 
 import symshape as ss
@@ -69,6 +73,51 @@ def test_the_shortcuts_are_opt_in_and_guarded():
     env = ss.ShapeEnv(specialize_zero_one=True)
     env.symbol("one", 1), env.symbol("n", 5)
     assert conditions(env.guards) == ["one == 1", "n >= 2"]
+
+
+def test_a_requirement_is_never_suppressed(env):
+    n, m = env.symbol("n", 3), env.symbol("m", 2)
+    with env.suppress_guards():
+        env.check(n <= 8)
+        assert n // m < 2
+    points = [(8, 1), (9, 1), (8, 0)]
+    assert [env.accepts({"n": x, "m": y}) for x, y in points] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "other", [np.float32(3), np.True_, np.array(3), np.array([3]), Fraction(3), Decimal(3), 3 + 0j]
+)
+@pytest.mark.parametrize(
+    "combine", [operator.eq, operator.ne, operator.lt, operator.mul, ss.sym_max]
+)
+def test_numbers_with_other_arithmetic_are_refused(env, combine, other):
+    n = env.symbol("n", 3)
+    for operands in ((n, other), (other, n)):
+        with pytest.raises(ss.InputError, match=type(other).__name__):
+            combine(*operands)
+
+
+def test_a_tensor_is_refused_and_a_users_own_type_gets_its_turn(env):
+    torch = pytest.importorskip("torch")
+
+    class Array:
+        def __float__(self):
+            return 0.0
+
+        def __rmul__(self, size):
+            return ("scaled", size.hint)
+
+    n = env.symbol("n", 3)
+    assert n * Array() == ("scaled", 3)
+    for operands in ((n, torch.tensor(3)), (torch.tensor(3), n)):
+        with pytest.raises(ss.InputError, match="Tensor"):
+            operator.eq(*operands)
+
+
+def test_what_is_no_number_is_unequal(env):
+    n = env.symbol("n", 3)
+    assert [n == other for other in (None, "auto", np.str_("auto"), (3,))] == [False] * 4
+    assert n == np.int32(3) and n == np.float64(3)
 
 
 def test_freezing_suppressing_and_scopes(env):
