@@ -23,6 +23,9 @@ def processor() -> str:
 
 
 def main(names: list[str]) -> int:
+    if {"-h", "--help"} & set(names):
+        print(f"{__doc__}\nThe names: {', '.join(NAMES)}")
+        return 0
     if unknown := [name for name in names if name not in NAMES]:
         sys.exit(f"no benchmark is called {unknown[0]}; choose from {', '.join(NAMES)}")
     print(f"{processor()}, {os.cpu_count()} cores, {platform.system()}")
