@@ -243,23 +243,6 @@ def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     return result
 
 
-def common_factor(a: Expr) -> tuple[Expr, Expr] | None:
-    """Write `a`, less its constant term, as `atoms*cofactor`, if its terms all share some atoms."""
-    terms = variable_terms(a)
-    if a.degree < 2 or len(terms) < 2:
-        return None
-    shared = sorted(set(terms[-1][0]).intersection(*[monomial for monomial, _ in terms]))
-    if not shared:
-        return None
-    cofactor = {}
-    for monomial, coefficient in terms:
-        rest = list(monomial)
-        for serial in shared:
-            rest.remove(serial)
-        cofactor[tuple(rest)] = coefficient
-    return a.algebra.polynomial({tuple(shared): 1}), a.algebra.polynomial(cofactor)
-
-
 def split_linear(a: Expr, atom: Atom) -> tuple[Expr, Expr] | None:
     """Write `a` as `factor*atom + rest`, or give None if it has a higher power of the atom."""
     factor: dict[Monomial, int] = {}

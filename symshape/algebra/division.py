@@ -146,3 +146,15 @@ def cofactor(monomial: Monomial, divisor: Monomial) -> Monomial | None:
             return None
         remaining.remove(serial)
     return tuple(remaining)
+
+
+def split_shared_atoms(a: Expr) -> tuple[Expr, Expr] | None:
+    """Write `a`, less its constant term, as `atoms*rest`, if its terms all share some atoms."""
+    terms = variable_terms(a)
+    if a.degree < 2 or len(terms) < 2:
+        return None
+    shared = tuple(sorted(set(terms[-1][0]).intersection(*[monomial for monomial, _ in terms])))
+    if not shared:
+        return None
+    rest = {part: c for m, c in terms if (part := cofactor(m, shared)) is not None}
+    return a.algebra.polynomial({shared: 1}), a.algebra.polynomial(rest)

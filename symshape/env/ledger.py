@@ -69,7 +69,8 @@ class Ledger:
         self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
         self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
         self.results: dict[Hashable, Any] = {}  # of operators that depend on no fact
-        self.settled: dict[Predicate, bool] = {}  # what the lasting facts have answered
+        # What the lasting facts have answered. The hottest callers look here first, to save a call.
+        self.settled: dict[Predicate, bool] = {}
         self.frozen = False
         self.suppressing = False
         self.check_function = "env.check"  # how the user's program states a fact

@@ -3,16 +3,8 @@
 from collections import deque
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import (
-    add,
-    common_factor,
-    multiply,
-    primitive_form,
-    scale,
-    shift,
-    split_linear,
-)
-from symshape.algebra.division import floordiv
+from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, shift, split_linear
+from symshape.algebra.division import floordiv, split_shared_atoms
 from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder
 from symshape.prover.facts import Contradiction, Facts
@@ -51,7 +43,7 @@ def _membership(expr: Expr, interval: Interval) -> list[Predicate]:
 
 def _factors(expr: Expr) -> tuple[Expr, Expr] | None:
     """Two polynomials of lower degree, one of which is zero just when `expr` is."""
-    return None if expr.constant_term else common_factor(expr)
+    return None if expr.constant_term else split_shared_atoms(expr)
 
 
 class _Learner:

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import common_factor, scale, shift
+from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.calls import Number
+from symshape.algebra.division import split_shared_atoms
 from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover import search
@@ -174,7 +175,7 @@ class Prover:
 
     def _holds_when_factored(self, claim: Relation) -> bool:
         """Strides are compared like `b*s - b`. Its terms give it no range, but `b*(s - 1)` does."""
-        if (factors := common_factor(claim.expr)) is None:
+        if (factors := split_shared_atoms(claim.expr)) is None:
             return False
         product = Interval.times(*map(self.ranges.of, factors))
         return bool(_answer_within(claim, product.affine(1, claim.expr.constant_term)))
