@@ -22,7 +22,7 @@ test-torch:
 
 # make test-core PYTHON=python3.10. Without torch, the tests that need it are skipped.
 test-core: OTHER := .venvs/core
-test-core: CORE := algebra prover env shapes explain testing examples abuse test_imports.py
+test-core: CORE := algebra prover ledger regions explain env shapes testing examples abuse test_imports.py test_moved.py
 test-core:
 	$(PYTHON) -m venv --clear $(OTHER)
 	$(OTHER)/bin/python -m pip install --quiet --editable . hypothesis numpy pytest

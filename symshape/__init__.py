@@ -6,6 +6,7 @@ Each part is loaded when it is first used, so a program pays only for what it ne
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from symshape import moved as _moved
 from symshape.errors import (
     ContradictionError,
     DataDependentError,
@@ -31,13 +32,21 @@ if TYPE_CHECKING:
     from symshape.assisting import assist as assist
     from symshape.assisting import from_torch as from_torch
     from symshape.assisting import record_compiles as record_compiles
-    from symshape.env.functions import evaluate, sym_ite, sym_max, sym_min, sym_sum, to_sympy, to_z3
-    from symshape.env.guard import Guard
-    from symshape.env.proofs import Proof
-    from symshape.env.ragged import RaggedDim
     from symshape.env.shape_env import ShapeEnv
-    from symshape.env.validation import Validation
-    from symshape.env.values import SymBool, SymFloat, SymInt
+    from symshape.explain.proofs import Proof
+    from symshape.ledger.functions import (
+        evaluate,
+        sym_ite,
+        sym_max,
+        sym_min,
+        sym_sum,
+        to_sympy,
+        to_z3,
+    )
+    from symshape.ledger.guard import Guard
+    from symshape.ledger.ragged import RaggedDim
+    from symshape.ledger.validation import Validation
+    from symshape.ledger.values import SymBool, SymFloat, SymInt
     from symshape.tracer import Jit as Jit
     from symshape.tracer import Trace as Trace
     from symshape.tracer import jit as jit
@@ -80,18 +89,19 @@ __all__ = [
 
 _PACKAGES = ("nested", "shapes", "testing", "tracer")
 _NAMES_BY_MODULE = {
-    "env.functions": "evaluate sym_ite sym_max sym_min sym_sum to_sympy to_z3",
-    "env.guard": "Guard",
-    "env.proofs": "Proof",
-    "env.ragged": "RaggedDim",
+    "ledger.functions": "evaluate sym_ite sym_max sym_min sym_sum to_sympy to_z3",
+    "ledger.guard": "Guard",
+    "explain.proofs": "Proof",
+    "ledger.ragged": "RaggedDim",
     "env.shape_env": "ShapeEnv",
-    "env.validation": "Validation",
-    "env.values": "SymBool SymFloat SymInt",
+    "ledger.validation": "Validation",
+    "ledger.values": "SymBool SymFloat SymInt",
     "assisting": "assist from_torch record_compiles",
     "tracer": "Jit Trace jit load trace",
     "traffic.forecast": "forecast",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+_moved.install()
 
 
 def __dir__() -> list[str]:

@@ -14,17 +14,16 @@ from symshape.assisting.answers import Knowledge
 from symshape.assisting.mirror import Mirror
 from symshape.assisting.review import GuardReview
 from symshape.bridge.internals import lines, shape_envs, wording
-from symshape.bridge.records import NOWHERE
-from symshape.env.location import Location
-from symshape.env.proofs import describe_point, prove
+from symshape.bridge.internals.records import NOWHERE
+from symshape.display.text import counted, describe_point, shortened
 from symshape.errors import SymshapeError
 from symshape.explain.accepted import Accepted, accepted
-from symshape.explain.dims import export_dims
-from symshape.explain.projection import project
-from symshape.explain.region import Snapshot
-from symshape.explain.sources import shortened
-from symshape.explain.words import counted
-from symshape.prover.solving import connected
+from symshape.explain.proofs import prove
+from symshape.explain.report.dims import export_dims
+from symshape.ledger.location import Location
+from symshape.prover.solver.solving import connected
+from symshape.regions.projection import project
+from symshape.regions.region import Snapshot
 
 _MAX_SHOWN = 5
 _MAX_WIDTH = 300

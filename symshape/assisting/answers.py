@@ -9,9 +9,9 @@ from symshape.algebra.nodes import Expr, Node, Predicate
 from symshape.assisting.mirror import Mirror
 from symshape.bridge.internals import shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
-from symshape.bridge.records import Bounds
-from symshape.env.proofs import prove
+from symshape.bridge.internals.records import Bounds
 from symshape.errors import SymshapeError
+from symshape.explain.proofs import prove
 
 
 class Knowledge:

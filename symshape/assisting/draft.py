@@ -6,11 +6,11 @@ from symshape.algebra.nodes import Expr
 from symshape.assisting import translation
 from symshape.assisting.sources import unused_identifier
 from symshape.assisting.translation import Translation
-from symshape.bridge.records import NOWHERE, Bounds
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE, Bounds
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import SymInt
 from symshape.errors import ContradictionError, SymshapeError
+from symshape.ledger.location import Location
+from symshape.ledger.values import SymInt
 
 
 class NotAboutSizes(SymshapeError):
@@ -28,18 +28,18 @@ class Draft:
     def declare(
         self, name: str, hint: int | None, bounds: Bounds, location: Location = NOWHERE
     ) -> Expr:
-        name = unused_identifier(name, self.ledger.origins)
+        name = unused_identifier(name, self.ledger.declared_at)
         expr = self.ledger.declare(name, hint, *bounds)
-        self.ledger.origins[name] = location
+        self.ledger.declared_at[name] = location
         return expr
 
     def declare_ragged(self, name: str, identity: Hashable, batch: Expr | None) -> None:
         if identity not in self._ragged:
             self._ragged.add(identity)
             rows = None if batch is None else SymInt(self.ledger, batch)
-            names, entries = len(self.ledger.origins), len(self.ledger.entries)
-            self.env.ragged(unused_identifier(name, self.ledger.origins), batch=rows)
-            self.ledger.origins |= dict.fromkeys(list(self.ledger.origins)[names:], NOWHERE)
+            names, entries = len(self.ledger.declared_at), len(self.ledger.entries)
+            self.env.ragged(unused_identifier(name, self.ledger.declared_at), batch=rows)
+            self.ledger.declared_at |= dict.fromkeys(list(self.ledger.declared_at)[names:], NOWHERE)
             self.ledger.relocate(entries, NOWHERE)
 
     def state(self, translate: Callable[[], Translation], location: Location) -> None:

@@ -11,7 +11,7 @@ from symshape.assisting.draft import Draft, NotAboutSizes
 from symshape.assisting.programs import ProgramDraft
 from symshape.bridge import torch
 from symshape.bridge.internals import archives, programs, shape_envs
-from symshape.bridge.records import EnvRecord, Variable
+from symshape.bridge.internals.records import EnvRecord, Variable
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 

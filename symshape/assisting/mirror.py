@@ -12,9 +12,9 @@ from symshape.assisting.importing import input_name
 from symshape.assisting.translation import Translation
 from symshape.bridge.internals import shape_envs, wording
 from symshape.bridge.internals.export_calls import ExportCall
-from symshape.bridge.records import Bounds, Variable
-from symshape.env.ledger import Ledger
+from symshape.bridge.internals.records import Bounds, Variable
 from symshape.errors import SymshapeError
+from symshape.ledger.ledger import Ledger
 
 
 class Mirror(Draft):

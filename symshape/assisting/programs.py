@@ -17,10 +17,10 @@ from symshape.algebra.nodes import Expr, Node, Symbol
 from symshape.assisting import sources, translation
 from symshape.assisting.draft import Draft, NotAboutSizes
 from symshape.assisting.translation import Translation
-from symshape.bridge.records import NOWHERE, Bounds, Input, ProgramRecord, Size
-from symshape.env.ledger import Ledger
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE, Bounds, Input, ProgramRecord, Size
 from symshape.errors import SymshapeError, UnsupportedError
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import Location
 
 
 class ProgramDraft(Draft):

@@ -11,14 +11,16 @@ from symshape.algebra.printing import show
 from symshape.assisting import sources
 from symshape.assisting.importing import EnvDraft
 from symshape.bridge.internals.compilations import Compiled, watched_by
-from symshape.bridge.records import NOWHERE
-from symshape.env.ledger import Entry, Kind, describe_bounds
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE
+from symshape.display.sources import source as source_line
+from symshape.display.text import counted, listing
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import SymshapeError
-from symshape.explain.region import Snapshot
-from symshape.explain.sources import source as source_line
-from symshape.explain.words import counted, describe, listing
+from symshape.ledger.entries import Entry, Role
+from symshape.ledger.ledger import describe_bounds
+from symshape.ledger.location import Location
+from symshape.regions.region import Snapshot
+from symshape.regions.words import describe
 
 
 class Compilation:
@@ -85,7 +87,7 @@ class Compilation:
                 yield f"{place} is {value}, outside the declared {describe_bounds(symbol)}"
         known, evaluate = sum(symbol.symbols for symbol in places), Evaluator(values)
         for entry in draft.ledger.entries:
-            answerable = entry.kind is Kind.GUARD and not entry.predicate.symbols & ~known
+            answerable = entry.role is Role.GUARD and not entry.predicate.symbols & ~known
             if answerable and evaluate(entry.predicate) is False:
                 yield self._broken_guard(entry, places, values)
 

@@ -13,9 +13,9 @@ from symshape.algebra.nodes import Predicate
 from symshape.assisting import translation
 from symshape.assisting.mirror import Mirror
 from symshape.bridge.internals import shape_envs
-from symshape.bridge.records import Statement
-from symshape.env.proofs import prove
+from symshape.bridge.internals.records import Statement
 from symshape.errors import SymshapeError
+from symshape.explain.proofs import prove
 
 # With this many guards refused, the solver's time is better not spent on the rest.
 _MAX_SOLVED = 24

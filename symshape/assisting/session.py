@@ -14,9 +14,9 @@ from symshape.bridge.internals import lines, questions, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.bridge.internals.patches import attempt
 from symshape.bridge.stack import on_roomy_stack
-from symshape.env.location import Location
-from symshape.env.proofs import prove
-from symshape.explain.words import counted
+from symshape.display.text import counted
+from symshape.explain.proofs import prove
+from symshape.ledger.location import Location
 
 T = TypeVar("T")
 

@@ -8,9 +8,10 @@ from symshape.algebra import logic, operators
 from symshape.algebra.nodes import Node, Predicate
 from symshape.algebra.parsing import parse, syntax_tree
 from symshape.algebra.sympy_import import from_sympy, is_dense
-from symshape.env.ledger import Kind, Ledger
-from symshape.env.location import Location
 from symshape.errors import ContradictionError, LimitError, SymshapeError, UnsupportedError
+from symshape.ledger.entries import Role
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import Location
 
 # torch's names for what `parsing` calls something else.
 _FUNCTIONS = {
@@ -102,5 +103,5 @@ def record(ledger: Ledger, conditions: list[Predicate], location: Location) -> N
 def assume(ledger: Ledger, condition: Predicate, location: Location) -> None:
     count = len(ledger.entries)
     if not ledger.prover.proves(condition):
-        ledger.assume(condition, Kind.ASSUMPTION)
+        ledger.assume(condition, Role.ASSUMPTION)
     ledger.relocate(count, location)

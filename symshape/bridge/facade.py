@@ -11,9 +11,9 @@ from symshape.algebra import operators
 from symshape.algebra.calls import constant_value
 from symshape.algebra.nodes import Node, Predicate
 from symshape.algebra.printing import show
-from symshape.env.ledger import Ledger
-from symshape.env.values import wrap
 from symshape.errors import ContradictionError
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import wrap
 from symshape.shapes.sizes import roughly
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from symshape.algebra.nodes import Expr, Node, Predicate
 from symshape.algebra.printing import show
 from symshape.bridge.facade import ExprFacade
 from symshape.bridge.internals.tracing import SymNode
-from symshape.env.values import wrap
+from symshape.ledger.values import wrap
 from symshape.shapes.sizes import roughly
 from symshape.shapes.strides import channels_last_order, is_dense, stride_order
 

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, NoReturn
 import torch
 
 from symshape.bridge.internals.subclass import constant_int_node
-from symshape.env.ragged import RaggedDim, Size
 from symshape.errors import RaggedError
+from symshape.ledger.ragged import RaggedDim, Size
 
 
 def _operand(node: Any) -> Any:

@@ -12,9 +12,9 @@ from symshape.algebra.nodes import Expr, Junction, Node, Predicate, RealCall, Re
 from symshape.bridge.facade import EnvFacade
 from symshape.bridge.internals.tracing import SymNode
 from symshape.bridge.node import TorchNode
-from symshape.env.ledger import Ledger
-from symshape.env.values import Symbolic, wrap
 from symshape.errors import DataDependentError, InputError, RaggedError, SymshapeError
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import Symbolic, wrap
 
 TORCH_SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _WRAPPERS: Mapping[type, type] = dict(zip((int, float, bool), TORCH_SCALARS, strict=True))
@@ -68,13 +68,13 @@ class Scalars:
     def attempt(self) -> Iterator[None]:
         """If the block raises, take back its guards and everything that was derived from them."""
         entries, names, refusals = map(
-            len, (self.ledger.entries, self.ledger.origins, self.refusals)
+            len, (self.ledger.entries, self.ledger.declared_at, self.refusals)
         )
         with self.ledger.transaction():
             try:
                 yield
             except Exception:
-                if (entries, names) != (len(self.ledger.entries), len(self.ledger.origins)):
+                if (entries, names) != (len(self.ledger.entries), len(self.ledger.declared_at)):
                     self.memo.clear()
                 del self.refusals[refusals:]
                 raise

@@ -12,10 +12,10 @@ import torch
 
 from symshape.algebra.parsing import names_in
 from symshape.cli.arguments import Spec
-from symshape.env.functions import evaluate
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError, LimitError
-from symshape.tracer.signature import Parameters
+from symshape.ledger.functions import evaluate
+from symshape.tracer.calls.signature import Parameters
 
 _INDICES = re.compile(r"(.*_)?(ids|tokens|labels|attention_mask)")
 

@@ -17,9 +17,9 @@ import symshape.bridge  # noqa: F401  (explains a missing torch before anything 
 # isort: split
 import torch
 
-from symshape.env.location import Location
+from symshape.display.sources import place
 from symshape.errors import InputError, MissingDependencyError, SymshapeError
-from symshape.explain.sources import place
+from symshape.ledger.location import Location
 
 _FORMS = "package.module:name, file.py:name or hf:owner/model"
 _PLUMBING = frozenset({"symshape", "torch", "contextlib", "importlib", "pkgutil"})

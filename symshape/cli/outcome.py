@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from symshape.explain.explanation import Explanation
+from symshape.display.explanation import Explanation
 
 
 class Status(IntEnum):

@@ -14,8 +14,8 @@ from importlib import import_module
 
 import symshape
 from symshape.cli.outcome import Outcome, Status
+from symshape.display.text import printable
 from symshape.errors import InputError, SymshapeError
-from symshape.explain.sources import printable
 
 _EXAMPLES = """examples:
   symshape prove "(n + 7) // 8 * 8 == n" --assume "n % 16 == 0"

@@ -8,7 +8,7 @@ from symshape.cli.arguments import parse_constants, parse_sizes, parse_spec
 from symshape.cli.explain import answer
 from symshape.cli.outcome import Outcome
 from symshape.cli.progress import stages
-from symshape.env.proofs import describe_point
+from symshape.display.text import describe_point
 from symshape.errors import InputError
 
 

@@ -1,1 +1,1 @@
-"""`ShapeEnv`, the symbolic values that users compute with, guards and ragged dimensions."""
+"""`ShapeEnv`: the facade over the ledger, its explanations and its storage."""

@@ -12,22 +12,23 @@ from symshape.algebra.arithmetic import shift, subtract
 from symshape.algebra.nodes import Expr, Predicate
 from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
-from symshape.env.acceptance import plain_integer, refusal
-from symshape.env.functions import Scalar, node_of
-from symshape.env.guard import Guard
-from symshape.env.ledger import Kind, Ledger, describe_bounds
-from symshape.env.ragged import RaggedDim, SymbolicRows
-from symshape.env.values import Symbolic, SymBool, SymInt, wrap
-from symshape.errors import ContradictionError, InputError
+from symshape.errors import ContradictionError, InputError, LimitError
+from symshape.ledger.acceptance import plain_integer, refusal
+from symshape.ledger.entries import Role
+from symshape.ledger.functions import Scalar, node_of
+from symshape.ledger.guard import Guard
+from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.ledger.ragged import RaggedDim, SymbolicRows
+from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 
 if TYPE_CHECKING:
-    from symshape.env.proofs import Proof
-    from symshape.env.validation import Validation
+    from symshape.display.sources import Provenance
     from symshape.explain.accepted import Accepted
+    from symshape.explain.proofs import Proof
     from symshape.explain.reasons import Reasons
-    from symshape.explain.report import Report
-    from symshape.explain.sources import Provenance
+    from symshape.explain.report.report import Report
     from symshape.explain.verdict import Verdict
+    from symshape.ledger.validation import Validation
 
 Condition = SymBool | bool
 
@@ -144,7 +145,7 @@ class ShapeEnv:
 
     def prove(self, cond: Condition) -> Proof:
         """Whether `cond` always holds, with the facts used or a counterexample. May ask z3."""
-        from symshape.env.proofs import prove
+        from symshape.explain.proofs import prove
 
         return prove(self._ledger, self._predicate(cond))
 
@@ -153,9 +154,10 @@ class ShapeEnv:
 
         Raises `ValidationError` for the first step that is wrong.
         """
-        from symshape.env.validation import validate
+        from symshape.ledger.validation import validate
 
-        return validate(self._ledger)
+        ledger = self._ledger
+        return validate(ledger.entries, ledger.answers.values(), ledger.lasting_prover)
 
     def bounds(self, x: SymInt | int) -> tuple[int | None, int | None]:
         """Inclusive bounds that the facts give `x`, with None at an open end."""
@@ -191,7 +193,7 @@ class ShapeEnv:
 
     def nearest(self, values: Mapping[str, int]) -> dict[str, int] | None:
         """The accepted sizes with the least sum of differences from `values`; None if none are."""
-        from symshape.explain.nearest import nearest
+        from symshape.regions.nearest import nearest
 
         return nearest(self._ledger, values)
 
@@ -203,18 +205,35 @@ class ShapeEnv:
     def explain(self, subject: Condition) -> Reasons: ...
     def explain(self, subject: object = None) -> Any:
         """A report on the guards; or why some sizes are refused; or why a condition holds."""
-        from symshape.explain.subjects import explain
+        if subject is None:
+            from symshape.display.sources import Provenance
+            from symshape.explain.report.report import Report
 
-        return explain(self, subject)
+            return Report(self._ledger, self._provenance or Provenance())
+        if isinstance(subject, Mapping):  # a refusal is common, so it loads no solver
+            from symshape.display.sources import Provenance
+            from symshape.explain.verdict import Verdict
+
+            return Verdict(self._ledger, self._provenance or Provenance(), subject)
+        if isinstance(subject, (SymBool, bool)):
+            from symshape.explain.reasons import Reasons
+
+            return Reasons(self.prove(subject))
+        advice = "; read text with env.parse" if isinstance(subject, str) else ""
+        raise InputError(
+            'explain takes nothing, sizes such as {"n": 8}, or a condition; got '
+            f"{type(subject).__name__}{advice}"
+        )
 
     def _repr_html_(self) -> str | None:
-        from symshape.explain.report import notebook_view
-
-        return notebook_view(self)
+        try:
+            return self.explain()._repr_html_()
+        except LimitError:
+            return None  # a notebook then falls back on the plain listing
 
     def compile_guards(self) -> Callable[[Mapping[str, int]], bool]:
         """`accepts` as one plain Python function. It does not see what is recorded later."""
-        from symshape.env.compiled import compile_guards
+        from symshape.ledger.compiled import compile_guards
 
         return compile_guards(self._ledger)
 
@@ -233,14 +252,14 @@ class ShapeEnv:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_json()` to a file. A failure leaves any earlier file as it was."""
-        from symshape.env.documents import write_file
+        from symshape.files.documents import write_file
 
         write_file(path, self.to_json())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ShapeEnv:
         """A new environment from a file that `save` wrote."""
-        from symshape.env.documents import read_file
+        from symshape.files.documents import read_file
 
         content = read_file(path)
         try:
@@ -261,12 +280,12 @@ class ShapeEnv:
     @property
     def guards(self) -> list[Guard]:
         """The conditions on backed symbols that the run relied on, in order of recording."""
-        return self._recorded(Kind.GUARD)
+        return self._recorded(Role.GUARD)
 
     @property
     def runtime_asserts(self) -> list[Guard]:
         """The conditions on data that a later run must check, in order of recording."""
-        return self._recorded(Kind.RUNTIME_ASSERT)
+        return self._recorded(Role.RUNTIME_ASSERT)
 
     def freeze(self) -> None:
         """From now on, whatever needs a new guard or runtime assert raises `FrozenError`."""
@@ -290,14 +309,14 @@ class ShapeEnv:
         for name, symbol in ledger.symbols.items():
             example = f"hint {ledger.hints[name]}" if name in ledger.hints else "data-dependent"
             lines.append(f"  symbol {describe_bounds(symbol) or name}  # {example}")
-        lines += [f"  {e.kind.value} {show(e.predicate)}  # {e.location}" for e in ledger.entries]
+        lines += [f"  {e.role.value} {show(e.predicate)}  # {e.location}" for e in ledger.entries]
         return "\n".join(lines)
 
-    def _recorded(self, kind: Kind) -> list[Guard]:
+    def _recorded(self, role: Role) -> list[Guard]:
         return [
             Guard(SymBool(self._ledger, entry.predicate), entry.location)
             for entry in self._ledger.entries
-            if entry.kind is kind
+            if entry.role is role
         ]
 
     def _predicate(self, cond: Condition) -> Predicate:

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from symshape.algebra.nodes import Expr, Node, Predicate
 from symshape.algebra.table import decode, encode
-from symshape.env.documents import Record, dump_document, parse_document
-from symshape.env.functions import node_of
-from symshape.env.ledger import Kind, Ledger
-from symshape.env.location import Location
-from symshape.env.ragged import RaggedDim
-from symshape.env.values import SymInt
 from symshape.errors import ContradictionError, InputError, LimitError
+from symshape.files.documents import Record, dump_document, parse_document
+from symshape.ledger.entries import Role
+from symshape.ledger.functions import node_of
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import Location
+from symshape.ledger.ragged import RaggedDim
+from symshape.ledger.values import SymInt
 
 if TYPE_CHECKING:
     from symshape.env.shape_env import ShapeEnv
@@ -69,7 +70,7 @@ def env_fields(env: ShapeEnv) -> dict[str, Any]:
                 **{"name": name, "min": symbol.low, "max": symbol.high},
                 **{"hint": ledger.hints.get(name), "guess": ledger.guesses.get(name)},
                 "duck": name in first_with_hint,  # later symbols with its hint match it
-                **_place(ledger.origins[name]),
+                **_place(ledger.declared_at[name]),
             }
             for name, symbol in ledger.symbols.items()
         ],
@@ -77,12 +78,12 @@ def env_fields(env: ShapeEnv) -> dict[str, Any]:
             {
                 "name": name,
                 **{role: next(position) for role in _COMPANIONS},
-                **_place(ledger.origins[name]),
+                **_place(ledger.declared_at[name]),
             }
             for name in env._ragged
         ],
         "entries": [
-            {"kind": entry.kind.value, "condition": next(position), **_place(entry.location)}
+            {"kind": entry.role.value, "condition": next(position), **_place(entry.location)}
             for entry in ledger.entries
         ],
         "nodes": rows,
@@ -108,7 +109,7 @@ def _restore(kind: type[E], document: Record) -> E:
     for record in document.records("ragged"):
         name = _identifier(record.get("name", str))
         ledger.reserve(name)
-        ledger.origins[name] = _location(record)
+        ledger.declared_at[name] = _location(record)
         companions = [SymInt(ledger, _node(record, role, nodes, Expr)) for role in _COMPANIONS]
         env._ragged[name] = RaggedDim(_LoadedRows(name, *companions))
     for record in document.records("entries"):
@@ -121,7 +122,7 @@ def _restore_symbol(env: ShapeEnv, record: Record) -> None:
     ledger, name = env._ledger, _identifier(record.get("name", str))
     hint, low, high, guess = map(record.optional_integer, ("hint", "min", "max", "guess"))
     ledger.declare(name, hint, low, high)
-    ledger.origins[name] = _location(record)
+    ledger.declared_at[name] = _location(record)
     if guess is not None:
         ledger.guesses[name] = guess
     if record.get("duck", bool) and hint is not None:
@@ -129,7 +130,7 @@ def _restore_symbol(env: ShapeEnv, record: Record) -> None:
 
 
 def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> None:
-    kinds, name = {kind.value: kind for kind in Kind}, record.get("kind", str)
+    kinds, name = {kind.value: kind for kind in Role}, record.get("kind", str)
     if name not in kinds:
         raise InputError(f'"kind" of {record.where} must be one of {list(kinds)}, got {name!r}')
     count = len(ledger.entries)

@@ -1,4 +1,4 @@
-"""Answers about guards: which sizes pass, which guards matter, who asked, and what would fix it.
+"""Single answers: why a claim holds, why sizes are refused, and what would fix it.
 
-`ShapeEnv.accepted`, `.nearest` and `.explain` are the ways in. Nothing here changes an environment.
+Nothing here changes an environment.
 """

@@ -7,13 +7,14 @@ from symshape.algebra import logic
 from symshape.algebra.arithmetic import shift
 from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
-from symshape.env.ledger import Ledger
+from symshape.display.text import listing
 from symshape.errors import InputError, LimitError
-from symshape.explain.effort import STEPS_PER_ANSWER
-from symshape.explain.projection import project
-from symshape.explain.region import Estimate, Snapshot
-from symshape.explain.relations import plain_relations
-from symshape.explain.words import describe, listing, outline, sketch
+from symshape.ledger.ledger import Ledger
+from symshape.regions.effort import STEPS_PER_ANSWER
+from symshape.regions.projection import project
+from symshape.regions.region import Estimate, Snapshot
+from symshape.regions.relations import plain_relations
+from symshape.regions.words import describe, outline, sketch
 
 
 class Accepted:

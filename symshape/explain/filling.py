@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from symshape.algebra.calls import constant_value
 from symshape.algebra.parsing import parse, syntax_tree
-from symshape.env.ledger import Ledger
 from symshape.errors import SymshapeError
+from symshape.ledger.ledger import Ledger
 
 # A name that is not being called. Digits before it would make it a float's exponent.
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?![\w(])")

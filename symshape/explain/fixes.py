@@ -9,19 +9,21 @@ from typing import NamedTuple
 
 from symshape.algebra import logic
 from symshape.algebra.nodes import Predicate, Symbol
+from symshape.algebra.operators import as_predicate
+from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
 from symshape.algebra.substitution import substitute
-from symshape.env.ledger import Kind
-from symshape.env.shape_env import ShapeEnv
 from symshape.errors import SymshapeError
-from symshape.explain.implication import Judge
-from symshape.explain.integer_sets import IntegerSet
-from symshape.explain.minimal import Minimal, declared
-from symshape.explain.patterns import tidy
-from symshape.explain.projection import project
-from symshape.explain.region import Snapshot, conditions_for
-from symshape.explain.relations import plain_relations
-from symshape.prover.budget import OutOfBudget
+from symshape.ledger.entries import Role
+from symshape.ledger.ledger import Ledger
+from symshape.prover.knowledge.budget import OutOfBudget
+from symshape.regions.implication import Judge
+from symshape.regions.integer_sets import IntegerSet
+from symshape.regions.minimal import Minimal, declared
+from symshape.regions.patterns import tidy
+from symshape.regions.projection import project
+from symshape.regions.region import Snapshot, conditions_for
+from symshape.regions.relations import plain_relations
 
 # Nobody pastes a longer list.
 _MAX_CONDITIONS = 24
@@ -74,7 +76,7 @@ def assumptions_for_guards(snapshot: Snapshot, minimal: Minimal) -> Fix | None:
             rehearsal.assume(condition)
         for entry, condition in zip(snapshot.entries, snapshot.conditions, strict=True):
             # What is true, but beyond the quick prover, has to be said outright.
-            if entry.kind is Kind.GUARD and not rehearsal.decides(condition):
+            if entry.role is Role.GUARD and not rehearsal.decides(condition):
                 rehearsal.assume(condition)
                 if len(rehearsal.texts) > _MAX_CONDITIONS or not rehearsal.decides(condition):
                     return None
@@ -144,21 +146,22 @@ class _Rehearsal:
     """A fresh environment with the same symbols and the given facts, frozen against new guards."""
 
     def __init__(self, snapshot: Snapshot, facts: Sequence[Predicate]) -> None:
-        self._env, self.texts = ShapeEnv(), list[str]()
+        self._ledger, self.texts = Ledger(), list[str]()
         for name, symbol in snapshot.symbols.items():
-            self._env.symbol(name, snapshot.hints.get(name), symbol.low, symbol.high)
+            self._ledger.declare(name, snapshot.hints.get(name), symbol.low, symbol.high)
         for fact in facts:
-            self._env._ledger.assume(self._copy(fact))
-        self._env.freeze()
+            self._ledger.assume(self._copy(fact))
+        self._ledger.frozen = True
 
     def assume(self, condition: Predicate) -> None:
-        self._env.assume(self._env.parse(text := show(condition)))
+        ledger, text = self._ledger, show(condition)
+        ledger.assume(as_predicate(parse(text, ledger.algebra, ledger.lookup, ledger)))
         self.texts.append(text)
 
     def decides(self, claim: Predicate) -> bool:
-        return self._env._ledger.prover.decide(self._copy(claim)) is True
+        return self._ledger.prover.decide(self._copy(claim)) is True
 
     def _copy(self, condition: Predicate) -> Predicate:
-        ledger = self._env._ledger
+        ledger = self._ledger
         copied: Predicate = substitute(condition, lambda s: ledger.lookup(s.name), ledger.algebra)
         return copied

@@ -3,13 +3,14 @@
 from functools import cached_property
 from typing import Any
 
-from symshape.env.proofs import Proof, describe_point
-from symshape.explain.explanation import Explanation, plain_data
+from symshape.display.explanation import Explanation, plain_data
+from symshape.display.markup import Html, code, faint, panel, section, table, tag
+from symshape.display.sources import place, source
+from symshape.display.text import describe_point, printable
 from symshape.explain.filling import filled
 from symshape.explain.fixes import Fix, fixes_for_claim
-from symshape.explain.markup import Html, code, faint, panel, section, table, tag
-from symshape.explain.region import Snapshot
-from symshape.explain.sources import place, printable, source
+from symshape.explain.proofs import Proof
+from symshape.regions.region import Snapshot
 
 _VERDICTS = {True: ("proved", "good"), False: ("refuted", "bad"), None: ("unknown", "faint")}
 _GAVE_UP = "the solver reached its limit"

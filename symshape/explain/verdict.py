@@ -5,16 +5,15 @@ from typing import Any
 
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
-from symshape.env.acceptance import plain_values, refusal
-from symshape.env.ledger import Ledger, describe_bounds
-from symshape.env.proofs import describe_point
-from symshape.explain.explanation import Explanation
+from symshape.display.explanation import Explanation
+from symshape.display.markup import Html, code, faint, panel, table, tag
+from symshape.display.sources import Provenance, asked_by, place, source
+from symshape.display.text import describe_point, listing, shortened
 from symshape.explain.filling import filled
-from symshape.explain.markup import Html, code, faint, panel, table, tag
-from symshape.explain.nearest import closest
-from symshape.explain.region import Snapshot, declared_range
-from symshape.explain.sources import Provenance, asked_by, place, shortened, source
-from symshape.explain.words import listing
+from symshape.ledger.acceptance import plain_values, refusal
+from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.regions.nearest import closest
+from symshape.regions.region import Snapshot, declared_range
 
 _MAX_CONDITION = 400
 # Less than `env.nearest` may take, since an error or a slider is waiting.
@@ -54,7 +53,7 @@ class Verdict(Explanation):
             given |= symbol.symbols
             if not declared_range(symbol).has(value):
                 self.reason = f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
-                self._details["declared at"] = place(ledger.origins[name])
+                self._details["declared at"] = place(ledger.declared_at[name])
                 return
         evaluate = Evaluator(values)
         for index, entry in enumerate(ledger.entries):
@@ -63,7 +62,7 @@ class Verdict(Explanation):
                 continue
             point = {s.name: values[s.name] for s in ledger.algebra.symbols_in(condition.symbols)}
             self.reason = (
-                f"the {entry.kind.value} {shortened(show(condition), _MAX_CONDITION)} from "
+                f"the {entry.role.value} {shortened(show(condition), _MAX_CONDITION)} from "
                 f"{place(entry.location)} fails at {describe_point(point)}"
             )
             details = {

@@ -18,7 +18,7 @@ with imports_for("jagged tensors"):
         nested_tensor_from_jagged,
     )
     from symshape.nested.conversion import to_cu_seqlens, to_padded_tensor, to_torch_nested
-    from symshape.nested.tensor import NestedTensor
+    from symshape.nested.core.tensor import NestedTensor
 
 __all__ = [
     "NestedTensor",

@@ -13,17 +13,17 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from symshape.bridge.internals.subclass import collate_with, refuse_transforms
 from symshape.errors import InputError
-from symshape.nested.aliasing import wrap_shared
-from symshape.nested.packing import Packing
-from symshape.nested.registry import graph_function
-from symshape.nested.rows import (
+from symshape.nested.core.aliasing import wrap_shared
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import graph_function
+from symshape.nested.core.rows import (
     as_indices,
     checked_rows,
     require,
     rows_from_lengths,
     rows_from_offsets,
 )
-from symshape.nested.tensor import NestedTensor, read_values, wrap
+from symshape.nested.core.tensor import NestedTensor, read_values, wrap
 
 
 def _check_layout(layout: torch.layout | None) -> None:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.errors import InputError, ShapeError
-from symshape.nested.aliasing import expose, expose_rows
-from symshape.nested.packing import Packing
-from symshape.nested.registry import graph_function, rule, unsupported
-from symshape.nested.rows import require
-from symshape.nested.tensor import NestedTensor, unwrap
+from symshape.nested.core.aliasing import expose, expose_rows
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import graph_function, rule, unsupported
+from symshape.nested.core.rows import require
+from symshape.nested.core.tensor import NestedTensor, unwrap
 
 _ROWS_SHOWN = 6
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from symshape.errors import InputError
-from symshape.nested.packing import Packing
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.rows import as_indices, checked_rows
-from symshape.nested.tensor import NestedTensor, assemble, read_values
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.rows import as_indices, checked_rows
+from symshape.nested.core.tensor import NestedTensor, assemble, read_values
 
 FORMAT_VERSION = 1
 

@@ -1,1 +1,4 @@
-"""Decides predicates from facts without a solver. Every answer is true, false or unknown."""
+"""Decides predicates from facts. Every answer is true, false or unknown.
+
+`prover` is the facade, and `learning` adds a fact to it. Only `solver/` asks z3.
+"""

@@ -24,11 +24,11 @@ from symshape.algebra.nodes import (
     Relation,
     Truth,
 )
-from symshape.prover.budget import Budget, OutOfBudget
-from symshape.prover.facts import Facts
-from symshape.prover.interval import End, Interval
-from symshape.prover.lemmas import atom_lemmas, margins
-from symshape.prover.ranges import Ranges
+from symshape.prover.knowledge.budget import Budget, OutOfBudget
+from symshape.prover.knowledge.facts import Facts
+from symshape.prover.knowledge.interval import End, Interval
+from symshape.prover.knowledge.lemmas import atom_lemmas, margins
+from symshape.prover.knowledge.ranges import Ranges
 
 _BASE_STEPS = 200
 _STEPS_PER_FACT = 8

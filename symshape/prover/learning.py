@@ -7,11 +7,11 @@ from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, sh
 from symshape.algebra.division import floordiv, split_shared_atoms
 from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder
-from symshape.prover.facts import Contradiction, Facts
-from symshape.prover.interval import NATURALS, ZERO, Interval
-from symshape.prover.lemmas import margins
+from symshape.prover.knowledge.facts import Contradiction, Facts
+from symshape.prover.knowledge.interval import NATURALS, ZERO, Interval
+from symshape.prover.knowledge.lemmas import margins
+from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.prover import Prover
-from symshape.prover.ranges import Ranges
 
 # Bounds are passed on to the terms of sums up to this width. Wider sums are left to the search.
 _MAX_PROPAGATED_TERMS = 4

@@ -23,9 +23,9 @@ from symshape.algebra.nodes import (
     fold,
 )
 from symshape.algebra.substitution import rebuild
-from symshape.prover.facts import Facts
-from symshape.prover.floats import integer_rounding, integer_test
-from symshape.prover.ranges import Ranges
+from symshape.prover.knowledge.facts import Facts
+from symshape.prover.knowledge.floats import integer_rounding, integer_test
+from symshape.prover.knowledge.ranges import Ranges
 
 N = TypeVar("N", bound=Node)
 

@@ -12,15 +12,15 @@ from symshape.algebra.calls import Number
 from symshape.algebra.division import split_shared_atoms
 from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
-from symshape.prover import search
-from symshape.prover.budget import Budget
 from symshape.prover.chase import Chase, without_loose_symbols
-from symshape.prover.facts import Facts, symbols_of
-from symshape.prover.interval import End, Interval
+from symshape.prover.knowledge.budget import Budget
+from symshape.prover.knowledge.facts import Facts, symbols_of
+from symshape.prover.knowledge.interval import End, Interval
+from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
-from symshape.prover.ranges import Ranges
-from symshape.prover.residues import is_nonlinear, residue_cases
+from symshape.prover.refuting import search
+from symshape.prover.refuting.residues import is_nonlinear, residue_cases
 
 N = TypeVar("N", bound=Node)
 # The value of a node at a point that meets the facts; None where it is not known.

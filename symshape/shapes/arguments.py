@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from symshape.env.acceptance import plain_integer
-from symshape.env.ledger import Ledger
-from symshape.env.values import SymBool, SymInt
 from symshape.errors import InputError, ShapeError
+from symshape.ledger.acceptance import plain_integer
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import SymBool, SymInt
 from symshape.shapes.sizes import Size
 
 P = ParamSpec("P")

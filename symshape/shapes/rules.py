@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from symshape.env.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.errors import ShapeError
+from symshape.ledger.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.shapes.arguments import as_sequence, as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import (
     Shape,

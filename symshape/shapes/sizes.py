@@ -5,8 +5,8 @@ from typing import Any
 
 from symshape.algebra.calls import constant_value
 from symshape.algebra.evaluation import Evaluator
-from symshape.env.values import Symbolic, SymBool, wrap
 from symshape.errors import ShapeError
+from symshape.ledger.values import Symbolic, SymBool, wrap
 
 Size = Any  # an int or a SymInt
 Shape = Sequence[Size]

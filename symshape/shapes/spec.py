@@ -8,8 +8,8 @@ from symshape.algebra import logic, operators
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Symbol
 from symshape.algebra.parsing import parse, syntax_tree
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import SymInt
 from symshape.errors import InputError, ShapeError, SymshapeError
+from symshape.ledger.values import SymInt
 from symshape.shapes.arguments import as_shape
 from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from symshape.env.functions import sym_max
+from symshape.ledger.functions import sym_max
 from symshape.shapes.sizes import Condition, Shape, Size, simplified
 
 Test = Callable[[Condition], bool]

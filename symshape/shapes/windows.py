@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from symshape.env.functions import sym_min
+from symshape.ledger.functions import sym_min
 from symshape.shapes.arguments import as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import Shape, Size, require, simplified_shape
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.nodes import Junction, Predicate, Relation, Symbol
-from symshape.env.ledger import Entry, Kind
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
-from symshape.prover.enumeration import Outcome, Point
-from symshape.prover.solving import Solver
+from symshape.ledger.entries import Entry, Role
+from symshape.prover.solver.enumeration import Outcome, Point
+from symshape.prover.solver.solving import Solver
 from symshape.testing.paths import spread
 
 
@@ -39,7 +39,7 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
                 origin = solve([*facts[:position], edge], {}) or solve([edge], {})
                 if origin:
                     yield facts, origin
-                if origin and entry.kind is not Kind.INVARIANT:
+                if origin and entry.role is not Role.INVARIANT:
                     yield [*facts[:position], logic.negate(entry.predicate)], origin
 
     found: dict[tuple[int, ...], Point] = {}

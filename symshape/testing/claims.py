@@ -5,12 +5,13 @@ from numbers import Real
 from typing import Any
 
 from symshape.algebra.parsing import names_in
-from symshape.env.functions import evaluate
-from symshape.env.proofs import describe_point, prove, why_unknown
+from symshape.display.text import describe_point
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import Symbolic, SymBool
 from symshape.errors import InputError, LimitError, SymshapeError
-from symshape.prover.enumeration import Point, distance
+from symshape.explain.proofs import prove, why_unknown
+from symshape.ledger.functions import evaluate
+from symshape.ledger.values import Symbolic, SymBool
+from symshape.prover.solver.enumeration import Point, distance
 from symshape.testing.paths import Domain, Run, conditions_in, parameters_of
 
 # A claim, and what to say about it at a point where it fails.

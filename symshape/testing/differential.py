@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from symshape.env.functions import evaluate
-from symshape.env.proofs import describe_point
+from symshape.display.text import describe_point
 from symshape.errors import GuardError, InputError, MissingDependencyError
-from symshape.prover.enumeration import Point, distance, points_around
+from symshape.ledger.functions import evaluate
+from symshape.prover.solver.enumeration import Point, distance, points_around
 from symshape.testing.boundaries import boundary_sizes, ordinary_sizes
 from symshape.testing.paths import SPREAD, Domain, Run, parameters_of, spread
 

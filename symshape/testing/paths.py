@@ -9,8 +9,8 @@ from symshape.algebra import logic
 from symshape.algebra.substitution import substitute
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, LimitError
-from symshape.prover.enumeration import Outcome, Point
-from symshape.prover.solving import Solver
+from symshape.prover.solver.enumeration import Outcome, Point
+from symshape.prover.solver.solving import Solver
 
 _MAX_PATHS = 100
 # Distinct sizes with few common factors, so that a mix-up of two of them shows.

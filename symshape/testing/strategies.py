@@ -6,8 +6,8 @@ from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, MissingDependencyError
-from symshape.prover.enumeration import Point
-from symshape.prover.solving import Solver
+from symshape.prover.solver.enumeration import Point
+from symshape.prover.solver.solving import Solver
 
 
 def accepted_sizes(env: ShapeEnv, *, max_size: int = 1024) -> Any:

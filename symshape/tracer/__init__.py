@@ -6,6 +6,6 @@ with imports_for("tracing"):
     from symshape.tracer.api import Trace, load, trace
     from symshape.tracer.authoring import FakeTensorMode
     from symshape.tracer.compiling import Jit, jit
-    from symshape.tracer.inference import register_rule
+    from symshape.tracer.fakes.inference import register_rule
 
 __all__ = ["FakeTensorMode", "Jit", "Trace", "jit", "load", "register_rule", "trace"]

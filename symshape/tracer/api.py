@@ -9,22 +9,22 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
-from symshape.env.files import FilePath
-from symshape.env.ledger import Kind, Ledger
+from symshape.display.sources import Provenance
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
-from symshape.explain.sources import Provenance
-from symshape.tracer.boundary import Boundary
-from symshape.tracer.capture import Capture, ModuleCall, capture
-from symshape.tracer.custom_functions import StaleCall
-from symshape.tracer.functions import running
-from symshape.tracer.guards import Guards, grad_mode, torch_settings
-from symshape.tracer.inputs import Inputs
-from symshape.tracer.mode import FakeMode
-from symshape.tracer.recorder import Origin
+from symshape.files.atomic import FilePath
+from symshape.ledger.entries import Origin, Role
+from symshape.ledger.ledger import Ledger
+from symshape.tracer.calls.boundary import Boundary
+from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.mode import FakeMode
+from symshape.tracer.guarding.guards import Guards, grad_mode, torch_settings
+from symshape.tracer.recording.capture import Capture, ModuleCall, capture
+from symshape.tracer.recording.custom_functions import StaleCall
+from symshape.tracer.recording.inputs import Inputs
 
 if TYPE_CHECKING:
-    from symshape.explain.report import Report
+    from symshape.explain.report.report import Report
 
 aten = torch.ops.aten
 
@@ -63,7 +63,7 @@ class Trace:
     def guard_origins(self) -> list[Origin]:
         """For each of `env.guards`, the `module` path and the `operation` that asked for it."""
         entries = zip(self.env._ledger.entries, self._captured.origins, strict=False)
-        return [origin for entry, origin in entries if entry.kind is Kind.GUARD]
+        return [origin for entry, origin in entries if entry.role is Role.GUARD]
 
     @property
     def module_calls(self) -> list[ModuleCall]:

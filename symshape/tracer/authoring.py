@@ -7,16 +7,16 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals import tracing as internals
-from symshape.env.functions import node_of
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import Symbolic, SymInt
 from symshape.errors import InputError, ShapeError
+from symshape.ledger.functions import node_of
+from symshape.ledger.values import Symbolic, SymInt
 from symshape.shapes.sizes import Shape, Size, example, simplified, simplified_shape
-from symshape.tracer.fake import FakeTensor
-from symshape.tracer.functions import running
-from symshape.tracer.layouts import meta_like
-from symshape.tracer.meta import Meta
-from symshape.tracer.mode import FakeMode, require_ordinary
+from symshape.tracer.fakes.fake import FakeTensor
+from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.mode import FakeMode, require_ordinary
+from symshape.tracer.ir.layouts import meta_like
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules import ReadsData
 
 

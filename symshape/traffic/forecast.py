@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import symshape.bridge  # noqa: F401  (explains a missing torch before anything else imports it)
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
+from symshape.display.sources import asked_by, place, source
 from symshape.errors import InputError, LimitError
-from symshape.explain.sources import asked_by, place, source
 from symshape.tracer.api import assumptions, example_arguments, require_callable
 from symshape.traffic.padding import Plan, candidate_plans
 from symshape.traffic.replay import Program, Replay, Traced, replay

@@ -8,9 +8,9 @@ from math import inf, lcm
 from typing import NamedTuple
 
 from symshape.algebra.nodes import Node, Quotient, fold
+from symshape.display.text import listing
 from symshape.env.shape_env import ShapeEnv
-from symshape.explain.region import Snapshot
-from symshape.explain.words import listing
+from symshape.regions.region import Snapshot
 
 _BUCKET_COUNTS = (1, 2, 4, 8)
 _MAX_BUCKET_CHOICES = 128

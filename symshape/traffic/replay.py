@@ -10,17 +10,17 @@ import torch
 
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
-from symshape.env.acceptance import refusal
-from symshape.env.ledger import Ledger, describe_bounds
+from symshape.display.text import printable, shortened
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import SymInt
 from symshape.errors import InputError, LimitError, UnsupportedError
-from symshape.explain.region import declared_range
-from symshape.explain.sources import printable, shortened
+from symshape.ledger.acceptance import refusal
+from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.ledger.values import SymInt
+from symshape.regions.region import declared_range
 from symshape.tracer.api import provenance, record
 from symshape.tracer.compiling.backends import Compiled, Compiler
 from symshape.tracer.compiling.stats import Stats
-from symshape.tracer.inputs import Inputs
+from symshape.tracer.recording.inputs import Inputs
 from symshape.traffic.sizes import Calls, Sizes
 
 Arguments = tuple[list[Any], dict[str, Any]]
@@ -141,7 +141,7 @@ def _broken_declaration(ledger: Ledger, point: dict[str, int]) -> str:
             return f"{name} is outside its bounds, {describe_bounds(symbol)}"
     evaluate = Evaluator(point)
     broken = next(entry for entry in ledger.entries if not evaluate(entry.predicate))
-    return f"the sizes break the {broken.kind.value} {show(broken.predicate)}"
+    return f"the sizes break the {broken.role.value} {show(broken.predicate)}"
 
 
 def _varies(shape: Sequence[Any] | None) -> bool:

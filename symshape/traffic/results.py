@@ -5,14 +5,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from symshape.algebra.printing import show
-from symshape.env.proofs import describe_point
+from symshape.display.explanation import Explanation, plain_data
+from symshape.display.markup import Content, Html, code, faint, panel, section, table, tag
+from symshape.display.text import aligned, counted, cut, describe_point, listing, shortened
 from symshape.env.shape_env import ShapeEnv
-from symshape.explain.explanation import Explanation, plain_data
-from symshape.explain.markup import Content, Html, code, faint, panel, section, table, tag
-from symshape.explain.region import Snapshot
-from symshape.explain.report_text import aligned, cut
-from symshape.explain.sources import shortened
-from symshape.explain.words import counted, describe, listing
+from symshape.regions.region import Snapshot
+from symshape.regions.words import describe
 from symshape.tracer.compiling.dispatch import DEFAULT_MAX_TRACES
 from symshape.traffic.padding import Plan
 

@@ -12,8 +12,8 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from symshape.display.text import listing
 from symshape.errors import InputError, LimitError
-from symshape.explain.words import listing
 
 MAX_BYTES, MAX_ROWS = 64 * 2**20, 1_000_000
 _MAX_DIGITS = 18

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 
 import symshape as ss
-from symshape.explain.dims import export_dims
 from symshape.explain.fixes import assumptions_for_guards, fixes_for_claim
-from symshape.explain.minimal import minimal_guards
-from symshape.explain.region import Snapshot
+from symshape.explain.report.dims import export_dims
+from symshape.regions.minimal import minimal_guards
+from symshape.regions.region import Snapshot
 from tests import expressions
 from tests.explain.programs import branching, holds, runs
 from tests.expressions import POINTS, UNDEFINED, plain

@@ -54,7 +54,7 @@ def test_bad_plots(report, names, options):
 
 
 def test_without_the_extra(report, monkeypatch):
-    monkeypatch.delitem(sys.modules, "symshape.explain.explorer", raising=False)
+    monkeypatch.delitem(sys.modules, "symshape.explain.report.explorer", raising=False)
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with pytest.raises(ss.MissingDependencyError, match="notebook"):
         report.explore()

@@ -55,7 +55,9 @@ def run_rank(rank, folder):
     wrapped = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
     steps = [lambda rows=rows: loss_of(wrapped, nested.nested_tensor(rows)) for rows in data[rank]]
     torch.save(train(wrapped, steps), folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    dist.barrier()
+    # Freeing the wrapper can deadlock: it holds the GIL while it joins a thread that wants the GIL.
+    os._exit(0)
 
 
 def test_two_ranks_get_the_gradients_of_one_process(tmp_path):

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 import symshape as ss
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Expr
-from symshape.prover import products
-from symshape.prover.budget import Budget
-from symshape.prover.elimination import solve
-from symshape.prover.interval import Interval
-from symshape.prover.lemmas import atom_lemmas
-from symshape.prover.propagation import propagate
-from symshape.prover.residues import residue_cases
-from symshape.prover.rows import Infeasible, restrict
+from symshape.prover.knowledge.budget import Budget
+from symshape.prover.knowledge.interval import Interval
+from symshape.prover.knowledge.lemmas import atom_lemmas
+from symshape.prover.refuting import products
+from symshape.prover.refuting.elimination import solve
+from symshape.prover.refuting.propagation import propagate
+from symshape.prover.refuting.residues import residue_cases
+from symshape.prover.refuting.rows import Infeasible, restrict
 from tests.fuzz import UNDEFINED, values_of
 
 LINEAR = [(0,), (1,), (2,)]

@@ -16,7 +16,7 @@ from typing import Any
 from symshape.algebra.parsing import syntax_tree
 from symshape.algebra.sympy_import import Term
 from symshape.bridge.internals.lines import in_stack_trace
-from symshape.bridge.records import NOWHERE, Input, ProgramRecord, Size, Statement
+from symshape.bridge.internals.records import NOWHERE, Input, ProgramRecord, Size, Statement
 from symshape.errors import InputError, LimitError, SymshapeError, UnsupportedError
 
 MAX_JSON_BYTES = 512 * 2**20

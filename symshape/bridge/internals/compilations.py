@@ -8,8 +8,8 @@ from torch._guards import CompileContext
 
 from symshape.bridge.internals import shape_envs
 from symshape.bridge.internals.patches import Function, Patches, Target, attempt
-from symshape.bridge.records import EnvRecord
-from symshape.env.location import Location
+from symshape.bridge.internals.records import EnvRecord
+from symshape.ledger.location import Location
 
 
 class Compiled(NamedTuple):

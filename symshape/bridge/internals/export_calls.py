@@ -8,7 +8,7 @@ import torch
 from torch.export import dynamic_shapes as specs
 from torch.utils import _pytree as pytree
 
-from symshape.bridge.records import Variable
+from symshape.bridge.internals.records import Variable
 
 
 class _Leaf(NamedTuple):

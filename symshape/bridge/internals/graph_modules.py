@@ -7,7 +7,7 @@ from typing import Any
 from torch import fx
 from torch.fx.graph_module import _assign_attr, _loader
 
-from symshape.bridge.sections import compile_in_sections
+from symshape.bridge.internals.sections import compile_in_sections
 
 
 def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:

@@ -17,8 +17,8 @@ import torch
 from torch._guards import TracingContext
 
 import symshape.errors
-from symshape.bridge.records import NOWHERE
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE
+from symshape.ledger.location import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = (

@@ -7,8 +7,8 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 
 from symshape.bridge.internals import lines, shape_envs
-from symshape.bridge.records import NOWHERE, Input, ProgramRecord, Size, Statement
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE, Input, ProgramRecord, Size, Statement
+from symshape.ledger.location import Location
 
 
 @shape_envs.reads_internals

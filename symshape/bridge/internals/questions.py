@@ -27,7 +27,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from symshape.bridge.internals import different_internals, lines, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.bridge.internals.patches import Function, Patches, Target, attempt
-from symshape.bridge.records import NOWHERE
+from symshape.bridge.internals.records import NOWHERE
 
 # What torch can compute in a graph, save and load, whatever its version or back end.
 _PLAIN = frozenset(

@@ -10,8 +10,8 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.functions import FloorDiv
 
 from symshape.bridge.internals import different_internals, lines
-from symshape.bridge.records import NOWHERE, Bounds, EnvRecord, Statement, Variable
-from symshape.env.location import Location
+from symshape.bridge.internals.records import NOWHERE, Bounds, EnvRecord, Statement, Variable
+from symshape.ledger.location import Location
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,20 +9,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested import selection
-from symshape.nested.aliasing import derive, mutate
-from symshape.nested.arguments import block_dim, by_name, call_by_length, listed
-from symshape.nested.assignment import writing_back
-from symshape.nested.broadcasting import align, require_same_rows
+from symshape.nested.core.aliasing import derive, mutate
+from symshape.nested.core.packing import canonical_dim, canonical_dims
+from symshape.nested.core.registry import function_named, name_of, rule, unsupported
+from symshape.nested.core.rows import Rows, rows_from_lengths
+from symshape.nested.core.tensor import NestedTensor, assemble, read_values, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.arguments import block_dim, by_name, call_by_length, listed
+from symshape.nested.kernels.assignment import writing_back
+from symshape.nested.kernels.broadcasting import align, require_same_rows
+from symshape.nested.kernels.precision import widened
+from symshape.nested.kernels.results import in_form_of, map_parts, parts_of
+from symshape.nested.kernels.rowwise import by_rows
+from symshape.nested.kernels.segments import Segments, column
 from symshape.nested.ops.joining import with_filler
-from symshape.nested.packing import canonical_dim, canonical_dims
-from symshape.nested.precision import widened
-from symshape.nested.registry import function_named, name_of, rule, unsupported
-from symshape.nested.results import in_form_of, map_parts, parts_of
-from symshape.nested.rows import Rows, rows_from_lengths
-from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments, column
-from symshape.nested.tensor import NestedTensor, assemble, read_values, unwrap, wrap
 
 # With more rows than this, a scan is quicker on lengths rounded up to powers of two.
 _FEW_ROWS = 16

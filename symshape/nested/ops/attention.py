@@ -11,18 +11,18 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import is_symbolic
 from symshape.errors import RaggedError, ShapeError
-from symshape.nested import selection
-from symshape.nested.broadcasting import is_one, require_batch
-from symshape.nested.buckets import Operand, by_length, kernel
 from symshape.nested.construction import as_jagged
-from symshape.nested.flash import flash_attention, has_flash_kernel
-from symshape.nested.ordering import sort_together
-from symshape.nested.packing import shapes_text
-from symshape.nested.precision import as_factor
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.rows import Rows, require_same
-from symshape.nested.rowwise import by_rows
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.packing import shapes_text
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.rows import Rows, require_same
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.broadcasting import is_one, require_batch
+from symshape.nested.kernels.buckets import Operand, by_length, kernel
+from symshape.nested.kernels.flash import flash_attention, has_flash_kernel
+from symshape.nested.kernels.ordering import sort_together
+from symshape.nested.kernels.precision import as_factor
+from symshape.nested.kernels.rowwise import by_rows
 
 
 def additive_mask(mask: Tensor, dtype: torch.dtype, allowed: bool = True) -> Tensor:

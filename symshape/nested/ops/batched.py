@@ -7,10 +7,10 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from symshape.nested.packing import canonical_dims
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.rowwise import by_rows
-from symshape.nested.tensor import NestedTensor
+from symshape.nested.core.packing import canonical_dims
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor
+from symshape.nested.kernels.rowwise import by_rows
 
 _MATRIX = """
     cdist det slogdet logdet inv inverse pinv pinverse solve solve_triangular cholesky matrix_exp

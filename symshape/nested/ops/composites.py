@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.overrides import redispatch_function
 
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import mutate
-from symshape.nested.assignment import assign
-from symshape.nested.broadcasting import is_one, same_size
-from symshape.nested.packing import canonical_dim
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.tensor import NestedTensor, unwrap
+from symshape.nested.core.aliasing import mutate
+from symshape.nested.core.packing import canonical_dim
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor, unwrap
+from symshape.nested.kernels.assignment import assign
+from symshape.nested.kernels.broadcasting import is_one, same_size
 
 # By the first letter of `vstack`, `hsplit` and their like.
 _AXES = {"v": 0, "r": 0, "h": 1, "c": 1, "d": 2}

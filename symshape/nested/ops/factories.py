@@ -10,9 +10,13 @@ from torch import Tensor
 
 from symshape.bridge.ragged_node import RaggedSize
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import derive
-from symshape.nested.arguments import listed
-from symshape.nested.broadcasting import (
+from symshape.nested.core.aliasing import derive
+from symshape.nested.core.packing import Packing, canonical_dim
+from symshape.nested.core.registry import functions_named, rule, unsupported
+from symshape.nested.core.rows import rows_of_size
+from symshape.nested.core.tensor import NestedTensor, wrap
+from symshape.nested.kernels.arguments import listed
+from symshape.nested.kernels.broadcasting import (
     is_one,
     is_ragged,
     pack,
@@ -23,10 +27,6 @@ from symshape.nested.broadcasting import (
 from symshape.nested.ops.plumbing import leaf
 from symshape.nested.ops.repeating import with_rank
 from symshape.nested.ops.reshaping import into_rows
-from symshape.nested.packing import Packing, canonical_dim
-from symshape.nested.registry import functions_named, rule, unsupported
-from symshape.nested.rows import rows_of_size
-from symshape.nested.tensor import NestedTensor, wrap
 
 
 def _packing_of(shape: Sequence[Any], like: Tensor) -> tuple[Packing, Any, list[Any]]:

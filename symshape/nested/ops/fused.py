@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.bridge.internals import subclass
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.tensor import NestedTensor
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.tensor import NestedTensor
 
 _PADDING_MASK = 1
 

@@ -10,10 +10,16 @@ import torch
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested import selection
-from symshape.nested.aliasing import derive
-from symshape.nested.assignment import assign, writing_back
-from symshape.nested.broadcasting import (
+from symshape.nested.construction import as_jagged
+from symshape.nested.conversion import separate_rows
+from symshape.nested.core.aliasing import derive
+from symshape.nested.core.packing import canonical_dim
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.rows import require, rows_of_size
+from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.assignment import assign, writing_back
+from symshape.nested.kernels.broadcasting import (
     align,
     is_one,
     is_ragged,
@@ -21,14 +27,8 @@ from symshape.nested.broadcasting import (
     require_batch,
     require_same_rows,
 )
-from symshape.nested.construction import as_jagged
-from symshape.nested.conversion import separate_rows
-from symshape.nested.packing import canonical_dim
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.rows import require, rows_of_size
-from symshape.nested.rowwise import by_rows
-from symshape.nested.selection import OutOfRangeError
-from symshape.nested.tensor import NestedTensor, read_values, unwrap, wrap
+from symshape.nested.kernels.rowwise import by_rows
+from symshape.nested.kernels.selection import OutOfRangeError
 
 _ALL = slice(None)
 

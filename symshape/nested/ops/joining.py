@@ -12,14 +12,14 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import builtin_pad
 from symshape.errors import ShapeError
-from symshape.nested import selection
-from symshape.nested.broadcasting import pack, require_batch, require_same_rows
 from symshape.nested.construction import as_jagged
-from symshape.nested.packing import Packing, canonical_dim, shapes_text
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.rows import rows_from_lengths, rows_from_offsets
-from symshape.nested.rowwise import by_rows
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.packing import Packing, canonical_dim, shapes_text
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.rows import rows_from_lengths, rows_from_offsets
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.broadcasting import pack, require_batch, require_same_rows
+from symshape.nested.kernels.rowwise import by_rows
 
 
 @rule("cat concat concatenate")

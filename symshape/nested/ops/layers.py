@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.broadcasting import align, is_ragged
+from symshape.nested.core.packing import canonical_dim
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
+from symshape.nested.kernels.broadcasting import align, is_ragged
+from symshape.nested.kernels.precision import widened
+from symshape.nested.kernels.segments import Segments
 from symshape.nested.ops.pointwise import elementwise, in_place
-from symshape.nested.packing import canonical_dim
-from symshape.nested.precision import widened
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.segments import Segments
-from symshape.nested.tensor import NestedTensor, read_values, unwrap, wrap
 
 
 def require_dense(func: Any, *parameters: Any) -> None:

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.broadcasting import align, pack, require_same_rows
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.broadcasting import align, pack, require_same_rows
 from symshape.nested.ops.layers import require_dense
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
 @rule(F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, F.soft_margin_loss, F.kl_div)

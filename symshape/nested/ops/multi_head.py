@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.broadcasting import require_batch
-from symshape.nested.flash import flash_attention, has_flash_kernel
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.rows import require_same
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.broadcasting import require_batch
+from symshape.nested.kernels.flash import flash_attention, has_flash_kernel
+from symshape.nested.kernels.ordering import sort_together
 from symshape.nested.ops.attention import additive_mask
-from symshape.nested.ordering import sort_together
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.rows import require_same
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
 def _project(inputs: list[Tensor], weight: Tensor | None, bias: Tensor | None, options: Any) -> Any:

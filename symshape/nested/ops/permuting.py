@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import derive
-from symshape.nested.arguments import listed
-from symshape.nested.packing import canonical_dim, canonical_dims
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.tensor import NestedTensor
+from symshape.nested.core.aliasing import derive
+from symshape.nested.core.packing import canonical_dim, canonical_dims
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor
+from symshape.nested.kernels.arguments import listed
 
 
 def _permuted(x: NestedTensor, order: list[int]) -> Any:

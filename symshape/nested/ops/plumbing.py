@@ -17,11 +17,11 @@ from symshape.bridge.internals.subclass import (
     truth_tests,
     without_torch_function,
 )
-from symshape.nested.aliasing import derive, is_kept_in_step, mutate, rebind
-from symshape.nested.packing import Packing
-from symshape.nested.registry import KERNELS, RULES, rule, unsupported
-from symshape.nested.rows import rows_from_offsets
-from symshape.nested.tensor import NestedTensor, assemble, read_values, unwrap, wrap
+from symshape.nested.core.aliasing import derive, is_kept_in_step, mutate, rebind
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import KERNELS, RULES, rule, unsupported
+from symshape.nested.core.rows import rows_from_offsets
+from symshape.nested.core.tensor import NestedTensor, assemble, read_values, unwrap, wrap
 
 aten = torch.ops.aten
 

@@ -11,11 +11,18 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.errors import RaggedError, ShapeError
-from symshape.nested.aliasing import mutate
-from symshape.nested.broadcasting import align, pack_like
-from symshape.nested.packing import Packing
-from symshape.nested.registry import KERNELS, RULES, functions_named, name_of, rule, unsupported
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.aliasing import mutate
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import (
+    KERNELS,
+    RULES,
+    functions_named,
+    name_of,
+    rule,
+    unsupported,
+)
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.broadcasting import align, pack_like
 
 aten = torch.ops.aten
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from symshape.errors import RaggedError, ShapeError
-from symshape.nested.broadcasting import is_one, require_batch
-from symshape.nested.buckets import Operand, by_length, kernel
+from symshape.nested.core.packing import Packing, canonical_dim, shapes_text
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.rows import Rows, require_same
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.broadcasting import is_one, require_batch
+from symshape.nested.kernels.buckets import Operand, by_length, kernel
+from symshape.nested.kernels.precision import as_factor, repeated_items, widened
+from symshape.nested.kernels.segments import Segments
 from symshape.nested.ops.layers import ends_dense
-from symshape.nested.packing import Packing, canonical_dim, shapes_text
-from symshape.nested.precision import as_factor, repeated_items, widened
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.rows import Rows, require_same
-from symshape.nested.segments import Segments
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
 @rule("bmm")

@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.buckets import Operand, by_length, kernel
-from symshape.nested.registry import name_of, rule
-from symshape.nested.rows import Rows, remembered
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.registry import name_of, rule
+from symshape.nested.core.rows import Rows, remembered
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.buckets import Operand, by_length, kernel
 
 
 class _Schedule(NamedTuple):

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.arguments import block_dim, by_name, call_by_length
+from symshape.nested.core.packing import Packing, canonical_dims
+from symshape.nested.core.registry import function_named, name_of, rule, unsupported
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.arguments import block_dim, by_name, call_by_length
+from symshape.nested.kernels.precision import widened
+from symshape.nested.kernels.results import in_form_of, map_parts, parts_of
+from symshape.nested.kernels.rowwise import by_rows
+from symshape.nested.kernels.segments import Segments
 from symshape.nested.ops.pointwise import elementwise
-from symshape.nested.packing import Packing, canonical_dims
-from symshape.nested.precision import widened
-from symshape.nested.registry import function_named, name_of, rule, unsupported
-from symshape.nested.results import in_form_of, map_parts, parts_of
-from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 Options = dict[str, Any]
 

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested import selection
-from symshape.nested.arguments import listed
-from symshape.nested.broadcasting import pack
-from symshape.nested.packing import Packing, canonical_dim
-from symshape.nested.precision import repeating
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.rows import (
+from symshape.nested.core.packing import Packing, canonical_dim
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.rows import (
     rows_from_lengths,
     rows_from_offsets,
 )
-from symshape.nested.rowwise import by_rows
-from symshape.nested.segments import Segments
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.arguments import listed
+from symshape.nested.kernels.broadcasting import pack
+from symshape.nested.kernels.precision import repeating
+from symshape.nested.kernels.rowwise import by_rows
+from symshape.nested.kernels.segments import Segments
 
 
 def with_rank(x: Tensor, rank: int) -> Any:

@@ -11,22 +11,22 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from symshape.errors import RaggedError, ShapeError, UnsupportedError
-from symshape.nested import selection
-from symshape.nested.aliasing import derive, expose, wrap_shared
-from symshape.nested.arguments import listed
-from symshape.nested.assignment import writing_back
-from symshape.nested.broadcasting import is_one, is_ragged, same_size
-from symshape.nested.packing import Packing, canonical_dim, canonical_dims
-from symshape.nested.registry import rule, unsupported
-from symshape.nested.regrouping import leading_sizes, with_leading_sizes
-from symshape.nested.rows import (
+from symshape.nested.core.aliasing import derive, expose, wrap_shared
+from symshape.nested.core.packing import Packing, canonical_dim, canonical_dims
+from symshape.nested.core.registry import rule, unsupported
+from symshape.nested.core.rows import (
     require,
     require_same,
     rows_from_offsets,
     rows_of_size,
 )
-from symshape.nested.rowwise import by_rows
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels import selection
+from symshape.nested.kernels.arguments import listed
+from symshape.nested.kernels.assignment import writing_back
+from symshape.nested.kernels.broadcasting import is_one, is_ragged, same_size
+from symshape.nested.kernels.regrouping import leading_sizes, with_leading_sizes
+from symshape.nested.kernels.rowwise import by_rows
 
 
 @rule("unsqueeze")

@@ -10,20 +10,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.aliasing import derive
-from symshape.nested.arguments import by_name
-from symshape.nested.assignment import writing_back
-from symshape.nested.broadcasting import is_ragged, same_size
-from symshape.nested.buckets import Operand, by_length, kernel
+from symshape.nested.core.aliasing import derive
+from symshape.nested.core.packing import canonical_dim
+from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.rows import Rows, require, rows_from_lengths
+from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
+from symshape.nested.kernels.arguments import by_name
+from symshape.nested.kernels.assignment import writing_back
+from symshape.nested.kernels.broadcasting import is_ragged, same_size
+from symshape.nested.kernels.buckets import Operand, by_length, kernel
+from symshape.nested.kernels.results import map_parts
+from symshape.nested.kernels.rowwise import by_rows
 from symshape.nested.ops.batched import layer_by_rows
 from symshape.nested.ops.joining import with_filler
 from symshape.nested.ops.layers import ends_dense, require_dense
-from symshape.nested.packing import canonical_dim
-from symshape.nested.registry import name_of, rule, unsupported
-from symshape.nested.results import map_parts
-from symshape.nested.rows import Rows, require, rows_from_lengths
-from symshape.nested.rowwise import by_rows
-from symshape.nested.tensor import NestedTensor, unwrap, wrap
 
 
 def _single(option: Any, default: Any = None) -> Any:

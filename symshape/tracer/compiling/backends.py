@@ -9,14 +9,14 @@ from torch import fx
 
 from symshape.bridge.internals.graph_modules import graph_module
 from symshape.errors import InputError, LimitError, UnsupportedError
-from symshape.tracer.capture import Capture
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.inductor import Inductor
 from symshape.tracer.compiling.keys import trace_key
 from symshape.tracer.compiling.stats import Stats, log
 from symshape.tracer.functional import Impure, Program, functionalize
-from symshape.tracer.guards import Guards, Match
-from symshape.tracer.reads import Read
+from symshape.tracer.guarding.guards import Guards, Match
+from symshape.tracer.ir.reads import Read
+from symshape.tracer.recording.capture import Capture
 from symshape.tracer.saving.programs import dump_program, parse_program
 from symshape.tracer.saving.values import DAMAGE
 

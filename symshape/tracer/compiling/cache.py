@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from symshape.env.files import DRAFT_PREFIX, DRAFT_SUFFIX, FilePath, replacing
 from symshape.errors import InputError, UnsupportedError
+from symshape.files.atomic import DRAFT_PREFIX, DRAFT_SUFFIX, FilePath, replacing
 from symshape.tracer.compiling.stats import Stats, log
 
 DEFAULT_MAX_BYTES = 2**30

@@ -10,8 +10,8 @@ from typing import Any, overload
 
 from symshape.bridge.internals.interception import is_tracing
 from symshape.bridge.internals.tracing import autocasts, without_autocast
-from symshape.env.files import FilePath
 from symshape.errors import InputError, LimitError, SymshapeError
+from symshape.files.atomic import FilePath
 from symshape.tracer.api import assumptions, record, require_callable
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler
 from symshape.tracer.compiling.cache import DEFAULT_MAX_BYTES, DiskCache

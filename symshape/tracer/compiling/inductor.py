@@ -17,12 +17,12 @@ from torch import fx
 from symshape.bridge.internals import inductor as internals
 from symshape.bridge.internals.graph_modules import graph_module
 from symshape.bridge.internals.inductor import Kernel, Variant
-from symshape.env.values import SymInt
+from symshape.ledger.values import SymInt
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.keys import graph_key, versions
 from symshape.tracer.compiling.pieces import Pieces
 from symshape.tracer.compiling.stats import Stats
-from symshape.tracer.guards import grad_mode
+from symshape.tracer.guarding.guards import grad_mode
 
 MAX_VARIANTS = 16
 _REMEMBERED_CALLS = 4096

@@ -13,8 +13,8 @@ from torch import fx
 from symshape import version
 from symshape.algebra.nodes import Node
 from symshape.algebra.printing import show
-from symshape.tracer.capture import Capture
-from symshape.tracer.guards import Guards
+from symshape.tracer.guarding.guards import Guards
+from symshape.tracer.recording.capture import Capture
 from symshape.tracer.saving.graphs import write_graph
 from symshape.tracer.saving.values import Writer
 
@@ -46,7 +46,7 @@ def trace_key(guards: Guards, captured: Capture, history: bool) -> str:
     return graph_key(
         captured.graph,
         [(name, symbol.low, symbol.high) for name, symbol in ledger.symbols.items()],
-        [(entry.kind.value, show(entry.predicate)) for entry in ledger.entries],
+        [(entry.role.value, show(entry.predicate)) for entry in ledger.entries],
         [(leaf.meta, leaf.size, leaf.requires_grad) for leaf in guards.signature.leaves],
         [(name, tensor.requires_grad) for name, tensor in tensors.items()],
         [node.meta.get("tracked") for node in captured.graph.nodes if "written" in node.meta],

@@ -13,7 +13,7 @@ from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.tracer import runtime
-from symshape.tracer.graph import NUMBER_FUNCTIONS
+from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
 
 aten = torch.ops.aten
 

@@ -17,8 +17,8 @@ from symshape.errors import DataDependentError
 from symshape.shapes.sizes import known
 from symshape.shapes.strides import view_strides
 from symshape.tracer import runtime
-from symshape.tracer.layouts import dense_in, format_order
-from symshape.tracer.meta import Meta, Sharing
+from symshape.tracer.ir.layouts import dense_in, format_order
+from symshape.tracer.ir.meta import Meta, Sharing
 
 aten = torch.ops.aten
 

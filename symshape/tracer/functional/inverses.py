@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from symshape.env.functions import sym_ite, sym_sum
+from symshape.ledger.functions import sym_ite, sym_sum
 from symshape.shapes.sizes import decide, follow, roughly, wrap_dim
 from symshape.tracer.functional.aliasing import Handle
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 
 aten = torch.ops.aten
 

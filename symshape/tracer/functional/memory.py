@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from symshape.env.functions import sym_max, sym_sum
-from symshape.env.values import Symbolic
+from symshape.ledger.functions import sym_max, sym_sum
+from symshape.ledger.values import Symbolic
 from symshape.tracer import runtime
 from symshape.tracer.functional import inverses
 from symshape.tracer.functional.aliasing import Handle, Impure, is_strided
 from symshape.tracer.functional.inverses import INVERSES, Emit
-from symshape.tracer.graph import describe
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.graph import describe
+from symshape.tracer.ir.meta import Meta
 
 aten = torch.ops.aten
 

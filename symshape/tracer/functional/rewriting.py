@@ -10,11 +10,9 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, functional_form, schema_of
-from symshape.env.ledger import Ledger
-from symshape.env.values import Symbolic
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import Symbolic
 from symshape.tracer import runtime
-from symshape.tracer.capture import Capture
-from symshape.tracer.effects import written_names
 from symshape.tracer.functional.aliasing import Aliasing, Handle, Impure, Operation
 from symshape.tracer.functional.memory import (
     NEED_A_LAYOUT,
@@ -27,8 +25,10 @@ from symshape.tracer.functional.memory import (
 )
 from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, Write
 from symshape.tracer.functional.replay import plan_replay
-from symshape.tracer.graph import NUMBER_FUNCTIONS, GraphBuilder
-from symshape.tracer.reads import Read
+from symshape.tracer.ir.effects import written_names
+from symshape.tracer.ir.graph import NUMBER_FUNCTIONS, GraphBuilder
+from symshape.tracer.ir.reads import Read
+from symshape.tracer.recording.capture import Capture
 
 aten = torch.ops.aten
 

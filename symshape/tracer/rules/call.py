@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
-from symshape.env.ledger import Kind, Ledger
-from symshape.env.values import Symbolic, SymBool, SymFloat, SymInt
+from symshape.ledger.entries import Role
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import Symbolic, SymBool, SymFloat, SymInt
 from symshape.shapes.sizes import Shape, Size, known, require
 from symshape.shapes.strides import stride_order
-from symshape.tracer.meta import Meta
-
-if TYPE_CHECKING:
-    from symshape.tracer.mode import FakeMode
+from symshape.tracer.ir.meta import Meta
 
 # A probe has up to 2**rank elements.
 _MAX_PROBE_RANK = 12
@@ -27,13 +26,18 @@ class ReadsData(Exception):
     """An operator inside a composite one needs a new symbol, so the parts must be recorded."""
 
 
+@dataclass
 class Call:
-    def __init__(
-        self, mode: FakeMode, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> None:
-        self.mode, self.op, self.args, self.kwargs = mode, op, args, kwargs
+    """An operator with its arguments, each tensor as a `Meta`."""
+
+    ledger: Ledger
+    op: OpOverload
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    inside_another: bool = False  # whether it is a part of a composite operator
+
+    def __post_init__(self) -> None:
         self.made: list[SymInt] = []
-        self._inside_another = mode.depth > 0
         leaves: list[Any] = []
         self.map(leaves.append)
         self.metas = [leaf for leaf in leaves if isinstance(leaf, Meta)]
@@ -82,13 +86,13 @@ class Call:
 
     def unknown(self, low: int | None = 0, high: Size | None = None) -> SymInt:
         """A new symbol for a number that depends on data."""
-        if self._inside_another:
+        if self.inside_another:
             raise ReadsData
-        ledger = self.mode.ledger
+        ledger = self.ledger
         limit = None if isinstance(high, Symbolic) else high
         symbol = SymInt(ledger, ledger.declare(unused_name(ledger, "u"), None, low, limit))
         if isinstance(high, Symbolic):
-            ledger.assume((symbol <= high)._node, Kind.INVARIANT)
+            ledger.assume((symbol <= high)._node, Role.INVARIANT)
         self.made.append(symbol)
         return symbol
 
@@ -147,4 +151,4 @@ def resolved(device: torch.device) -> torch.device:
 
 def unused_name(ledger: Ledger, stem: str) -> str:
     first = ledger.algebra.unbacked.bit_count()
-    return next(name for i in count(first) if (name := f"{stem}{i}") not in ledger.origins)
+    return next(name for i in count(first) if (name := f"{stem}{i}") not in ledger.declared_at)

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from symshape.env.functions import sym_max
-from symshape.env.values import SymBool, SymFloat, SymInt
+from symshape.ledger.functions import sym_max
+from symshape.ledger.values import SymBool, SymFloat, SymInt
 from symshape.shapes.sizes import Shape, Size, require, simplified, simplified_shape
-from symshape.tracer.layouts import format_order
-from symshape.tracer.meta import Alias, Meta, Same, Sharing
+from symshape.tracer.ir.layouts import format_order
+from symshape.tracer.ir.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules.call import Call, resolved
 from symshape.tracer.rules.registry import rule
 

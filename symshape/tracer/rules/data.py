@@ -6,12 +6,12 @@ import torch
 
 from symshape import shapes
 from symshape.algebra.calls import call as apply
-from symshape.env.functions import sym_min
-from symshape.env.ledger import Kind
-from symshape.env.values import SymFloat
 from symshape.errors import UnsupportedError
+from symshape.ledger.entries import Role
+from symshape.ledger.functions import sym_min
+from symshape.ledger.values import SymFloat
 from symshape.shapes.sizes import Size, follow, require, simplified, with_size, wrap_dim
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 
@@ -61,7 +61,7 @@ def unique(call: Call, x: Meta, *args: Any) -> tuple[Meta, Meta, Meta]:
         raise UnsupportedError("cannot trace unique along a dimension of a scalar")
     total = x.numel if dim is None else x.shape[dim]
     count = call.unknown(0, total)
-    call.mode.ledger.assume((count >= simplified(sym_min(total, 1)))._node, Kind.INVARIANT)
+    call.ledger.assume((count >= simplified(sym_min(total, 1)))._node, Role.INVARIANT)
     values = x.new([count] if dim is None else with_size(x.shape, dim, count), certain=False)
     # Along a dimension, torch computes the extra results whether or not they were asked for.
     inverse = x.shape if dim is None else [total]
@@ -101,7 +101,7 @@ def repeat_interleave(
 def bincount(call: Call, x: Meta, weights: Meta | None = None, minlength: Size = 0) -> Meta:
     require(x.rank == 1, "bincount needs a vector, got {}", x)
     count = call.unknown()
-    call.mode.ledger.assume((count >= minlength)._node, Kind.INVARIANT)
+    call.ledger.assume((count >= minlength)._node, Role.INVARIANT)
     dtype = torch.float32 if weights and weights.dtype == torch.float32 else torch.float64
     weighted = weights and not follow(x.numel == 0)  # torch ignores the weights of no items
     return x.new([count], dtype if weighted else torch.int64)

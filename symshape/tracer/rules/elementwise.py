@@ -7,7 +7,7 @@ import torch
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.shapes import broadcast
 from symshape.shapes.sizes import Shape, require, wrap_dim
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import family, rule
 

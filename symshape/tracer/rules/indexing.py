@@ -20,7 +20,7 @@ from symshape.shapes.sizes import (
     wrap_dim,
 )
 from symshape.shapes.strides import channels_last_order
-from symshape.tracer.meta import MASK_DTYPES, Meta, Same
+from symshape.tracer.ir.meta import MASK_DTYPES, Meta, Same
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

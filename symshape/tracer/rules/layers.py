@@ -7,7 +7,7 @@ import torch
 
 from symshape import shapes
 from symshape.shapes.sizes import Shape, follow, known, require, simplified, with_size, wrap_dim
-from symshape.tracer.meta import Meta, Same
+from symshape.tracer.ir.meta import Meta, Same
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

@@ -6,7 +6,7 @@ import torch
 
 from symshape import shapes
 from symshape.shapes.sizes import Shape, require, with_size
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

@@ -1,5 +1,6 @@
 """Operators that write to an argument."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from symshape.bridge.internals.tracing import OpOverload, functional_form, schem
 from symshape.errors import UnsupportedError
 from symshape.shapes import expand
 from symshape.shapes.sizes import Shape, known, require
-from symshape.tracer.layouts import format_order
-from symshape.tracer.meta import Alias, Meta, Same
+from symshape.tracer.ir.layouts import format_order
+from symshape.tracer.ir.meta import Alias, Meta, Same
 from symshape.tracer.rules.call import Call, tiny_shape
 from symshape.tracer.rules.registry import family, rule, rule_for
 
@@ -67,7 +68,7 @@ def into_out(call: Call, *args: Any, **kwargs: Any) -> Any:
     targets = [kwargs.pop(name) for name in names]
     if plain_rule is None or not all(isinstance(target, Meta) for target in targets):
         return NotImplemented
-    inner = Call(call.mode, plain, args, kwargs)
+    inner = replace(call, op=plain, args=args, kwargs=kwargs)
     result = plain_rule(inner, *args, **kwargs)
     call.made += inner.made
     metas = result if type(result) is tuple else (result,)

@@ -8,7 +8,7 @@ import torch
 
 from symshape import shapes
 from symshape.shapes.sizes import Size, require, with_size, wrap_dim
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 from symshape.tracer.rules.views import permute

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symshape.shapes.sizes import require
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.env.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.errors import ShapeError
+from symshape.ledger.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.shapes.sizes import (
     Condition,
     Shape,
@@ -24,8 +24,8 @@ from symshape.shapes.sizes import (
     wrap_dim,
 )
 from symshape.shapes.strides import view_strides
-from symshape.tracer.layouts import dense_in, format_order
-from symshape.tracer.meta import Alias, Meta, Same, Sharing
+from symshape.tracer.ir.layouts import dense_in, format_order
+from symshape.tracer.ir.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

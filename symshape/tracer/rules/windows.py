@@ -10,7 +10,7 @@ from symshape import shapes
 from symshape.shapes.sizes import Shape, require, simplified, simplified_shape
 from symshape.shapes.strides import channels_last_order
 from symshape.shapes.windows import per_axis
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import torch
 
-from symshape.env.documents import MAX_BYTES
-from symshape.env.files import FilePath, replacing
 from symshape.errors import InputError, LimitError
+from symshape.files.atomic import FilePath, replacing
+from symshape.files.documents import MAX_BYTES
 
 _DOCUMENT = "trace.json"
 _CHUNK = 2**24

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from symshape.errors import InputError
-from symshape.tracer.trees import DICT_ITEMS, DICT_VALUES, StandIn, qualified_name
+from symshape.tracer.calls.trees import DICT_ITEMS, DICT_VALUES, StandIn, qualified_name
 
 _BASES = (torch.Tensor, OrderedDict, defaultdict, dict, UserDict, deque, list, tuple, object)
 _UNLISTED = {qualified_name(cls): cls for cls in (DICT_ITEMS, DICT_VALUES, type(None))}
@@ -23,8 +23,8 @@ def describe_class(cls: type) -> list[Any]:
 
 def imported_class(name: str) -> type | None:
     module, _, path = name.partition(":")
-    if module.startswith("symshape.nested."):
-        import_module("symshape.nested")
+    if module.startswith("symshape.nested.") and path == "NestedTensor":
+        return import_module("symshape.nested").NestedTensor  # type: ignore[no-any-return]
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # `getattr` could import, or compute

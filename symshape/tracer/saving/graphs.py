@@ -12,8 +12,8 @@ from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.tracer import runtime
-from symshape.tracer.graph import LITERALS, NUMBER_FUNCTIONS, GraphBuilder, describe
-from symshape.tracer.meta import Meta
+from symshape.tracer.ir.graph import LITERALS, NUMBER_FUNCTIONS, GraphBuilder, describe
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.saving.values import Reader, Writer
 
 _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (

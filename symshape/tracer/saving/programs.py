@@ -5,11 +5,11 @@ from typing import Any
 
 from symshape.algebra.nodes import Predicate
 from symshape.bridge.internals.tracing import OpOverload
-from symshape.env.documents import dump_document, parse_document
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import SymBool
+from symshape.files.documents import dump_document, parse_document
+from symshape.ledger.values import SymBool
 from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, View, Write
-from symshape.tracer.reads import Read
+from symshape.tracer.ir.reads import Read
 from symshape.tracer.saving.graphs import read_graph, write_graph
 from symshape.tracer.saving.values import Reader, Writer
 

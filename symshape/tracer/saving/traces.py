@@ -6,25 +6,25 @@ from typing import Any
 
 import torch
 
-from symshape.env.documents import Record, dump_document, parse_document
-from symshape.env.files import FilePath
 from symshape.env.shape_env import ShapeEnv
 from symshape.env.storage import env_fields, restore_env
-from symshape.env.values import SymInt
 from symshape.errors import InputError, LimitError, UnsupportedError
-from symshape.tracer.capture import Capture, ModuleCall
-from symshape.tracer.guards import Guards
-from symshape.tracer.meta import Meta
-from symshape.tracer.reads import Read
-from symshape.tracer.recorder import Origin
-from symshape.tracer.results import From, Results, Source
+from symshape.files.atomic import FilePath
+from symshape.files.documents import Record, dump_document, parse_document
+from symshape.ledger.entries import Origin
+from symshape.ledger.values import SymInt
+from symshape.tracer.calls.results import From, Results, Source
+from symshape.tracer.calls.signature import Leaf, Parameters, Signature
+from symshape.tracer.calls.trees import Tree
+from symshape.tracer.guarding.guards import Guards
+from symshape.tracer.ir.meta import Meta
+from symshape.tracer.ir.reads import Read
+from symshape.tracer.recording.capture import Capture, ModuleCall
 from symshape.tracer.saving.archive import Archive, open_archive, write_archive
 from symshape.tracer.saving.graphs import read_graph, write_graph
 from symshape.tracer.saving.tensors import read_tensors, write_tensors
 from symshape.tracer.saving.values import DAMAGE, Reader, Writer
-from symshape.tracer.signature import Leaf, Parameters, Signature
-from symshape.tracer.state import ModelState
-from symshape.tracer.trees import Tree
+from symshape.tracer.state.model import ModelState
 
 FORMAT, VERSION = "symshape.trace", 1
 

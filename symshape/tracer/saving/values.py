@@ -12,15 +12,15 @@ from torch import fx
 from symshape.algebra.nodes import Node
 from symshape.algebra.table import decode, encode
 from symshape.bridge.internals.tracing import OpOverload, find_operator
-from symshape.env.documents import Record
-from symshape.env.ragged import RaggedDim
 from symshape.env.shape_env import ShapeEnv
-from symshape.env.values import Symbolic, SymInt, wrap
 from symshape.errors import InputError, UnsupportedError
-from symshape.tracer.constants import OfClass, Opaque
-from symshape.tracer.meta import Meta
+from symshape.files.documents import Record
+from symshape.ledger.ragged import RaggedDim
+from symshape.ledger.values import Symbolic, SymInt, wrap
+from symshape.tracer.calls.constants import OfClass, Opaque
+from symshape.tracer.calls.trees import Key, Tree, extra_of, has_parts, parts
+from symshape.tracer.ir.meta import Meta
 from symshape.tracer.saving.classes import describe_class, find_class, imported_class, not_imported
-from symshape.tracer.trees import Key, Tree, extra_of, has_parts, parts
 
 _COLLECTIONS = {cls.__name__: cls for cls in (tuple, list, set, frozenset)}
 _TORCH_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)

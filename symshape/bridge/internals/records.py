@@ -1,0 +1,65 @@
+"""What torch knows about sizes, as plain data. `internals` fills these in from torch's objects.
+
+An *expression* here is anything that `sympy_import.from_sympy` reads. A *source* is torch's text
+for a place in the inputs, such as `L['x'].size()[0]`.
+"""
+
+from typing import Any, NamedTuple
+
+from symshape.ledger.location import Location
+
+NOWHERE = Location("<unknown>", 0)
+
+Bounds = tuple[int | None, int | None]
+
+
+class Variable(NamedTuple):
+    """One of torch's integer symbols, as it was before any guard narrowed it."""
+
+    name: str  # torch's own, such as s77 or u0
+    source: str | None
+    hint: int | None
+    bounds: Bounds
+    location: Location
+    declared: bool = False  # whether torch refuses to narrow the bounds
+    dynamic: bool = False  # whether torch refuses to pin it to one value
+    dim: str | None = None  # the name of the `Dim` that it was declared as: "n", or "2*n + 1"
+    ragged: tuple[int, int] | None = None  # a nested int's identity and coefficient
+
+
+class Statement(NamedTuple):
+    condition: Any
+    location: Location
+
+
+class EnvRecord(NamedTuple):
+    """One of torch's shape environments at one moment."""
+
+    variables: list[Variable]
+    statements: list[Statement]
+    sizes: dict[str, Any]  # the expression of each input size that torch tracks, by source
+    example: dict[str, int]  # and its value in the example
+
+
+class Size(NamedTuple):
+    expression: Any
+    hint: int | None
+    ragged: tuple[int, int] | None = None
+
+
+class Input(NamedTuple):
+    """An input of an exported program."""
+
+    name: str
+    path: tuple[str, ...]  # the parameter's name, then the keys that lead into its value
+    sizes: dict[str, Size]  # by what follows the path in a source: "", ".size()[0]", ...
+
+
+class ProgramRecord(NamedTuple):
+    """What an exported program checks when it runs."""
+
+    inputs: list[Input]
+    ranges: dict[str, Bounds]  # by the text of an expression
+    guards: list[tuple[str, Location]]  # Python text over sources
+    asserts: list[Statement]
+    lines: list[Statement]  # where conditions were first stated, if that is still known

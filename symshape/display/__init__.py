@@ -1,0 +1,1 @@
+"""Text and HTML, and the lines of source that they show."""

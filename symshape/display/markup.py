@@ -1,0 +1,118 @@
+"""HTML in which text can only be text: whatever is not already `Html` is escaped."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from symshape.display.text import counted
+
+# Folded lists end here, so that a page stays light whatever it describes.
+_MAX_FOLDED = 2000
+
+# No colour is fixed. Each is mixed with the text's own, so it suits any light or dark theme.
+# A class is repeated where a rule has to outweigh a notebook's own.
+_STYLE = """
+.symshape{--faint:color-mix(in srgb,currentColor 72%,transparent);
+--rule:color-mix(in srgb,currentColor 18%,transparent);
+font:13px/1.45 system-ui,sans-serif;max-width:72em;margin:4px 0 12px;overflow-wrap:anywhere}
+.symshape .title{font-size:15px;font-weight:600;margin:0 0 6px}
+.symshape .heading{font-weight:600;margin:14px 0 3px}
+.symshape.symshape table{border-collapse:collapse;table-layout:auto;margin:0;width:100%;
+font-size:inherit;color:inherit}
+.symshape.symshape table tr,.symshape.symshape table tr:nth-child(n):hover,
+.symshape.symshape table tbody tr:nth-child(n){background:none}
+.symshape.symshape th,.symshape.symshape td{text-align:left;vertical-align:top;max-width:none;
+line-height:inherit;padding:3px 14px 3px 0;border-bottom:1px solid var(--rule);
+overflow-wrap:break-word}
+.symshape.symshape th{font-weight:400;color:var(--faint);white-space:nowrap}
+.symshape.symshape.symshape code{font:12px/1.5 ui-monospace,Menlo,Consolas,monospace;
+background:none;color:inherit;padding:0;margin:0;white-space:pre-wrap;word-break:normal}
+.symshape.symshape td code{overflow-wrap:anywhere}
+.symshape.symshape td:first-child code{overflow-wrap:normal}
+.symshape .faint,.symshape summary{color:var(--faint)}
+.symshape summary{cursor:pointer}
+.symshape .good{color:color-mix(in srgb,#12a150 62%,currentColor)}
+.symshape .bad{color:color-mix(in srgb,#f03e3e 68%,currentColor)}
+.symshape .alert{padding:5px 10px;margin:6px 0;border-left:3px solid #e8a317;background:#e8a31722}
+.symshape .nested{margin-left:1.1em}
+.symshape .bar{display:inline-block;height:.75em;min-width:1px;background:#3d8bd4}
+""".replace("\n", "")
+
+
+class Html(str):
+    """Markup that this module made."""
+
+
+Content = str | int | None | Iterable["Content"]
+
+
+def joined(content: Content) -> Html:
+    if isinstance(content, Html):
+        return content
+    if isinstance(content, (str, int)):
+        return Html(escape(str(content)))
+    return Html("".join(map(joined, content or ())))
+
+
+def tag(name: str, *content: Content, **attributes: str) -> Html:
+    """`name` may end in classes, as in "div.alert"."""
+    element, *classes = name.split(".")
+    attributes |= {"class": " ".join(classes)} if classes else {}
+    written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+    return Html(f"<{element}{written}>{joined(content)}</{element}>")
+
+
+def code(text: str) -> Html:
+    return tag("code", text)
+
+
+def faint(*content: Content) -> Html:
+    return tag("span.faint", content)
+
+
+def section(heading: str, *content: Content) -> Html:
+    body = joined(content)
+    return joined([tag("div.heading", heading), body]) if body else body
+
+
+def fold(summary: Content, *content: Content) -> Html:
+    return tag("details", tag("summary", summary), content)
+
+
+def first_few(items: Sequence[Html], shown: int, noun: str) -> Html:
+    rest = items[shown:]
+    return joined([items[:shown], _rest(rest, noun, joined(rest[:_MAX_FOLDED]))])
+
+
+def table(
+    headers: Sequence[str], rows: Sequence[Sequence[Content]], shown: int = 24, noun: str = "row"
+) -> Html:
+    def part(some: Sequence[Sequence[Content]]) -> Html:
+        head = tag("tr", [tag("th", header) for header in headers]) if headers else None
+        body = [tag("tr", [tag("td", cell) for cell in row]) for row in some]
+        return tag("table", head, body) if some else Html()
+
+    rest = rows[shown:]
+    return joined([part(rows[:shown]), _rest(rest, noun, part(rest[:_MAX_FOLDED]))])
+
+
+def _rest(items: Sequence[object], noun: str, rendered: Html) -> Html | None:
+    cut = tag("div.faint", "The list ends here.") if len(items) > _MAX_FOLDED else None
+    return fold(counted(len(items), f"more {noun}"), rendered, cut) if items else None
+
+
+def panel(title: Content, *content: Content) -> Html:
+    """A self-contained fragment. Its classes keep MathJax from reading `$` as mathematics."""
+    body = tag("div.symshape.tex2jax_ignore.mathjax_ignore", tag("div.title", title), content)
+    return joined([Html(f"<style>{_STYLE}</style>"), body])
+
+
+def page(title: str, fragment: str) -> str:
+    """A document around a `panel`. It may load nothing and run nothing."""
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        '<meta name="color-scheme" content="light dark">'
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f'{tag("title", title)}</head><body style="margin:20px 28px">{fragment}</body></html>\n'
+    )

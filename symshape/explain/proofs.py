@@ -1,0 +1,140 @@
+"""`prove`: a verdict on a claim, with the facts behind it or a counterexample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from symshape.algebra import logic
+from symshape.algebra.nodes import Algebra, Expr, IntCall, Node, Predicate, Real, Symbol, fold
+from symshape.algebra.printing import show
+from symshape.algebra.substitution import substitute
+from symshape.display.text import describe_point
+from symshape.errors import ContradictionError
+from symshape.ledger.entries import Entry
+from symshape.ledger.guard import Guard
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import Location
+from symshape.ledger.values import SymBool
+from symshape.prover.knowledge.facts import Contradiction
+from symshape.prover.knowledge.interval import Interval
+from symshape.prover.knowledge.lemmas import margins
+from symshape.prover.learning import learn
+from symshape.prover.prover import Prover
+from symshape.prover.solver.enumeration import Outcome, holds_at, nearest_point
+from symshape.prover.solver.solving import Solver, connected, symbols_in
+
+# Up to this many facts are each tried for whether the proof can do without them.
+_MAX_MINIMIZED_FACTS = 40
+
+
+class Proof:
+    """What `ShapeEnv.prove` found out about `claim`.
+
+    `holds` is True, False, or None if the solver reached its limit. When it is False,
+    `counterexample` gives every symbol a value that meets every fact and breaks the claim.
+    """
+
+    def __init__(
+        self,
+        claim: SymBool,
+        holds: bool | None,
+        counterexample: dict[str, int] | None = None,
+        find_facts: Callable[[], list[Guard]] = list,
+    ) -> None:
+        self.claim, self.holds, self.counterexample = claim, holds, counterexample
+        self._find_facts = find_facts
+
+    @cached_property
+    def facts(self) -> list[Guard]:
+        """The bounds, assumptions and guards that a proof rests on, each with its line."""
+        return self._find_facts()
+
+    def __bool__(self) -> bool:
+        return self.holds is True
+
+    def _repr_html_(self) -> str:
+        from symshape.explain.reasons import Reasons
+
+        return Reasons(self)._repr_html_()
+
+    def __repr__(self) -> str:
+        if self.holds is None:
+            return f"unknown: {self.claim}\n  {why_unknown(self.claim._node)}"
+        if self.counterexample is not None:
+            return f"refuted: {self.claim}\n  at {describe_point(self.counterexample)}"
+        return "\n".join([f"proved: {self.claim}", *[f"  given {fact}" for fact in self.facts]])
+
+
+def why_unknown(claim: Predicate) -> str:
+    seen: dict[Node, Any] = {}
+    fold(claim, lambda node: isinstance(node, (Real, IntCall)), seen)
+    if any(seen.values()):
+        return "the solver cannot see into floats, bit operations and symbolic powers"
+    return "the solver reached its limit"
+
+
+def prove(ledger: Ledger, claim: Predicate) -> Proof:
+    entries = [*ledger.entries, *ledger.suppositions]
+    facts, solver = [entry.predicate for entry in entries], Solver()
+    symbols, denial = list(ledger.symbols.values()), logic.negate(claim)
+    outcome: Outcome = False
+    if not ledger.prover.proves(claim):
+        outcome = solver.solve_all([denial, *facts], symbols)
+        if outcome is None and (simpler := ledger.prover.simplify(denial)) is not denial:
+            outcome = solver.solve_all([simpler, *facts], symbols)
+        if outcome is False and solver.solve_all(facts, symbols) is False:
+            listed = ", ".join(show(fact) for fact in facts[-6:])
+            raise ContradictionError(f"the facts contradict each other; the last are {listed}")
+    if outcome is False:
+        return Proof(SymBool(ledger, claim), True, None, lambda: _support(ledger, entries, claim))
+    point = nearest_point(symbols, ledger.hints) if outcome is None else outcome
+    if holds_at([*facts, denial], point):
+        return Proof(SymBool(ledger, claim), False, point)
+    return Proof(SymBool(ledger, claim), None)
+
+
+def _support(ledger: Ledger, entries: Sequence[Entry], claim: Predicate) -> list[Guard]:
+    places: dict[Predicate, Location] = {}
+    for entry in entries:
+        places.setdefault(entry.predicate, entry.location)
+    facts, solver = connected(list(places), claim.symbols), Solver()
+    if len(facts) > _MAX_MINIMIZED_FACTS // 4:
+        core = solver.smt.core(facts, claim, symbols_in([claim, *facts]))
+        facts = facts if core is None else core
+    bounds = []
+    for symbol in symbols_in([claim, *facts]):
+        for margin in margins(symbol.expr, Interval.between(symbol.low, symbol.high)):
+            bounds.append(logic.nonnegative(margin))
+            places.setdefault(bounds[-1], ledger.declared_at[symbol.name])
+    used = list(dict.fromkeys(bounds + facts))
+    if len(used) <= _MAX_MINIMIZED_FACTS:
+        by_z3 = not _follows(used, claim, None)
+        for fact in reversed(used):
+            fewer = [other for other in used if other is not fact]
+            if _follows(fewer, claim, solver if by_z3 else None):
+                used = fewer
+    return [Guard(SymBool(ledger, fact), places[fact]) for fact in used]
+
+
+def _follows(facts: Sequence[Predicate], claim: Predicate, solver: Solver | None) -> bool:
+    """Whether `facts` give `claim` for symbols that have no declared bounds."""
+    scratch = Algebra()
+    copies: dict[Symbol, Expr] = {}
+
+    def image(symbol: Symbol) -> Expr:
+        if symbol not in copies:
+            copies[symbol] = Symbol(scratch, symbol.name, None, None, backed=False).expr
+        return copies[symbol]
+
+    *premises, goal = [substitute(part, image, scratch) for part in (*facts, claim)]
+    if solver is not None:
+        return solver.smt.core(premises, goal, []) is not None
+    prover = Prover.without_facts(scratch)
+    try:
+        for premise in premises:
+            prover = learn(prover, premise)
+    except Contradiction:
+        return True
+    return prover.proves(goal)

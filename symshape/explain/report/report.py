@@ -1,0 +1,115 @@
+"""The report on a whole environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+from symshape.display.explanation import Explanation, plain_data
+from symshape.display.sources import Provenance
+from symshape.errors import LimitError, MissingDependencyError
+from symshape.explain.fixes import Fix
+from symshape.explain.report.findings import Findings, investigate
+from symshape.explain.report.html import report_html
+from symshape.explain.report.text import report_text
+from symshape.ledger.guard import Guard
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import SymBool
+from symshape.regions.minimal import Minimal, minimal_guards
+from symshape.regions.region import Snapshot
+
+_MAX_SYMBOLS, _MAX_ENTRIES = 2_000, 10_000
+
+
+class Report(Explanation):
+    """The accepted sizes, the guards that matter by source line, fixes, and the modules' shapes.
+
+    It describes the environment as it was when the report was asked for.
+    """
+
+    def __init__(self, ledger: Ledger, provenance: Provenance) -> None:
+        if len(ledger.symbols) > _MAX_SYMBOLS or len(ledger.entries) > _MAX_ENTRIES:
+            raise LimitError(
+                f"a report covers at most {_MAX_SYMBOLS} symbols and {_MAX_ENTRIES} conditions, "
+                f"but there are {len(ledger.symbols)} and {len(ledger.entries)}"
+            )
+        self._snapshot, self._provenance = Snapshot(ledger), provenance
+        # A Guard belongs to the live ledger. The explorer needs one that records no more.
+        self._live, self._ledger = ledger, copy(ledger)
+        self._ledger.symbols, self._ledger.entries = dict(ledger.symbols), list(ledger.entries)
+
+    @cached_property
+    def _minimal(self) -> Minimal:
+        return minimal_guards(self._snapshot)
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return investigate(self._snapshot, self._provenance, self._minimal)
+
+    @property
+    def guards(self) -> list[Guard]:
+        """Guards that accept just what all the guards do, given the bounds and assumptions."""
+        return [self._guard(index) for index in self._minimal.kept]
+
+    @property
+    def redundant(self) -> dict[Guard, list[Guard]]:
+        """Each of the other guards, with those of `guards` that imply it."""
+        implied = sorted(self._minimal.implied_by.items())
+        return {self._guard(index): list(map(self._guard, reasons)) for index, reasons in implied}
+
+    @property
+    def pinned(self) -> dict[str, int]:
+        """The symbols that guards hold to one value."""
+        return {name: value for name, value, _ in self._findings.pinned}
+
+    @property
+    def fixes(self) -> list[Fix]:
+        """The assumptions that make the guards needless, and the Dims for `torch.export`."""
+        return list(self._findings.fixes)
+
+    def _guard(self, index: int) -> Guard:
+        entry = self._snapshot.entries[index]
+        return Guard(SymBool(self._live, entry.predicate), entry.location)
+
+    def plot(
+        self,
+        *names: str,
+        ranges: Mapping[str, range] | None = None,
+        at: Mapping[str, int] | None = None,
+    ) -> Any:
+        """A matplotlib figure of one or two symbols, coloured by the first guard that refuses.
+
+        `ranges` says which of their values to draw. Other symbols are as in `at`, or the example.
+        """
+        try:
+            from symshape.explain.report.plot import plot
+        except ImportError as error:
+            raise _needs_extra("plot", error) from error
+        return plot(self._snapshot, names, ranges or {}, at or {})
+
+    def explore(self, *names: str, ranges: Mapping[str, range] | None = None) -> Any:
+        """An ipywidgets explorer, with a slider for each symbol that has an example, or `names`."""
+        try:
+            from symshape.explain.report.explorer import explorer
+        except ImportError as error:
+            raise _needs_extra("explore", error) from error
+        return explorer(self._ledger, self._snapshot, self._provenance, names, ranges or {})
+
+    def __repr__(self) -> str:
+        return report_text(self._findings)
+
+    def _repr_html_(self) -> str:
+        return report_html(self._findings)
+
+    def as_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = plain_data(self._findings)
+        return data
+
+
+def _needs_extra(method: str, error: ImportError) -> MissingDependencyError:
+    return MissingDependencyError(
+        f'{method} needs {error.name or "a missing package"}: install symshape with its "notebook" '
+        'extra, as in pip install ".[notebook]"'
+    )

@@ -1,0 +1,1 @@
+"""Files that are written whole, and the versioned JSON that goes in them."""

@@ -1,0 +1,316 @@
+"""The state behind a `ShapeEnv`: its symbols, and every condition that the program relied on."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import unicodedata
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from symshape.algebra import logic, operators
+from symshape.algebra.calls import Number, constant, constant_value
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Symbol
+from symshape.algebra.printing import show
+from symshape.errors import (
+    ContradictionError,
+    DataDependentError,
+    FrozenError,
+    InputError,
+    LimitError,
+    SymshapeError,
+)
+from symshape.ledger.entries import Answer, Entry, Role
+from symshape.ledger.location import Location, user_location
+from symshape.prover.knowledge.facts import Contradiction
+from symshape.prover.learning import learn
+from symshape.prover.prover import Example, Prover
+
+if TYPE_CHECKING:
+    from symshape.ledger.validation import CheckedProver, Validator
+
+
+class Ledger:
+    """Works on nodes. `ShapeEnv`, the symbolic values and the torch bridge are its faces."""
+
+    def __init__(self, validating: bool = False) -> None:
+        self.algebra = Algebra()
+        self.symbols: dict[str, Symbol] = {}
+        self.hints: dict[str, int] = {}
+        # Expected values of symbols without a hint. Following one makes a runtime assert.
+        self.guesses: dict[str, int] = {}
+        self.declared_at: dict[str, Location] = {}  # for every name in use, ragged ones included
+        self.entries: list[Entry] = []  # in order: each may rely on those before it
+        self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
+        self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
+        self.results: dict[Hashable, Any] = {}  # of operators that depend on no fact
+        # What the lasting facts have answered. The hottest callers look here first, to save a call.
+        self.settled: dict[Predicate, bool] = {}
+        self.frozen = False
+        self.suppressing = False
+        self.check_function = "env.check"  # how the user's program states a fact
+        self._at_hints = Evaluator(self.hints)
+        # The first prover knows the lasting facts; each later one adds a scoped assumption.
+        self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
+        self.validator: Validator | None = None
+        self._checked: CheckedProver | None = None
+        if validating or os.environ.get("SYMSHAPE_VALIDATE", "0") not in ("", "0"):
+            from symshape.ledger.validation import Validator
+
+            self.validator = Validator()
+
+    @property
+    def prover(self) -> Prover | CheckedProver:
+        prover = self._provers[-1]
+        if self.validator is None:
+            return prover
+        if self._checked is None or self._checked.prover is not prover:
+            from symshape.ledger.validation import CheckedProver
+
+            premises = [*self.entries, *self.suppositions]
+            self._checked = CheckedProver(prover, premises, self.validator)
+        return self._checked
+
+    @property
+    def lasting_prover(self) -> Prover:
+        """The prover that knows no scoped assumption."""
+        return self._provers[0]
+
+    def transaction(self) -> _Transaction:
+        """A block that undoes everything that it did if it raises."""
+        return _Transaction(self)
+
+    def reserve(self, name: str) -> None:
+        if not (
+            isinstance(name, str)
+            and name.isidentifier()
+            and not keyword.iskeyword(name)
+            and unicodedata.is_normalized("NFKC", name)  # the form that Python's parser gives
+        ):
+            raise InputError(f"a name must be a Python identifier, got {name!r}")
+        if name in self.declared_at:
+            raise InputError(f"the name {name!r} is already declared, at {self.declared_at[name]}")
+        self.declared_at[name] = user_location()
+
+    def declare(self, name: str, hint: int | None, low: int | None, high: int | None) -> Expr:
+        if low is not None and high is not None and low > high:
+            raise InputError(f"{name} has no possible value: min={low} is above max={high}")
+        if hint is not None and low is not None and hint < low:
+            raise InputError(f"the hint {hint} for {name} is outside its bounds: min={low}")
+        if hint is not None and high is not None and hint > high:
+            raise InputError(f"the hint {hint} for {name} is outside its bounds: max={high}")
+        self.reserve(name)
+        symbol = self.symbols[name] = Symbol(self.algebra, name, low, high, backed=hint is not None)
+        if hint is not None:
+            self.hints[name] = hint
+        return symbol.expr
+
+    def lookup(self, name: str) -> Expr:
+        if name not in self.symbols:
+            known = ", ".join(list(self.symbols)[:20]) or "none"
+            raise InputError(f"{name!r} is not an integer symbol here; declared: {known}")
+        return self.symbols[name].expr
+
+    def hint(self, node: Node) -> Number | None:
+        """The node's value for the example, or None if it depends on data."""
+        node = self._hinted_form(node)
+        return None if node.symbols & self.algebra.unbacked else self._at_hints(node)
+
+    def guess(self, node: Node) -> Number | None:
+        """The hint, or else the value that the guesses lead us to expect."""
+        hint = self.hint(node)
+        if hint is not None or not self.guesses:
+            return hint
+        return Evaluator(self.hints | self.guesses)(self._hinted_form(node))
+
+    def _hinted_form(self, node: Node) -> Node:
+        return self._provers[0].simplify(node) if node.symbols & self.algebra.unbacked else node
+
+    def branch(self, condition: Predicate, default: bool | None = None) -> bool:
+        """Decide; else follow the hints and guard; else fall back on `default`."""
+        answer = self.settled.get(condition)
+        if answer is not None:
+            return answer
+        answer = self.prover.decide(condition)
+        if answer is not None:
+            self._note_answer(condition, answer)
+            return answer
+        hint = self.guess(condition)
+        if hint is not None:
+            self._guard(condition if hint else logic.negate(condition))
+            return bool(hint)
+        if default is None:
+            text, opposite = (show(self.prover.simplify(p)) for p in _both_ways(condition))
+            raise DataDependentError(
+                f"cannot branch on {text}: {self._data_sources(condition)}. If it always holds, "
+                f"say so first with {self.check_function}({text}); if it never does, with "
+                f"{self.check_function}({opposite})"
+            )
+        return default
+
+    def specialize(self, node: Node) -> Number:
+        """The one value that a number has from here on."""
+        value = constant_value(node)
+        if value is None and isinstance(node, Expr):
+            if (value := self.prover.only_value(node)) is not None:
+                self._note_answer(operators.compare("==", node, self.algebra.integer(value)))
+        elif value is None:
+            value = constant_value(self.prover.simplify(node))
+        if value is None:
+            value = self.guess(node)
+            if value is None:
+                text = show(self.prover.simplify(node))
+                raise DataDependentError(
+                    f"cannot turn {text} into a plain number: {self._data_sources(node)}. If it "
+                    f"has one value, say so first with {self.check_function}({text} == <value>)"
+                )
+            equal = operators.compare("==", node, constant(self.algebra, value))
+            self._guard(equal if value == value else operators.compare("!=", node, node))  # NaN
+        return value
+
+    def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+        """Make `condition` a fact, through a guard or a runtime assert, or raise `error`."""
+        if self.settled.get(condition):
+            return
+        answer = self.prover.decide(condition)
+        if answer is False:
+            raise error(f"{problem}: {self._impossible(condition)}")
+        if answer:
+            self._note_answer(condition)
+        else:
+            hint = self.hint(condition)
+            if hint is None:
+                self._record(Role.RUNTIME_ASSERT, condition)
+            elif hint:
+                self._record(Role.GUARD, condition)  # it is no choice, so it is never suppressed
+            else:
+                raise error(f"{problem}: {self._false_for_example(condition)}")
+
+    def assume(self, condition: Predicate, role: Role = Role.ASSUMPTION) -> None:
+        refuted = self.hints and self.hint(condition) is False
+        if refuted and self.prover.decide(condition) is not False:
+            raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
+        self._commit(Entry(role, condition, user_location(), condition))
+
+    def relocate(self, start: int, location: Location) -> None:
+        """Give the entries from `start` on the line at which they were first stated, elsewhere."""
+        self.entries[start:] = [entry._replace(location=location) for entry in self.entries[start:]]
+
+    @contextmanager
+    def assuming(self, condition: Predicate) -> Iterator[None]:
+        self._provers.append(self._learned(self._provers[-1], condition, supposing=True))
+        self.suppositions += (Entry(Role.ASSUMPTION, condition, user_location(), condition),)
+        try:
+            yield
+        finally:
+            self._provers.pop()
+            self.suppositions = self.suppositions[:-1]
+
+    def _note_answer(self, condition: Predicate, answer: bool = True) -> None:
+        if not self.suppositions:
+            self.settled[condition] = answer
+        claim = condition if answer else logic.negate(condition)
+        key = claim, self.suppositions
+        if claim.symbols and key not in self.answers:
+            self.answers[key] = Answer(claim, len(self.entries), self.suppositions, user_location())
+
+    def _guard(self, condition: Predicate) -> None:
+        if not self.suppressing:
+            hinted = self.hint(condition) is not None
+            self._record(Role.GUARD if hinted else Role.RUNTIME_ASSERT, condition)
+
+    def _record(self, role: Role, condition: Predicate) -> None:
+        # Only lasting facts may simplify it, since it outlives any scope and they come before it.
+        entry = Entry(role, self._provers[0].simplify(condition), user_location(), condition)
+        if self.frozen:
+            raise FrozenError(
+                f"the environment is frozen, but {entry.location} needs the new "
+                f"{role.value} {show(entry.predicate)}"
+            )
+        if self.validator is not None:
+            self.validator.check_entry(entry, self.entries)
+        self._commit(entry)
+        self._provers[-1].proved[condition] = True
+
+    def _commit(self, entry: Entry) -> None:
+        self._provers = [self._learned(prover, entry.predicate) for prover in self._provers]
+        self.entries.append(entry)
+
+    def _learned(self, prover: Prover, condition: Predicate, supposing: bool = False) -> Prover:
+        try:
+            return learn(prover, condition, supposing=supposing)
+        except Contradiction:
+            raise ContradictionError(f"contradiction: {self._impossible(condition)}") from None
+
+    def _impossible(self, condition: Predicate) -> str:
+        if not condition.symbols:
+            return "the condition is false for all sizes"
+        known = [
+            f"{show(entry.predicate)} ({entry.role.value} at {entry.location})"
+            for entry in self.entries
+            if entry.predicate.symbols & condition.symbols
+        ][-4:]
+        known += filter(None, map(describe_bounds, self.algebra.symbols_in(condition.symbols)[:4]))
+        if len(self._provers) > 1:
+            known.append("the scoped assumptions")
+        return f"{show(condition)} cannot hold" + (f" given {', '.join(known)}" if known else "")
+
+    def _false_for_example(self, condition: Predicate) -> str:
+        symbols = self.algebra.symbols_in(self._hinted_form(condition).symbols)
+        example = ", ".join(f"{symbol.name}={self.hints[symbol.name]}" for symbol in symbols)
+        return f"{show(condition)} is false for the example, where {example}"
+
+    def _data_sources(self, node: Node) -> str:
+        symbols = self.algebra.symbols_in(self._hinted_form(node).symbols & self.algebra.unbacked)
+        if not symbols:
+            return "it is undefined for the example values"
+        made = ", ".join(f"{s.name} (made at {self.declared_at[s.name]})" for s in symbols)
+        return f"it depends on data through {made}"
+
+
+class _Transaction:
+    """Each parse makes one, and a generator's context manager takes three times as long."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._provers = ledger, ledger._provers.copy()
+        self._lengths = len(ledger.entries), len(ledger.declared_at), len(ledger.answers)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if failure is None:
+            return
+        ledger, (entries, names, answers) = self._ledger, self._lengths
+        while len(ledger.answers) > answers:
+            ledger.answers.popitem()
+        ledger._provers = self._provers
+        ledger.settled.clear()
+        del ledger.entries[entries:]
+        for name in list(ledger.declared_at)[names:]:
+            for table in (ledger.declared_at, ledger.symbols, ledger.hints, ledger.guesses):
+                table.pop(name, None)
+
+
+def _example(at_hints: Evaluator) -> Example:
+    def value(node: Node) -> Number | None:
+        try:
+            return None if node.symbols & node.algebra.unbacked else at_hints(node)
+        except LimitError:
+            return None
+
+    return value
+
+
+def _both_ways(condition: Predicate) -> tuple[Predicate, Predicate]:
+    return condition, logic.negate(condition)
+
+
+def describe_bounds(symbol: Symbol) -> str:
+    """The declared bounds as a condition; empty if there are none."""
+    if symbol.high is None:
+        return "" if symbol.low is None else f"{symbol.name} >= {symbol.low}"
+    upper = f"{symbol.name} <= {symbol.high}"
+    return upper if symbol.low is None else f"{symbol.low} <= {upper}"

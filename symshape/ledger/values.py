@@ -1,0 +1,224 @@
+"""`SymInt`, `SymBool` and `SymFloat`: nodes with Python's operators.
+
+Operators never use facts to shorten a result, so a value means the same wherever it ends up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral, Number
+from typing import Any, NoReturn, TypeVar
+
+from symshape.algebra import logic, operators
+from symshape.algebra.calls import TESTS, call, constant
+from symshape.algebra.nodes import Expr, Node, Predicate, Real
+from symshape.algebra.printing import show
+from symshape.errors import InputError
+from symshape.ledger.ledger import Ledger
+
+S = TypeVar("S", bound="Symbolic")
+Operator = Callable[[Any, Any], Any]
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Operator:
+    # These never ask the environment anything, so their results can be remembered.
+    total = symbol in ("+", "-", "*", "&", "|", "^", "min", "max", *TESTS)
+    total_with_a_constant = symbol in ("//", "%") and not reflected
+    name = f"reflected {symbol}" if reflected else symbol
+
+    def compute(self: Symbolic, other: Any) -> Any:
+        ledger = self._ledger
+        operand = try_node(ledger, other)
+        if operand is None:
+            refuse_other_arithmetic(other)  # or `==` would fall back on identity, and say False
+            return NotImplemented
+        left, right = (operand, self._node) if reflected else (self._node, operand)
+        result = wrap(ledger, operators.binary(symbol, left, right, ledger))
+        if total or (total_with_a_constant and type(other) is int):
+            ledger.results[name, self._node, other if type(other) is int else operand] = result
+        return result
+
+    def method(self: Symbolic, other: Any) -> Any:
+        # A model's layers repeat the same arithmetic, so nearly every call ends in a look-up.
+        kind = type(other)
+        if kind is int:
+            result = self._ledger.results.get((name, self._node, other))
+        elif kind is SymInt or kind is SymBool:
+            result = self._ledger.results.get((name, self._node, other._node))
+        else:
+            result = None
+        return compute(self, other) if result is None else result
+
+    return method
+
+
+def operator_pair(symbol: str) -> tuple[Operator, Operator]:
+    return _operator(symbol), _operator(symbol, reflected=True)
+
+
+def _function(name: str) -> Callable[[Any], Any]:
+    def method(self: Symbolic) -> Any:
+        return wrap(self._ledger, operators.unary(name, self._node))
+
+    return method
+
+
+class Symbolic:
+    """A number that depends on symbols. Get one from a `ShapeEnv`, not from its constructor."""
+
+    __slots__ = ("_ledger", "_node")
+
+    def __init__(self, ledger: Ledger, node: Node) -> None:
+        self._ledger, self._node = ledger, node
+
+    @property
+    def hint(self) -> Any:
+        """The value for the example sizes, or None if it depends on data. Records no guard."""
+        return self._ledger.hint(self._node)
+
+    def __repr__(self) -> str:
+        return show(self._node)
+
+    def _repr_latex_(self) -> str | None:
+        from symshape.algebra.latex import latex
+
+        return latex(show(self._node))
+
+    def __bool__(self) -> bool:
+        return self._ledger.branch(operators.as_predicate(self._node))
+
+    def __int__(self) -> int:
+        return int(self._ledger.specialize(operators.unary("trunc", self._node)))
+
+    def __float__(self) -> float:
+        return float(self._ledger.specialize(operators.unary("pos", self._node)))
+
+    def _sympy_(self) -> Any:
+        """What sympy takes this for. It would otherwise call `float`, and so fix the value."""
+        from symshape.algebra.sympy_export import to_sympy
+
+        return to_sympy(self._node)
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            f"{self} cannot be pickled apart from its ShapeEnv: send the environment and "
+            "str(value), and read that with env.parse"
+        )
+
+    def __copy__(self: S) -> S:
+        return self
+
+    def __deepcopy__(self: S, memo: object) -> S:
+        return self  # a copy of the environment would make its symbols strangers to their own
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        node, algebra = self._node, self._ledger.algebra
+        if ndigits is None or (ndigits >= 0 and not isinstance(node, Real)):
+            return wrap(self._ledger, operators.unary("round", node))
+        if isinstance(node, Real):
+            return wrap(self._ledger, call("round_to", node, algebra.integer(ndigits)))
+        unit = 10**-ndigits
+        whole, rest = divmod(self, unit)
+        return unit * (whole + (2 * rest + whole % 2 > unit))  # a tie goes to the even neighbour
+
+    __add__, __radd__ = operator_pair("+")
+    __sub__, __rsub__ = operator_pair("-")
+    __mul__, __rmul__ = operator_pair("*")
+    __truediv__, __rtruediv__ = operator_pair("/")
+    __floordiv__, __rfloordiv__ = operator_pair("//")
+    __mod__, __rmod__ = operator_pair("%")
+    __pow__, __rpow__ = operator_pair("**")
+    __lshift__, __rlshift__ = operator_pair("<<")
+    __rshift__, __rrshift__ = operator_pair(">>")
+    __and__, __rand__ = operator_pair("&")
+    __or__, __ror__ = operator_pair("|")
+    __xor__, __rxor__ = operator_pair("^")
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+    __pos__, __neg__, __abs__ = _function("pos"), _function("neg"), _function("abs")
+    __floor__, __ceil__, __trunc__ = _function("floor"), _function("ceil"), _function("trunc")
+    # `==` is symbolic, so no hash could agree with it.
+    __hash__ = None  # type: ignore[assignment]
+    # Makes a NumPy scalar on the left defer to our reflected operator.
+    __array_ufunc__ = None
+
+
+class SymInt(Symbolic):
+    """A symbolic integer."""
+
+    __slots__ = ()
+    _node: Expr
+
+    def __index__(self) -> int:
+        return int(self)
+
+    __invert__ = _function("invert")
+
+
+class SymBool(Symbolic):
+    """A symbolic condition. Combine with `&`, `|` and `~`; `bool` branches on it."""
+
+    __slots__ = ()
+    _node: Predicate
+
+    def __bool__(self) -> bool:
+        answer = self._ledger.settled.get(self._node)
+        return self._ledger.branch(self._node) if answer is None else answer
+
+    def __invert__(self) -> SymBool:
+        return SymBool(self._ledger, logic.negate(self._node))
+
+    def __int__(self) -> int:
+        return int(bool(self))
+
+    __index__ = __int__
+
+
+class SymFloat(Symbolic):
+    """A symbolic float. It rounds just as the same Python expression does."""
+
+    __slots__ = ()
+    _node: Real
+
+    def is_integer(self) -> SymBool:
+        return SymBool(self._ledger, call("is_integer", self._node))
+
+
+def refuse_other_arithmetic(value: object) -> None:
+    """For what `try_node` does not take: a number that rounds or adds unlike Python's own."""
+    kind = type(value)
+    # Any other array type, such as a user's own, may have a reflected operator that knows us.
+    is_array = kind.__module__ in ("numpy", "torch") and hasattr(kind, "__float__")
+    if isinstance(value, Number) or (is_array and not isinstance(value, (str, bytes))):
+        raise InputError(
+            f"a symbolic value cannot be combined with a {kind.__module__}.{kind.__name__}; "
+            "convert it with int(), float() or bool()"
+        )
+
+
+def wrap(ledger: Ledger, node: Node) -> Any:
+    if type(node) is Expr:
+        return SymInt(ledger, node)
+    return SymBool(ledger, node) if isinstance(node, Predicate) else SymFloat(ledger, node)
+
+
+def try_node(ledger: Ledger, value: object) -> Node | None:
+    """The node of a symbolic or plain number; None for any other type."""
+    if type(value) is int:
+        return ledger.algebra.integer(value)
+    if isinstance(value, Symbolic):
+        if value._ledger is not ledger:
+            raise InputError(
+                f"{value} belongs to a different ShapeEnv; symbols of two environments cannot mix"
+            )
+        return value._node
+    if isinstance(value, (bool, float)):
+        return constant(ledger.algebra, value if isinstance(value, bool) else float(value))
+    return ledger.algebra.integer(int(value)) if isinstance(value, Integral) else None

@@ -1,0 +1,265 @@
+"""Views and in-place operations.
+
+Views share memory through their values, but autograd sees only unrelated wrappers. So a view
+remembers its base and how to derive it again. A write goes to the values of the root, where dense
+autograd records it, and then every wrapper of that memory takes on the new history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from symshape.bridge.internals import compiled_writes, subclass
+from symshape.bridge.internals.subclass import shares_storage, without_torch_function
+from symshape.nested.core.packing import Packing
+from symshape.nested.core.registry import unsupported
+from symshape.nested.core.tensor import (
+    OFFSET_NAMES,
+    NestedTensor,
+    gradient_values,
+    read_values,
+    unwrap,
+    wrap,
+)
+from symshape.nested.core.watching import Watch
+
+View = Callable[[Tensor], Tensor]
+
+
+class Origin:
+    """Some values are `view` of the values of `base`, which is jagged or a user's dense tensor."""
+
+    __slots__ = ("base", "history", "view")
+
+    def __init__(self, base: Tensor, view: View) -> None:
+        self.base, self.view = base, view
+        self.history = None if isinstance(base, NestedTensor) else base.grad_fn
+
+    def catch_up(self, tensor: NestedTensor) -> None:
+        """Notices a write to a dense base, which does not pass through this module."""
+        base = self.base
+        if isinstance(base, NestedTensor):
+            if base._origin is not None:
+                base._origin.catch_up(base)
+        elif base.grad_fn is not self.history and not _is_trainable_leaf(tensor):
+            self.history = base.grad_fn
+            _rebase(tensor, self.view(base))
+
+
+class Source:
+    """Some selections are copies here, where torch gives views. Writes keep the two in step."""
+
+    __slots__ = ("busy", "read", "write")
+
+    def __init__(self, read: Callable[[], Tensor], write: Callable[[NestedTensor], None]) -> None:
+        self.read, self.write, self.busy = read, write, False
+
+    @contextmanager
+    def passing_a_write(self) -> Iterator[None]:
+        """The write must not come back the way that it went."""
+        self.busy = True
+        try:
+            yield
+        finally:
+            self.busy = False
+
+
+def keep_in_step(copy: NestedTensor, base: NestedTensor, source: Source) -> None:
+    copy._origin, copy._source, root = None, source, _root(base)
+    if root._copies is None:
+        root._copies = WeakValueDictionary()
+    root._copies[id(copy)] = copy
+    copy._watch = watch_of(base)
+
+
+def is_kept_in_step(tensor: NestedTensor) -> bool:
+    return _root(tensor)._source is not None
+
+
+def watch_of(tensor: NestedTensor) -> Watch:
+    """One serves a tensor and all its views and slices, since any of them would miss a write."""
+    if tensor._watch is None:
+        tensor._watch = Watch()
+    return tensor._watch
+
+
+def _is_trainable_leaf(tensor: NestedTensor) -> bool:
+    with without_torch_function():
+        return tensor.requires_grad and tensor.is_leaf
+
+
+def derive(
+    base: NestedTensor, compute: Callable[[Tensor], Any], packing: Packing, same_ok: bool = False
+) -> Any:
+    """Wraps `compute(values)`, which is a tensor or a tuple of them, and may be a view.
+
+    With `same_ok`, gives `base` itself where torch gives back the very values.
+    """
+    values = unwrap(base)
+    result = compute(values)
+    if same_ok and result is values:
+        return base
+    if isinstance(result, Tensor):
+        return _adopt(base, result, compute, packing)
+    parts = [
+        _adopt(base, part, lambda v, i=i: compute(v)[i], packing)  # type: ignore[misc]
+        for i, part in enumerate(result)
+    ]
+    return type(result)(parts)
+
+
+def _adopt(base: NestedTensor, values: Tensor, view: View, packing: Packing) -> NestedTensor:
+    tensor = wrap(values, packing)
+    if shares_storage(values, base._values):
+        tensor._origin, tensor._watch = Origin(base, view), watch_of(base)
+        if base._views is None:
+            base._views = WeakValueDictionary()
+        base._views[id(tensor)] = tensor
+    return tensor
+
+
+def wrap_shared(dense: Tensor, view: View, packing: Packing) -> NestedTensor:
+    """A jagged tensor over a view of a user's tensor."""
+    values = view(dense)
+    # An alias of our own, so that the user's requires_grad_() or t_() cannot reach it.
+    tensor = wrap(values if values.requires_grad else _alias(values), packing)
+    if torch.is_grad_enabled():
+        tensor._origin = Origin(dense, view)
+    return tensor
+
+
+def _alias(values: Tensor) -> Tensor:
+    return values if torch.compiler.is_exporting() else values.detach()
+
+
+def expose(tensor: NestedTensor) -> Tensor:
+    """The values of `tensor` for a user, who may write to them or keep them across a write."""
+    values = unwrap(tensor)
+    if torch.compiler.is_exporting():
+        return values
+    if values.requires_grad:
+        guarded: Tensor = _Guard.apply(values)
+        return guarded
+    if not torch.is_grad_enabled():
+        return values.detach()
+    # No history yet. One dense tensor becomes the root, to collect what a later write brings.
+    origin = tensor._origin
+    if origin is None:
+        origin = tensor._origin = Origin(values.detach(), lambda root: root)
+    root = expose(origin.base) if isinstance(origin.base, NestedTensor) else origin.base
+    return values.detach() if root.requires_grad else origin.view(root.view_as(root))
+
+
+def expose_rows(tensor: NestedTensor) -> Tensor:
+    """As `expose`, to take rows from. In torch, the row of a slice is a view of the source too."""
+    values = expose(tensor)
+    if is_kept_in_step(tensor):
+        watch_of(tensor).add(values)
+    return values
+
+
+def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: Any) -> NestedTensor:
+    """Runs `write`, which reads `sources`, on the values of `tensor`, and gives `tensor` back."""
+    if tensor._watch:
+        with tensor._watch.paused():
+            return mutate(tensor, write, *sources)
+    origin = tensor._origin
+    with without_torch_function():
+        tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
+    recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
+    if subclass.is_symbolic(tensor._values):
+        compiled_writes.require_own_memory(tensor._values)
+        if tracked:
+            compiled_writes.prepare_for_changed_inputs(OFFSET_NAMES)
+    if not recording or (origin is None and not tracked):
+        write(tensor._values)
+        _pass_on(tensor)
+    elif _is_trainable_leaf(tensor):
+        raise unsupported(
+            "an in-place operation on a leaf that requires grad, or on a view of one",
+            "Use the out-of-place operation, or torch.no_grad()",
+        )
+    elif origin is not None and isinstance(origin.base, NestedTensor):
+        mutate(origin.base, lambda values: write(origin.view(values)), *sources)
+    else:
+        if origin is None:
+            values = unwrap(tensor)
+            values = values if values.requires_grad else values.detach()
+            write(values)
+            if values.requires_grad:
+                _rebase(tensor, values)
+        else:
+            write(origin.view(origin.base))
+            origin.catch_up(tensor)
+        _pass_on(tensor)
+    torch.autograd.graph.increment_version(tensor)
+    return tensor
+
+
+def rebind(tensor: NestedTensor, other: NestedTensor) -> None:
+    """Gives `tensor` the memory of `other`. Its views and slices stay with the old memory."""
+    for view in list((tensor._views or {}).values()):
+        view._origin = None
+    for copy in list((tensor._copies or {}).values()):
+        copy._source = None
+    tensor._origin = tensor._views = tensor._source = tensor._copies = None
+    tensor._values, tensor._watch = read_values(other), None
+
+
+def _root(tensor: NestedTensor) -> NestedTensor:
+    while tensor._origin is not None and isinstance(tensor._origin.base, NestedTensor):
+        tensor = tensor._origin.base
+    return tensor
+
+
+def _pass_on(tensor: NestedTensor) -> None:
+    """Takes a write to what `tensor` was copied from, and to what was copied from it."""
+    root = _root(tensor)
+    if root._source is not None and not root._source.busy:
+        with root._source.passing_a_write():
+            root._source.write(root)
+    for copy in list((root._copies or {}).values()):
+        if copy._source is not None and not copy._source.busy:
+            recording = torch.is_grad_enabled() and not _is_trainable_leaf(copy)
+            with copy._source.passing_a_write(), torch.set_grad_enabled(recording):
+                copy.copy_(copy._source.read())
+
+
+def _rebase(tensor: NestedTensor, values: Tensor) -> None:
+    """Gives `tensor` the history of `values`, and its views the history of `tensor`."""
+    _Rebase.apply(tensor, values)
+    for view in list((tensor._views or {}).values()):
+        assert view._origin is not None
+        if not _is_trainable_leaf(view):
+            _rebase(view, view._origin.view(unwrap(tensor)))
+
+
+class _Rebase(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: NestedTensor, values: Tensor) -> NestedTensor:
+        ctx.set_materialize_grads(False)
+        ctx.mark_dirty(tensor)
+        ctx.packing = tensor._packing
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, gradient: NestedTensor | None) -> tuple[None, Tensor | None]:
+        return None, gradient_values(gradient, ctx.packing)
+
+
+class _Guard(torch.autograd.Function):
+    """Torch refuses writes to a view made here, and its use after a write to the same memory."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient

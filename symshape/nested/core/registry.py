@@ -1,0 +1,105 @@
+"""The tables from torch's functions to their rules for jagged tensors."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+
+from symshape.bridge.internals import subclass
+from symshape.errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A rule takes the function that was called, and then that function's arguments.
+RULES: dict[Any, Callable[..., Any]] = {}
+# Rules for what torch calls by itself, below autograd.
+KERNELS: dict[Any, Callable[..., Any]] = {}
+
+_NAMESPACES = {
+    "torch": torch,
+    "Tensor": torch.Tensor,
+    "F": F,
+    "special": torch.special,
+    "linalg": torch.linalg,
+    "fft": torch.fft,
+}
+
+
+def functions_named(name: str) -> Iterator[Any]:
+    """Every public spelling of an operation: `torch.name`, `Tensor.name`, `F.name` and so on."""
+    for namespace in _NAMESPACES.values():
+        found = getattr(namespace, name, None)
+        if callable(found):
+            yield found
+        elif namespace is torch.Tensor and found is not None:
+            yield found.__get__
+
+
+def function_named(name: str) -> Any:
+    """The first spelling, which is `torch.name` if there is one."""
+    return next(functions_named(name))
+
+
+def rule(*targets: Any) -> Callable[[Function], Function]:
+    """Registers a rule for functions, and for all spellings of the names in each string."""
+
+    def register(handler: Function) -> Function:
+        for target in targets:
+            if not isinstance(target, str):
+                RULES[target] = handler
+                continue
+            for name in target.split():
+                RULES.update(dict.fromkeys(functions_named(name), handler))
+        return handler
+
+    return register
+
+
+def name_of(func: Any) -> str:
+    name: str = getattr(func, "__name__", str(func))
+    if name == "__get__":
+        name = func.__self__.__name__
+    return name.removeprefix("special_").removeprefix("linalg_").removeprefix("fft_")
+
+
+def path_of(func: Any) -> str:
+    """A name for a public function by which `function_at` finds it, in any process."""
+    name = name_of(func)
+    for prefix, namespace in _NAMESPACES.items():
+        if getattr(namespace, name, None) == func:
+            return f"{prefix}.{name}"
+    raise unsupported(func)
+
+
+def function_at(path: str) -> Any:
+    prefix, name = path.split(".")
+    return getattr(_NAMESPACES[prefix], name)
+
+
+def unsupported(what: Any, way_round: str = "") -> UnsupportedError:
+    """The error for a function, or a described use of one, that has no rule."""
+    described = what if isinstance(what, str) else name_of(what)
+    way_round = way_round or (
+        "Apply it to each row of unbind(), to the packed values(), or to to_padded_tensor()"
+    )
+    return UnsupportedError(f"jagged tensors do not support {described}. {way_round}")
+
+
+@cache
+def source_digest() -> str:
+    """Torch's compile caches see a call, not the rule behind it, so this goes into their keys."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def graph_function(function: Function) -> Function:
+    """Marks a public function that torch.compile records as one call."""
+    return subclass.graph_function(function, source_digest())

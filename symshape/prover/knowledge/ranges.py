@@ -1,0 +1,171 @@
+"""Interval analysis: a range for every integer node, from the ranges of its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
+from math import inf
+
+from symshape.algebra.arithmetic import MAX_POWER_BITS, primitive_form
+from symshape.algebra.nodes import (
+    Algebra,
+    Atom,
+    Choice,
+    Expr,
+    Extremum,
+    Group,
+    IntCall,
+    Monomial,
+    Node,
+    Quotient,
+    Remainder,
+    Symbol,
+    Term,
+    fold,
+)
+from symshape.algebra.remainders import with_remainders
+from symshape.prover.knowledge.interval import EVERYTHING, End, Interval
+from symshape.prover.knowledge.rounding import ROUNDING_FUNCTIONS, integer_operands, rounding_range
+
+
+def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -> Interval:
+    result = None
+    for serial, repeats in groupby(monomial):
+        factor = factor_range(serial).power(len(list(repeats)))
+        result = factor if result is None else result.times(factor).widened()
+    return result or Interval(1, 1)
+
+
+class Ranges:
+    def __init__(self, algebra: Algebra, known: Mapping[Expr, Interval]) -> None:
+        self._algebra, self._known = algebra, known
+        self._atoms: dict[int, Interval] = {}  # by serial
+        self._polynomials: dict[Expr, Interval] = {}
+
+    def narrowed(self, known: Mapping[Expr, Interval], form: Expr) -> Ranges:
+        """The analysis once `form` has a new range. Only atoms that may contain it are redone."""
+        ranges = Ranges(self._algebra, known)
+        atoms, newest = self._algebra.atoms, form.children[-1].serial
+        ranges._atoms = cache = dict(self._atoms)
+        for serial in [serial for serial in cache if serial >= newest]:
+            if atoms[serial].symbols & form.symbols:
+                del cache[serial]
+        return ranges
+
+    def of(self, expr: Expr) -> Interval:
+        interval = self._polynomials.get(expr)
+        if interval is None:
+            interval = self._polynomials[expr] = self._polynomial(expr)
+        return interval
+
+    def of_atom(self, serial: int) -> Interval:
+        interval = self._atoms.get(serial)
+        if interval is None:
+            atom = self._algebra.atoms[serial]
+            if atom.depth > 1:
+                return fold(atom, self._visit, {}, self._unvisited_parts)
+            return self._visit(atom)
+        return interval
+
+    def of_column(self, monomial: Monomial) -> Interval:
+        if len(monomial) == 1:
+            return self.of_atom(monomial[0])
+        interval = product_range(monomial, self.of_atom)
+        if not (self._known and monomial):
+            return interval
+        return self._met_with_fact(interval, self._algebra.ordered(((monomial, 1),)))
+
+    def _met_with_fact(self, interval: Interval, form: Expr) -> Interval:
+        known = self._known.get(form)
+        return interval if known is None else interval.meet(known)
+
+    def _polynomial(self, expr: Expr) -> Interval:
+        if expr.value is not None:
+            return Interval(expr.value, expr.value)
+        if len(expr.children) == 1 and expr.degree == 1:
+            return self.of_atom(expr.children[0].serial).affine(
+                expr.terms[0][1], expr.constant_term
+            )
+        if not (self._known or expr.depth):
+            return self._sum(expr.terms)
+        form, factor, offset = primitive_form(expr)
+        if form is not expr:
+            return self.of(form).affine(factor, offset)
+        interval = self._met_with_fact(self._sum(form.terms), form)
+        view = with_remainders(form)
+        return interval if view is form else interval.meet(self._sum(view.terms))
+
+    def _sum(self, terms: Iterable[Term]) -> Interval:
+        # The hottest loop of wide problems, so it does without `Interval.plus`.
+        low: int | None = 0
+        high: int | None = 0
+        cached = self._atoms.get
+        for monomial, coefficient in terms:
+            ends = cached(monomial[0]) if len(monomial) == 1 else None
+            least, greatest = ends or self.of_column(monomial)
+            if coefficient < 0:
+                least, greatest = greatest, least
+            if low is not None:
+                low = low + coefficient * least if type(least) is int else None
+            if high is not None:
+                high = high + coefficient * greatest if type(greatest) is int else None
+            elif low is None:
+                break
+        return Interval.between(low, high)
+
+    def _unvisited_parts(self, atom: Node) -> list[Atom]:
+        operands = [child for child in atom.children if isinstance(child, Expr)]
+        if isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
+            operands = integer_operands(atom)
+        views = [with_remainders(primitive_form(e)[0]) for e in operands if e.depth]
+        return [
+            part
+            for expr in operands + views
+            for part in expr.children
+            if part.depth and part.serial not in self._atoms
+        ]
+
+    def _visit(self, atom: Node) -> Interval:
+        assert isinstance(atom, Atom)
+        interval = self._met_with_fact(self._by_definition(atom), atom.expr)
+        self._atoms[atom.serial] = interval
+        return interval
+
+    def _by_definition(self, atom: Atom) -> Interval:
+        if isinstance(atom, Symbol):
+            return Interval.between(atom.low, atom.high)
+        parts = [self.of(child) for child in atom.children if isinstance(child, Expr)]
+        if isinstance(atom, Quotient):
+            return parts[0].floordiv(parts[1])
+        if isinstance(atom, Remainder):
+            return parts[0].mod(parts[1])
+        if isinstance(atom, Extremum):
+            pick = max if atom.sign == 1 else min
+            return Interval(pick(part.low for part in parts), pick(part.high for part in parts))
+        if isinstance(atom, Choice):
+            return parts[0].join(parts[1])
+        if isinstance(atom, Group):
+            return parts[0]
+        assert isinstance(atom, IntCall)
+        if atom.function in ROUNDING_FUNCTIONS:
+            return rounding_range(atom, self.of)
+        return _of_call(atom.function, parts)
+
+
+def _of_call(function: str, parts: list[Interval]) -> Interval:
+    if function == "natural_power" and parts[0].low >= 0:
+        base, exponent = parts
+        low = _power(base.low, max(exponent.low, 0)) if base.low else 0
+        return Interval(1 if low == inf else low, _power(max(base.high, 1), max(exponent.high, 0)))
+    if function == "&" and (masks := [part.high for part in parts if part.low >= 0]):
+        return Interval(0, min(masks))
+    if function in ("|", "^") and parts[0].low >= 0 and parts[1].low >= 0:
+        high = max(parts[0].high, parts[1].high)
+        return Interval(0, (1 << high.bit_length()) - 1 if isinstance(high, int) else inf)
+    return EVERYTHING
+
+
+def _power(base: End, exponent: End) -> End:
+    if isinstance(base, float) or isinstance(exponent, float):
+        return inf
+    return base**exponent if base.bit_length() * exponent <= MAX_POWER_BITS else inf

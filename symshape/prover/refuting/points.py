@@ -1,0 +1,71 @@
+"""Tries actual integers. One point that meets a predicate and the facts ends a search early."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Expr, Predicate, Symbol
+from symshape.errors import LimitError
+from symshape.prover.knowledge.budget import Budget
+from symshape.prover.knowledge.facts import Fact, Facts
+from symshape.prover.knowledge.ranges import Ranges
+from symshape.prover.refuting.rows import Model
+
+# Steps from a model to its neighbours. Each neighbour and each symbol starts elsewhere in them.
+_STEPS = (1, 0, 2, 5, 0, -1, 3, 1, 11, 0, -2, 7, 1, 4, -5, 2, 23)
+_NEIGHBOURS = 8
+
+
+class Points:
+    def __init__(
+        self, question: Predicate, connected: Sequence[Fact], facts: Facts, ranges: Ranges
+    ) -> None:
+        self._question, self._connected = question, connected
+        self._facts, self._ranges = facts, ranges
+        self._calls = 0
+
+    def broken(self, facts: Sequence[Fact], model: Model) -> list[Fact]:
+        """The facts that fail when the symbols have their values in `model`."""
+        evaluate = Evaluator(self._point(self._symbols(), model))
+        return [fact for fact in facts if not self._holds(fact, evaluate)]
+
+    def solution_near(self, model: Model, budget: Budget) -> bool:
+        self._calls += 1
+        for point in self._near(model, _NEIGHBOURS if self._calls == 3 else 0):
+            budget.spend(8 + 4 * len(self._connected))
+            evaluate = Evaluator(point)
+            if all(self._holds(fact, evaluate) for fact in (self._question, *self._connected)):
+                return True
+        return False
+
+    def _symbols(self) -> list[Symbol]:
+        bits = self._question.symbols
+        for fact in self._connected:
+            bits |= fact.symbols
+        return self._question.algebra.symbols_in(bits)
+
+    def _near(self, model: Model, neighbours: int) -> Iterator[Mapping[str, int]]:
+        symbols = self._symbols()
+        yield self._point(symbols, model)
+        for turn in range(1, neighbours + 1):
+            moved: Model = {
+                (symbol.serial,): model.get((symbol.serial,), 0)
+                + _STEPS[(turn * (position + 2) + position) % len(_STEPS)]
+                for position, symbol in enumerate(symbols)
+            }
+            yield self._point(symbols, moved)
+
+    def _point(self, symbols: list[Symbol], model: Model) -> dict[str, int]:
+        return {
+            symbol.name: self._ranges.of_atom(symbol.serial).nearest(model.get((symbol.serial,), 0))
+            for symbol in symbols
+        }
+
+    def _holds(self, fact: Fact, evaluate: Evaluator) -> bool:
+        try:
+            value = evaluate(fact)
+        except LimitError:
+            return False
+        if isinstance(fact, Expr) and value is not None:
+            low, high = self._facts.ranges[fact]
+            return low <= value <= high
+        return bool(value)

@@ -1,0 +1,89 @@
+"""Asks z3, within a limit on its work. Importing this module loads z3."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import z3
+
+from symshape.algebra.nodes import Predicate, Symbol
+from symshape.algebra.z3_export import Translator
+from symshape.prover.solver.enumeration import Outcome, Point, distance
+
+# z3 counts its own steps, so that answers repeat. These take it a second or two.
+_STEPS_TO_DECIDE = 3_000_000
+_STEPS_TO_SHRINK = 200_000
+_MAX_SHRINKING_ROUNDS = 48
+# A few of z3's nonlinear routines do not count their steps. The clock only keeps them from hanging.
+_LAST_RESORT_MILLISECONDS = 20_000
+
+
+def limited_solver(context: Any, steps: int) -> Any:
+    solver = z3.SimpleSolver(ctx=context)
+    solver.set(rlimit=steps, timeout=_LAST_RESORT_MILLISECONDS)
+    return solver
+
+
+class Smt:
+    """Has a z3 context of its own, since threads cannot share one."""
+
+    def __init__(self) -> None:
+        self._context = z3.Context()
+        self._translate = Translator(self._context, approximate=True)
+
+    def solve(
+        self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], excluded: Sequence[Point]
+    ) -> Outcome:
+        """Values that seem to meet the conditions; False if none do; None if z3 cannot tell."""
+        others = [z3.Or([self._translate(s) != p[s.name] for s in symbols]) for p in excluded]
+        return self._check([*self._terms(conditions, symbols), *others], symbols, _STEPS_TO_DECIDE)
+
+    def shrink(
+        self,
+        conditions: Sequence[Predicate],
+        symbols: Sequence[Symbol],
+        point: Point,
+        origin: Point,
+    ) -> list[Point]:
+        """`point` and solutions ever nearer to `origin`, found by bisecting on the distance."""
+        terms = self._terms(conditions, symbols)
+        total = z3.Sum([z3.Abs(self._translate(s) - origin.get(s.name, 0)) for s in symbols])
+        found, too_small = [point], -1
+        for _ in range(_MAX_SHRINKING_ROUNDS):
+            best = distance(found[-1], origin)
+            if best - too_small < 2:
+                break
+            limit = min((too_small + best) // 2, 16 * too_small + 256)
+            smaller = self._check([*terms, total <= limit], symbols, _STEPS_TO_SHRINK)
+            if isinstance(smaller, dict):
+                found.append(smaller)
+            else:
+                too_small = limit
+        return found
+
+    def core(
+        self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
+    ) -> list[Predicate] | None:
+        """Some of the facts that give `claim` within the declared bounds, if z3 finds any."""
+        solver = limited_solver(self._context, _STEPS_TO_SHRINK * 5)
+        solver.add(*self._terms([], symbols), z3.Not(self._translate(claim)))
+        labels = [z3.Bool(f"<fact {index}>", self._context) for index in range(len(facts))]
+        for label, fact in zip(labels, facts, strict=True):
+            solver.add(z3.Implies(label, self._translate(fact)))
+        if solver.check(*labels) != z3.unsat:
+            return None
+        used = {label.get_id() for label in solver.unsat_core()}
+        return [fact for label, fact in zip(labels, facts, strict=True) if label.get_id() in used]
+
+    def _terms(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> list[Any]:
+        terms = [self._translate(condition) for condition in conditions]
+        terms += [self._translate(s) >= s.low for s in symbols if s.low is not None]
+        return terms + [self._translate(s) <= s.high for s in symbols if s.high is not None]
+
+    def _check(self, terms: list[Any], symbols: Sequence[Symbol], steps: int) -> Outcome:
+        solver = limited_solver(self._context, steps)
+        solver.add(*terms)
+        outcome = solver.check()
+        if outcome != z3.sat:
+            return False if outcome == z3.unsat else None
+        model = solver.model()
+        return {s.name: model.eval(self._translate(s), True).as_long() for s in symbols}

@@ -1,0 +1,124 @@
+"""Finds small integers that meet given conditions, with z3 and by enumeration.
+
+None of `decide`'s reasoning is used here, so this can check it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from symshape.algebra.nodes import Predicate, Symbol
+from symshape.prover.solver.enumeration import (
+    Outcome,
+    Point,
+    holds_at,
+    nearest_point,
+    points_around,
+)
+
+if TYPE_CHECKING:
+    from symshape.prover.solver.smt import Smt
+
+# The work to spend on trying points, before z3 is asked and after it has failed.
+_QUICK_ENUMERATION = 300
+_LONG_ENUMERATION = 30_000
+_MAX_FALSE_MODELS = 4
+
+
+def connected(facts: Sequence[Predicate], symbols: int) -> list[Predicate]:
+    """The facts that share symbols with a bit set, directly or not, in their order."""
+    waiting = [fact for fact in facts if fact.symbols]
+    while True:
+        before, apart = symbols, []
+        for fact in waiting:
+            if fact.symbols & symbols:
+                symbols |= fact.symbols
+            else:
+                apart.append(fact)
+        if symbols == before:
+            return [fact for fact in facts if fact.symbols & symbols]
+        waiting = apart[::-1]  # a chain is followed in one pass, whichever way it runs
+
+
+def symbols_in(conditions: Sequence[Predicate]) -> list[Symbol]:
+    bits = 0
+    for condition in conditions:
+        bits |= condition.symbols
+    return conditions[0].algebra.symbols_in(bits) if conditions else []
+
+
+class Solver:
+    @cached_property
+    def smt(self) -> Smt:
+        from symshape.prover.solver.smt import Smt
+
+        return Smt()
+
+    def solve(self, conditions: Sequence[Predicate], origin: Point | None = None) -> Outcome:
+        """The nearest point found where all the conditions are true, by Python's arithmetic.
+
+        It has values for just their symbols. False if there is none; None if that stays open.
+        Nearness is the sum of the distances from `origin`, or from 0.
+        """
+        symbols, origin = symbols_in(conditions), origin or {}
+        outcome = _enumerate(conditions, symbols, origin, _QUICK_ENUMERATION)
+        if outcome is None and symbols:
+            outcome = self._ask_z3(conditions, symbols, origin)
+        if outcome is None:
+            outcome = _enumerate(conditions, symbols, origin, _LONG_ENUMERATION)
+        return outcome
+
+    def solve_all(
+        self,
+        conditions: Sequence[Predicate],
+        symbols: Sequence[Symbol],
+        origin: Point | None = None,
+    ) -> Outcome:
+        """Like `solve`, with a value for each of `symbols`. Unrelated parts are solved apart."""
+        point, still_open = nearest_point(symbols, origin or {}), False
+        while conditions:
+            part = connected(conditions, conditions[0].symbols) or [conditions[0]]
+            outcome = self.solve(part, origin)
+            if outcome is False:
+                return False
+            if isinstance(outcome, dict):
+                point |= outcome
+            else:
+                still_open = True
+            solved = set(part)
+            conditions = [condition for condition in conditions if condition not in solved]
+        return None if still_open else point
+
+    def _ask_z3(
+        self, conditions: Sequence[Predicate], symbols: list[Symbol], origin: Point
+    ) -> Outcome:
+        false_models: list[Point] = []
+        while len(false_models) < _MAX_FALSE_MODELS:
+            outcome = self.smt.solve(conditions, symbols, false_models)
+            if not isinstance(outcome, dict):
+                return outcome
+            holds = holds_at(conditions, outcome)
+            if holds:
+                nearer = self.smt.shrink(conditions, symbols, outcome, origin)
+                return next(point for point in reversed(nearer) if holds_at(conditions, point))
+            if holds is None:
+                break
+            false_models.append(outcome)
+        return None
+
+
+def _enumerate(
+    conditions: Sequence[Predicate], symbols: list[Symbol], origin: Point, work: int
+) -> Outcome:
+    points, all_false = points_around(symbols, origin), True
+    # Each step to a neighbour takes time in the number of symbols, for each symbol.
+    cost = 1 + len(symbols) + len(symbols) ** 2 // 16 + len(conditions) // 4
+    for point in islice(points, 1 + work // cost):
+        holds = holds_at(conditions, point)
+        if holds:
+            return point
+        all_false = all_false and holds is False
+    return False if all_false and work > cost and next(points, None) is None else None

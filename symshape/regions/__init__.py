@@ -1,0 +1,1 @@
+"""Sets of integer points: their members, projections, nearest points and words."""

@@ -1,0 +1,130 @@
+"""`env.nearest`: the accepted sizes with the least sum of differences from the given ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from heapq import heappop, heappush
+from itertools import islice
+from typing import NamedTuple
+
+from symshape.algebra import logic
+from symshape.algebra.arithmetic import extremum, linear_combination, scale, shift
+from symshape.algebra.nodes import Symbol
+from symshape.display.text import describe_point
+from symshape.errors import LimitError
+from symshape.ledger.acceptance import plain_values, refusal
+from symshape.ledger.ledger import Ledger
+from symshape.prover.knowledge.budget import OutOfBudget
+from symshape.prover.solver.enumeration import Point, distance
+from symshape.regions.region import Region, Snapshot
+
+# The work to spend on trying points in order, before the solver is asked and after it has failed.
+_QUICK_SEARCH, _LONG_SEARCH = 10_000, 400_000
+_MAX_SOLVER_ROUNDS = 200
+
+
+class Closest(NamedTuple):
+    """An accepted point, or None. `certain` says that there is none, or none closer."""
+
+    point: Point | None
+    certain: bool
+
+
+def nearest(ledger: Ledger, values: Mapping[str, int]) -> Point | None:
+    refused = refusal(ledger, values) is not None
+    values = plain_values(values)
+    point, certain = closest(Snapshot(ledger).region, values)
+    if certain:
+        return point
+    if not refused:
+        return values
+    found = f"; the best that it found is {describe_point(point)}" if point else ""
+    raise LimitError(f"the solver cannot tell which accepted sizes are nearest{found}")
+
+
+def closest(region: Region, values: Point, long_search: int = _LONG_SEARCH) -> Closest:
+    """A symbol that `values` lacks may be anything, and the result lacks it too."""
+    found = [_closest_in_part(part, values, long_search) for part in region.parts]
+    if Closest(None, True) in found:
+        return Closest(None, True)
+    merged: Point = {}
+    for point, _ in found:
+        if point is None:
+            return Closest(None, False)
+        merged |= point
+    return Closest({name: merged[name] for name in values}, all(c.certain for c in found))
+
+
+def _closest_in_part(region: Region, values: Point, long_search: int) -> Closest:
+    given = [symbol for symbol in region.symbols if symbol.name in values]
+    if not given:
+        example = region.example
+        return Closest({} if isinstance(example, dict) else None, example is not None)
+    complete = len(given) == len(region.symbols)
+    if complete and (found := _try_in_order(region, values, _QUICK_SEARCH)):
+        return found
+    found = _ask_solver(region, given, values)
+    if found.certain or not complete:
+        return found
+    return _try_in_order(region, values, long_search) or found
+
+
+def _try_in_order(region: Region, values: Point, work: int) -> Closest | None:
+    count = len(region.symbols)
+    points = _points_in_order(region, values)
+    with suppress(OutOfBudget):
+        for point in islice(points, 1 + int(work / (1 + count**2 / 4 + region.holds.cost))):
+            if region.holds(point):
+                return Closest(
+                    dict(zip([s.name for s in region.symbols], point, strict=True)), True
+                )
+        if next(points, None) is None:
+            return Closest(None, True)
+    return None
+
+
+def _points_in_order(region: Region, values: Point) -> Iterator[list[int]]:
+    """Nearest first, among the values that each symbol could have if it were alone."""
+    origin = [values[symbol.name] for symbol in region.symbols]
+    sources = [region.own_values(s).possible.around(values[s.name]) for s in region.symbols]
+    choices = [list(islice(source, 1)) for source in sources]
+    if not all(choices):
+        return
+    heap = [(0, (0,) * len(origin), 0)]
+    while heap:
+        farther, ranks, first_movable = heappop(heap)
+        yield [options[rank] for options, rank in zip(choices, ranks, strict=True)]
+        # Moving the symbols in order reaches every point just once.
+        for at in range(first_movable, len(ranks)):
+            options, rank = choices[at], ranks[at] + 1
+            if rank == len(options):
+                options.extend(islice(sources[at], 1))
+            if rank < len(options):
+                extra = abs(options[rank] - origin[at]) - abs(options[rank - 1] - origin[at])
+                heappush(heap, (farther + extra, (*ranks[:at], rank, *ranks[at + 1 :]), at))
+
+
+def _ask_solver(region: Region, given: Sequence[Symbol], values: Point) -> Closest:
+    offsets = [shift(symbol.expr, -values[symbol.name]) for symbol in given]
+    sizes = [(extremum(1, [offset, scale(offset, -1)]), -1) for offset in offsets]
+    negated_distance = linear_combination(given[0].algebra, sizes)
+    origin = region.hints | values
+    outcome = region.find(origin)
+    if outcome is None:
+        outcome = region.example
+    if not isinstance(outcome, dict):
+        return Closest(None, outcome is False)
+    best, too_near = {symbol.name: outcome[symbol.name] for symbol in given}, -1
+    for attempt in range(_MAX_SOLVER_ROUNDS):
+        reached = distance(best, values)
+        if reached == too_near + 1:
+            return Closest(best, True)
+        # The solver's first answer is usually the best, which one question then confirms.
+        limit = (too_near + reached) // 2 if attempt else reached - 1
+        outcome = region.also(logic.nonnegative(shift(negated_distance, limit))).find(origin)
+        if outcome is None:
+            break
+        if outcome is False:
+            too_near = limit
+        else:
+            best = {symbol.name: outcome[symbol.name] for symbol in given}
+    return Closest(best, False)

@@ -1,0 +1,276 @@
+"""The sizes that a traced program sees: torch's symbolic scalars, made to act as Python's do."""
+
+import ast
+import linecache
+import operator
+import re
+import sys
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from numbers import Integral
+from types import FrameType
+from typing import Any
+
+import torch
+
+from symshape.algebra.calls import MATH_FUNCTIONS, constant
+from symshape.bridge.internals.wrappers import has_plain_factor, is_ragged
+from symshape.bridge.node import TorchNode
+from symshape.bridge.scalars import TORCH_SCALARS
+from symshape.errors import UnsupportedError
+from symshape.tracer.fakes.assertions import passing_answer
+
+# torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
+_INSIDER = re.compile(r"(symshape|torch(?!\.nn\.modules|\.distributions))(\.|$)")
+_REPORTING_CALL = re.compile(r"print|log|warn|info|debug|error|check|assert", re.IGNORECASE)
+
+# numpy's functions that agree with an operation on sizes.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
+    **{"divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod},
+    **{"equal": operator.eq, "less": operator.lt, "less_equal": operator.le},
+    **{"not_equal": operator.ne, "greater": operator.gt, "greater_equal": operator.ge},
+    **{"power": operator.pow, "maximum": torch.sym_max, "minimum": torch.sym_min},
+    "negative": operator.neg,
+    "absolute": operator.abs,
+}
+
+
+def _caller() -> FrameType | None:
+    """The frame that asks about a number, unless it knows about symbols."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("abc", __name__):
+        frame = frame.f_back
+    return None if _INSIDER.match(str(frame.f_globals.get("__name__"))) else frame
+
+
+@lru_cache(maxsize=32)
+def _reporting_lines(source: str) -> frozenset[int]:
+    """The lines of statements whose text is only shown to people: `raise`, `print` and the like."""
+    try:
+        statements = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return frozenset()
+    lines: set[int] = set()
+    for statement in statements:
+        match statement:
+            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
+                if not _REPORTING_CALL.search(name):
+                    continue
+            case ast.Raise() | ast.Assert():
+                pass
+            case _:
+                continue
+        lines.update(range(statement.lineno, (statement.end_lineno or statement.lineno) + 1))
+    return frozenset(lines)
+
+
+def _only_reports(frame: FrameType) -> bool:
+    source = "".join(linecache.getlines(frame.f_code.co_filename))
+    return frame.f_lineno in _reporting_lines(source)
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        node = self.node
+        scalars = node.scalars
+        if isinstance(other, TORCH_SCALARS):
+            if symbol in ("==", "!=") and is_ragged(other):
+                return symbol == "!="
+            if symbol == "*" and has_plain_factor(other):
+                return other * self._value()
+            operand = other.node
+        elif isinstance(other, (int, float, Integral)):
+            plain = float(other) if isinstance(other, float) else other
+            plain = plain if isinstance(plain, (bool, float)) else int(plain)
+            operand = scalars.node(constant(node.value.algebra, plain))
+        else:
+            return NotImplemented
+        left, right = (operand, node) if reflected else (node, operand)
+        return scalars.number(scalars.binary(symbol, left, right))
+
+    return method
+
+
+def _pair(symbol: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _operator(symbol), _operator(symbol, reflected=True)
+
+
+def _function(name: str) -> Callable[[Any], Any]:
+    return lambda self: self.node.scalars.number(self.node.scalars.unary(name, self.node))
+
+
+def _without_numpy(value: Any) -> Any:
+    """A numpy scalar as Python's own number, if it has the same arithmetic."""
+    alike = getattr(value, "shape", None) == () and str(value.dtype) in ("int64", "float64")
+    return value.item() if alike and not isinstance(value, torch.Tensor) else value
+
+
+def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
+    if not all(isinstance(value, (int, float, TracedInt, TracedFloat)) for value in operands):
+        return NotImplemented
+    if name in _UFUNCS:
+        return as_traced(_UFUNCS[name](*operands))
+    if name in ("floor", "ceil", "trunc") and isinstance(operands[0], TracedFloat):
+        return as_traced(torch.sym_float(_function(name)(operands[0])))
+    if name in MATH_FUNCTIONS and (name not in ("sqrt", "log2") or operands[0] > 0):
+        return _function(name)(operands[0])
+    return NotImplemented
+
+
+class Traced:
+    """Whatever needs the value itself, as a hash or a text does, fixes it with a guard."""
+
+    node: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(size, int)` true for the program."""
+        pretend = self.node.scalars.active and _caller() is not None
+        return self.node.pytype if pretend else type(self)
+
+    def _value(self) -> Any:
+        node: TorchNode = self.node
+        return node.bool_() if node.pytype is bool else node.scalars.specialize(node.value)
+
+    def __hash__(self) -> int:
+        self.node.scalars.hashed = True
+        return hash(self._value())
+
+    def __format__(self, spec: str) -> str:
+        frame = _caller() if self.node.scalars.active else None
+        if frame is None or _only_reports(frame):
+            return str(self.node)
+        return format(self._value(), spec)
+
+    def __repr__(self) -> str:
+        return self.__format__("")
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """numpy would treat a size as any object, and so give an int for `ceil`, and no `sqrt`."""
+        if method == "__call__" and not options:
+            result = _symbolic_ufunc(ufunc.__name__, list(map(_without_numpy, operands)))
+            if result is not NotImplemented:
+                return result
+        fixed = [value._value() if isinstance(value, Traced) else value for value in operands]
+        return getattr(ufunc, method)(*fixed, **options)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return self.node.scalars.number(self.node.round(ndigits))
+
+    __add__, __radd__ = _pair("+")
+    __sub__, __rsub__ = _pair("-")
+    __mul__, __rmul__ = _pair("*")
+    __truediv__, __rtruediv__ = _pair("/")
+    __floordiv__, __rfloordiv__ = _pair("//")
+    __mod__, __rmod__ = _pair("%")
+    __pow__, __rpow__ = _pair("**")
+    __lshift__, __rlshift__ = _pair("<<")
+    __rshift__, __rrshift__ = _pair(">>")
+    __and__, __rand__ = _pair("&")
+    __or__, __ror__ = _pair("|")
+    __xor__, __rxor__ = _pair("^")
+    __eq__, __ne__ = _operator("=="), _operator("!=")
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
+    __pos__, __neg__, __abs__ = _function("pos"), _function("neg"), _function("abs")
+    __floor__, __ceil__, __trunc__ = _function("floor"), _function("ceil"), _function("trunc")
+    __invert__ = _function("invert")
+
+
+class TracedInt(Traced, torch.SymInt):
+    pass
+
+
+class TracedFloat(Traced, torch.SymFloat):
+    pass
+
+
+class TracedBool(Traced, torch.SymBool):
+    def __bool__(self) -> bool:
+        """An `assert` on data states a fact, as `torch._check` does."""
+        node = self.node
+        if node.hint is None and (passes := passing_answer()) is not None:
+            fact = node if passes else node.sym_not()
+            return passes == bool(node.scalars.expect(fact.value))
+        return bool(node.bool_())
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Stays symbolic where torch allows that. A flag such as `is_causal` is a branch."""
+
+        def call(convert: Callable[[Any], Any]) -> Any:
+            def walk(value: Any) -> Any:
+                if type(value) in (list, tuple):
+                    return type(value)(map(walk, value))
+                return convert(value) if type(value) is cls else value
+
+            return func(*walk(tuple(args)), **{k: walk(v) for k, v in (kwargs or {}).items()})
+
+        try:
+            return call(lambda flag: torch.SymBool(flag.node))
+        except TypeError:
+            return call(bool)
+
+
+class _Retired(Traced):
+    """A number whose trace has ended. torch would hand its kernels a dummy value for it."""
+
+    __class__: Any = property(type)
+
+    @property
+    def node(self) -> Any:
+        """A size that guards have fixed still has its value, as a key in a dict needs."""
+        node = vars(self)["node"]
+        fixed = node.scalars.simplest(node.value)
+        if fixed.constant is None:
+            raise _escaped(f"the size {node}")
+        return fixed
+
+    @node.setter
+    def node(self, node: Any) -> None:
+        vars(self)["node"] = node
+
+    def __format__(self, spec: str) -> str:
+        return str(vars(self)["node"])
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise _escaped(f"a size that {getattr(func, '__name__', func)} got")
+
+
+def _escaped(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{what} was made while tracing, and is used outside that trace, where it has no value. "
+        "The traced code probably kept it in a cache or a global variable"
+    )
+
+
+def new_wrappers() -> dict[type, type]:
+    """Each trace has classes of its own, so that `retire` reaches all its numbers at once."""
+    bases = {int: TracedInt, float: TracedFloat, bool: TracedBool}
+    return {kind: type(base.__name__, (base,), {}) for kind, base in bases.items()}
+
+
+def retire(wrappers: Mapping[type, type]) -> None:
+    for cls in wrappers.values():
+        cls.__bases__ = (_Retired, *cls.__bases__)
+
+
+def as_traced(value: Any) -> Any:
+    """torch gives back its own plain wrapper for each number that passes through it."""
+    if type(value) in TORCH_SCALARS and type(value.node) is TorchNode:
+        return value.node.scalars.number(value.node)
+    return value

@@ -1,0 +1,1 @@
+"""Checks that a later call is one for which a graph is right."""

@@ -1,0 +1,199 @@
+"""Builds the `torch.fx` graph: operators, the arithmetic on sizes, and runtime asserts."""
+
+import keyword
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from itertools import accumulate, takewhile
+from typing import Any
+
+import torch
+from torch import fx
+
+from symshape.algebra import calls
+from symshape.algebra.nodes import (
+    Choice,
+    Expr,
+    Extremum,
+    IntCall,
+    Junction,
+    Node,
+    Quotient,
+    RealCall,
+    RealConstant,
+    RealTest,
+    Relation,
+    Symbol,
+    Truth,
+    fold,
+)
+from symshape.algebra.printing import show
+from symshape.ledger.entries import Role
+from symshape.ledger.ledger import Ledger
+from symshape.ledger.values import wrap
+from symshape.tracer import runtime
+from symshape.tracer.ir.meta import Meta
+
+# Where the plain function would branch or fix a size, torch has one that stays symbolic.
+SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
+    "natural_power": operator.pow,
+    "float": torch.sym_float,
+    "select": torch.sym_ite,
+    "min": torch.sym_min,
+    "max": torch.sym_max,
+    "**": math.pow,
+    "is_integer": runtime.is_integer,
+}
+# All that a graph calls to compute with plain numbers.
+NUMBER_FUNCTIONS = frozenset({*SCALAR_FUNCTIONS.values(), torch.sym_not}) - {
+    SCALAR_FUNCTIONS["unknown_float"]
+}
+LITERALS: tuple[type, ...] = (bool, int, float, complex, str, type(None))
+LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
+_RESERVED_NAMES = frozenset(
+    {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
+)
+_PLAIN_PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
+_TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
+
+
+def _paths_to(name: str) -> Iterator[str]:
+    return accumulate(name.split("."), "{}.{}".format)
+
+
+def describe(node: fx.Node, meta: Meta) -> None:
+    node.meta.update(tensor=meta, shape=meta.shape, dtype=meta.dtype)
+
+
+class GraphBuilder:
+    def __init__(self, ledger: Ledger) -> None:
+        self.graph = fx.Graph()
+        self.attributes: dict[str, Any] = {}
+        self.attribute_nodes: dict[int, fx.Node] = {}  # by the id of the value
+        self._ledger = ledger
+        self._scalars: dict[Node, Any] = {}
+        self._entries_seen = 0
+        self._prefixes: set[str] = set()
+        self._parameters: set[Any] = set()
+
+    def placeholder(self, name: str) -> fx.Node:
+        # The name becomes Python source, so only a plain identifier may pass.
+        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
+        if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
+            name = f"arg_{name}"
+        node = self.graph.placeholder(name)
+        if name in self._parameters:
+            node.target = node.name
+        self._parameters.add(node.target)
+        return node
+
+    def attribute(self, tensor: Any, name: str | None) -> fx.Node:
+        """A real tensor that the graph module will hold, under `name` if that is safe."""
+        if name is None or not self._is_free(name):
+            name = f"_constant{len(self.attributes)}"
+            while name in self.attributes or name in self._prefixes:
+                name += "_"
+        self.attributes[name] = tensor
+        self._prefixes.update(_paths_to(name))
+        short = "_".join(name.rsplit(".", 2)[-2:])  # fx is slow to check a long name
+        node = self.graph.create_node("get_attr", name, name=short)
+        self.attribute_nodes[id(tensor)] = node
+        return node
+
+    @property
+    def last(self) -> fx.Node | None:
+        return next(iter(reversed(self.graph.nodes)), None)
+
+    def after(self, mark: fx.Node | None) -> list[fx.Node]:
+        """The nodes that were added since `mark` was the last one, newest first."""
+        return list(takewhile(lambda node: node is not mark, reversed(self.graph.nodes)))
+
+    def rewind(self, mark: fx.Node | None) -> None:
+        dropped = self.after(mark)
+        for node in dropped:
+            if node.op == "get_attr":
+                del self.attribute_nodes[id(self.attributes.pop(str(node.target)))]
+                self._prefixes.discard(str(node.target))
+            self.graph.erase_node(node)
+        gone = set(dropped)
+        self._scalars = {key: value for key, value in self._scalars.items() if value not in gone}
+
+    def _is_free(self, name: str) -> bool:
+        parts = name.split(".")
+        return (
+            _PLAIN_PATH.fullmatch(name) is not None
+            and _TAKEN_PARTS.isdisjoint(parts)
+            and parts[0] not in ("meta", "training", "_graph", "_code")
+            and name not in self._prefixes
+            and self.attributes.keys().isdisjoint(_paths_to(name))
+        )
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
+        return self.graph.create_node("call_function", function, args, kwargs)
+
+    def operator(self, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> fx.Node:
+        name = op.overloadpacket.__name__.strip("_")
+        return self.graph.create_node("call_function", op, args, dict(kwargs), name=name)
+
+    def bind(self, symbol: Node, value: fx.Node) -> None:
+        """From here on, the graph gets `symbol` from `value`."""
+        self._scalars[symbol], value.meta["symbol"] = value, symbol
+
+    def scalar(self, node: Node) -> Any:
+        """The graph's value for an expression: a node, or a plain number."""
+        return self.exactly(self._ledger.prover.simplify(node))
+
+    def exactly(self, node: Node) -> Any:
+        """Like `scalar`, but computed as written."""
+        value = fold(node, self._emit, self._scalars)
+        if type(value) is fx.Node:
+            value.meta["number"] = wrap(self._ledger, node)
+        return value
+
+    def flush_asserts(self) -> None:
+        """Check the conditions on data that were recorded since the last call."""
+        entries = self._ledger.entries
+        for entry in entries[self._entries_seen :]:
+            if entry.role is Role.RUNTIME_ASSERT:
+                # Not simplified: by now it is a fact, and would prove itself.
+                holds = self.exactly(entry.predicate)
+                self.call(runtime.require, holds, f"{show(entry.predicate)} ({entry.location})")
+        self._entries_seen = len(entries)
+
+    def _emit(self, node: Node) -> Any:
+        if isinstance(node, (RealConstant, Truth)):
+            return node.value
+        assert not isinstance(node, Symbol), f"{show(node.expr)} has no source in the graph"
+        operands = [self._scalars[child] for child in node.children]
+        if isinstance(node, Expr):
+            return self._polynomial(node)
+        if isinstance(node, Relation):
+            return self.call(SCALAR_FUNCTIONS[node.operator], operands[0], 0)
+        if isinstance(node, Quotient):
+            return self.call(operator.floordiv, *operands)
+        if isinstance(node, Extremum):
+            return self._chain(torch.sym_max if node.sign == 1 else torch.sym_min, operands)
+        if isinstance(node, Junction):
+            return self._chain(operator.and_ if node.conjunctive else operator.or_, operands)
+        if isinstance(node, Choice):
+            return self.call(torch.sym_ite, *operands)
+        if isinstance(node, RealTest):
+            result = self.call(SCALAR_FUNCTIONS[node.function], *operands)
+            return result if node.expected else self.call(torch.sym_not, result)
+        if isinstance(node, (IntCall, RealCall)) and node.function != "unknown_float":
+            return self.call(SCALAR_FUNCTIONS[node.function], *operands)
+        return operands[0]  # a bracket, or a float that its symbol stands for
+
+    def _polynomial(self, expr: Expr) -> Any:
+        terms = []
+        for monomial, coefficient in expr.terms:
+            factors = [self._scalars[expr.algebra.atoms[serial]] for serial in monomial]
+            if coefficient != 1 or not factors:
+                factors.append(coefficient)
+            terms.append(self._chain(operator.mul, factors))
+        return self._chain(operator.add, terms or [0])
+
+    def _chain(self, function: Callable[..., Any], operands: list[Any]) -> Any:
+        return reduce(lambda a, b: self.call(function, a, b), operands)

@@ -1,0 +1,1 @@
+"""Makes the graph: runs the program once on fakes, and writes down what it calls."""

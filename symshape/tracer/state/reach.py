@@ -1,0 +1,111 @@
+"""What Python code that runs after its trace could read: closures, attributes, items, globals."""
+
+import gc
+import sys
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from symshape.tracer.calls.trees import ATOMS
+from symshape.tracer.fakes.fake import TRACED_TYPES
+
+_MAX_OBJECTS = 200_000
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "symshape"})
+# These lead to all of the process, or change as they are used, and hold nothing of a program's.
+_CLOSED_TYPES = (ModuleType, FrameType, CodeType, type(lru_cache(len)))
+_CLOSED_MODULES = ("logging.", "_abc.", "_io.", "symshape.", "torch._", "torch.amp.")
+_CACHES_OF_A_CLASS = ("__slotnames__", "__annotations__")
+
+
+class Reach:
+    """The objects that `roots` lead to, each with what it holds now.
+
+    The search stops at the first traced value. `watched` objects are noted, but not searched.
+    """
+
+    def __init__(self, roots: Iterable[Any], watched: Iterable[Any] = ()) -> None:
+        self.problem: str | None = None  # what was found that cannot outlive the trace
+        self.tensors: list[torch.Tensor] = []
+        self._held = [(value, _held_by(value)) for value in watched]
+        pending, seen = deque(roots), set[int]()
+        while pending and not self.problem:
+            value = pending.popleft()
+            cls = type(value)
+            if cls in ATOMS or id(value) in seen:
+                continue
+            seen.add(id(value))
+            is_tensor = issubclass(cls, torch.Tensor)
+            if issubclass(cls, TRACED_TYPES):
+                self.problem = "a traced tensor" if is_tensor else "a traced size"
+            elif len(seen) > _MAX_OBJECTS:
+                self.problem = "too many objects to search for traced values"
+            else:
+                self.tensors += [value] if is_tensor else []
+                self._held.append((value, held := _held_by(value)))
+                pending += held
+
+    def has_changed(self) -> bool:
+        return not all(_same(before, _held_by(value)) for value, before in self._held)
+
+
+def _same(before: list[Any], now: list[Any]) -> bool:
+    return len(before) == len(now) and all(
+        a is b or (type(a) is type(b) and type(a) in ATOMS and a == b)
+        for a, b in zip(before, now, strict=True)
+    )
+
+
+def _held_by(value: Any) -> list[Any]:
+    cls = type(value)
+    if cls is dict:
+        return [*value, *value.values()]
+    if cls is FunctionType:
+        own = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+        return own if _is_library(value) else [*own, *_globals_of(value)]
+    if issubclass(cls, type):
+        if _is_library(value):
+            return []
+        members = [item for name, item in vars(value).items() if name not in _CACHES_OF_A_CLASS]
+        return [*value.__bases__, *members]
+    if issubclass(cls, weakref.ref):
+        return [weakref.ref.__call__(value)]
+    attributes = _attributes_of(value)
+    if issubclass(cls, torch.Tensor):
+        return [attributes]
+    if issubclass(cls, _CLOSED_TYPES) or f"{cls.__module__}.".startswith(_CLOSED_MODULES):
+        return [attributes.get("__wrapped__")]
+    return gc.get_referents(value)
+
+
+def _attributes_of(value: Any) -> Any:
+    """Python makes this dict when it is first asked for, which would look like a change."""
+    with suppress(AttributeError, TypeError):
+        return object.__getattribute__(value, "__dict__")
+    return {}
+
+
+def _is_library(definition: Any) -> bool:
+    return str(definition.__module__).partition(".")[0] in _LIBRARIES
+
+
+def _globals_of(function: FunctionType) -> Iterator[Any]:
+    """Those that it names, less the functions and classes of other modules."""
+    home = function.__globals__
+    for name in _names_in(function.__code__):
+        value = home.get(name)
+        is_definition = issubclass(type(value), (FunctionType, type))
+        if not is_definition or value.__module__ == home.get("__name__"):
+            yield value
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            yield from _names_in(inner)
