@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-torch test-core test-install lint bench site install
+.PHONY: demo test test-torch test-core test-oldest test-install coverage lint bench site install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -25,8 +25,15 @@ test-core: OTHER := .venvs/core
 test-core: CORE := algebra prover ledger regions explain env shapes testing examples abuse test_imports.py test_moved.py
 test-core:
 	$(PYTHON) -m venv --clear $(OTHER)
-	$(OTHER)/bin/python -m pip install --quiet --editable . hypothesis numpy pytest
+	$(OTHER)/bin/python -m pip install --quiet --editable . hypothesis numpy pytest $(WITH)
 	$(OTHER)/bin/python -m pytest $(addprefix tests/,$(CORE)) $(ARGS)
+
+# The least versions that pyproject.toml allows. They need Python 3.10 or 3.11.
+test-oldest:
+	$(MAKE) test-core WITH='sympy==1.13.0 z3-solver==4.12.4 ipywidgets==8.0.0 matplotlib==3.7.0 "numpy<2"'
+
+coverage: $(READY)
+	$(BIN)/python $(PYTEST) --cov $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/python -m tests.installs

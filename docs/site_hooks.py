@@ -10,7 +10,8 @@ README = Path(__file__).parent.parent / "README.md"
 
 
 def on_files(files: Files, config: Any) -> None:
-    text = README.read_text(encoding="utf-8").replace("](docs/", "](")
+    text = README.read_text(encoding="utf-8")
+    text = text.replace("](CONTRIBUTING", "](../CONTRIBUTING").replace("](docs/", "](")
     files.append(File.generated(config, "index.md", content=text))
 
 

@@ -1,6 +1,7 @@
 """The notebooks and the examples in the manual run, and print what they say."""
 
 import doctest
+import re
 from pathlib import Path
 
 import nbformat
@@ -8,16 +9,38 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+WIDGET = "application/vnd.jupyter.widget-view+json"
 PAGES = [
     path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if ">>>" in path.read_text()
 ]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook_runs(path):
+def executed(path):
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": ROOT}}).execute()
-    assert any(cell.get("outputs") for cell in notebook.cells)
+    options = {"resources": {"metadata": {"path": ROOT}}, "record_timing": False}
+    client = NotebookClient(notebook, timeout=300, coalesce_streams=True, **options)
+    return client.execute()
+
+
+def texts(notebook):
+    """What each cell shows as text, less the cells with timings or with torch's own wording."""
+    cells = [c for c in notebook.cells if "varies" not in c.metadata.get("tags", ())]
+    outputs = [o for c in cells for o in c.get("outputs", ()) if o.get("name") != "stderr"]
+    shown = [o for o in outputs if WIDGET not in o.get("data", ())]
+    return [output.get("text") or output.data["text/plain"] for output in shown]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_notebook_prints_what_it_has_stored(path):
+    stored = texts(nbformat.read(path, as_version=4))
+    assert stored
+    assert texts(executed(path)) == stored
+
+
+def test_the_manual_shows_the_example_as_it_is():
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/graph.md").read_text(), re.DOTALL)
+    assert shown in (ROOT / "examples/cost.py").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
@@ -28,3 +51,13 @@ def test_examples_in_the_manual(path):
     failed, attempted = runner.run(examples)
     assert attempted
     assert not failed
+
+
+if __name__ == "__main__":
+    for path in NOTEBOOKS:
+        notebook = executed(path)
+        notebook.metadata.pop("widgets", None)
+        for cell in notebook.cells:
+            if "outputs" in cell:  # a warning names the files of whoever ran it
+                cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
+        nbformat.write(notebook, path)

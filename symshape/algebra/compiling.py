@@ -8,7 +8,8 @@ if the predicate as a whole is not.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ _INFIX = frozenset({"+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<
 
 
 class _Code(NamedTuple):
+    """The code for one node."""
+
     text: str  # an operand: a name, a literal, a call or something in brackets
     nesting: int
 
@@ -51,15 +54,43 @@ def literal(value: int) -> str:
     return str(value) if value.bit_length() < 64 else hex(value)  # str refuses huge ints
 
 
-def checks(
-    predicates: Sequence[Predicate], variables: Mapping[Symbol, str], namespace: dict[str, Any]
-) -> list[str]:
-    """Lines that `return False` at the first predicate that fails. Adds what they call to
-    `namespace`. They assign to `t0`, `t1`, ..., which `variables` must leave free."""
-    writer = _Writer(predicates, variables, namespace)
-    for predicate in predicates:
-        writer.check(predicate)
-    return writer.lines
+class Function:
+    """The source of a generated function. It reaches all but integers through its globals."""
+
+    def __init__(self, name: str, parameter: str) -> None:
+        self._name, self._lines = name, [f"def {name}({parameter}):"]
+        self._globals: dict[str, Any] = {"prod": math.prod}
+        self._depth = 1
+
+    def name_for(self, value: object) -> str:
+        self._globals[name := f"g{len(self._globals)}"] = value
+        return name
+
+    def add(self, *lines: str) -> None:
+        self._lines += ["    " * self._depth + line for line in lines]
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.add(head, "    pass")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def variable_for(self, code: str) -> str:
+        variable = f"t{len(self._lines)}"
+        self.add(f"{variable} = {code}")
+        return variable
+
+    def tests(
+        self, predicates: Sequence[Predicate], variables: Mapping[Symbol, str]
+    ) -> Iterator[str]:
+        """The code for each predicate. The lines that one needs are added when it is asked for."""
+        return map(_PredicateCode(self, predicates, variables).code, predicates)
+
+    def compiled(self) -> Callable[..., Any]:
+        exec(compile("\n".join(self._lines), f"<{self._name}>", "exec"), self._globals)
+        function: Callable[..., Any] = self._globals.pop(self._name)
+        return function
 
 
 def chain(operator: str, operands: Sequence[str]) -> str:
@@ -78,22 +109,21 @@ def _operands(node: Node) -> Iterable[Node]:
     return [node.algebra.atoms[s] for monomial, _ in terms for s in dict.fromkeys(monomial)]
 
 
-class _Writer:
+class _PredicateCode:
+    """The code for some predicates, with one variable for each part that they share."""
+
     def __init__(
-        self, roots: Sequence[Node], variables: Mapping[Symbol, str], namespace: dict[str, Any]
+        self, function: Function, roots: Sequence[Node], variables: Mapping[Symbol, str]
     ) -> None:
-        self.lines: list[str] = []
-        self._variables, self._namespace = variables, namespace
-        namespace["prod"] = math.prod
+        self._function, self._variables = function, variables
         self._codes: dict[Node, _Code] = {}
         self._uses = Counter(roots)
         counted: dict[Node, None] = {}
         for root in roots:
             fold(root, lambda node: self._uses.update(_operands(node)), counted, _operands)
 
-    def check(self, predicate: Predicate) -> None:
-        code = fold(predicate, self._visit, self._codes, _operands)
-        self.lines.append(f"if not {code.text}: return False")
+    def code(self, predicate: Predicate) -> str:
+        return fold(predicate, self._visit, self._codes, _operands).text
 
     def _visit(self, node: Node) -> _Code:
         text = self._write(node)
@@ -102,9 +132,7 @@ class _Writer:
         nesting = 1 + max((self._codes[part].nesting for part in _operands(node)), default=0)
         if nesting < _MAX_NESTING and (self._uses[node] == 1 or not node.symbols):
             return _Code(text, nesting)
-        variable = f"t{len(self.lines)}"
-        self.lines.append(f"{variable} = {text}")
-        return _Code(variable, 0)
+        return _Code(self._function.variable_for(text), 0)
 
     def _write(self, node: Node) -> str:
         match node:
@@ -113,7 +141,7 @@ class _Writer:
             case Truth():
                 return str(node.value)
             case RealConstant():
-                return self._name_for(node.value)
+                return self._function.name_for(node.value)
             case Expr():
                 return self._sum(node.algebra, with_remainders(node).terms)
             case Relation():
@@ -163,9 +191,4 @@ class _Writer:
             return f"({parts[0]} {function} {parts[1]})"
         if function == "select":
             return f"({parts[1]} if {parts[0]} else {parts[2]})"
-        return f"{self._name_for(FUNCTIONS[function])}({', '.join(parts)})"
-
-    def _name_for(self, value: object) -> str:
-        name = f"g{len(self._namespace)}"
-        self._namespace[name] = value
-        return name
+        return f"{self._function.name_for(FUNCTIONS[function])}({', '.join(parts)})"

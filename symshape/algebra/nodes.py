@@ -164,6 +164,8 @@ class Real(Node):
 
 
 class RealConstant(Real):
+    """A float that depends on no symbol."""
+
     __slots__ = ("value",)
 
     def __init__(self, algebra: Algebra, value: float) -> None:
@@ -172,6 +174,8 @@ class RealConstant(Real):
 
 
 class RealCall(Real):
+    """A float function from `calls.FUNCTIONS`, applied to its children."""
+
     __slots__ = ("function",)
 
     def __init__(self, algebra: Algebra, children: tuple[Node, ...], function: str) -> None:
@@ -186,6 +190,8 @@ class Predicate(Node):
 
 
 class Truth(Predicate):
+    """True or False."""
+
     __slots__ = ("value",)
 
     def __init__(self, algebra: Algebra, value: bool) -> None:

@@ -9,7 +9,7 @@ from symshape.algebra.nodes import Expr, Node, Predicate, Real, Truth
 from symshape.errors import DivisionByZeroError, InputError, SymshapeError
 
 
-class Domain(Protocol):
+class Arbiter(Protocol):
     """Settles the conditions that an operator's result depends on."""
 
     def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
@@ -60,7 +60,7 @@ def compare(operator: str, a: Node, b: Node) -> Predicate:
     return as_predicate(call(operator, a, b))
 
 
-def binary(operator: str, a: Node, b: Node, domain: Domain) -> Node:
+def binary(operator: str, a: Node, b: Node, domain: Arbiter) -> Node:
     if type(a) is Expr and type(b) is Expr:
         if operator in _RING:
             return _RING[operator](a, b)
@@ -107,13 +107,13 @@ def _low_bits(value: Expr, mask: int) -> Expr | None:
     return remainder if mask >= 0 else arithmetic.subtract(value, remainder)
 
 
-def _shift(operator: str, a: Expr, count: Expr, domain: Domain) -> Expr:
+def _shift(operator: str, a: Expr, count: Expr, domain: Arbiter) -> Expr:
     domain.require(logic.nonnegative(count), InputError, "negative shift count")
     factor = as_integer(call("natural_power", a.algebra.integer(2), count))
     return arithmetic.multiply(a, factor) if operator == "<<" else division.floordiv(a, factor)
 
 
-def _power(base: Node, exponent: Node, domain: Domain) -> Node:
+def _power(base: Node, exponent: Node, domain: Arbiter) -> Node:
     origin = base.algebra.integer(0)
     natural = compare(">=", exponent, origin)
     # The sign of an integer exponent decides the type of the result, so it needs a branch.

@@ -35,11 +35,11 @@ _UNARY_FUNCTIONS = {
 
 
 def parse(
-    text: str, algebra: Algebra, lookup: Callable[[str], Node], domain: operators.Domain
+    text: str, algebra: Algebra, lookup: Callable[[str], Node], domain: operators.Arbiter
 ) -> Node:
     tree = syntax_tree(text)
     try:
-        return _Reader(algebra, lookup, domain, algebra.true).read(tree)
+        return _TextReader(algebra, lookup, domain, algebra.true).read(tree)
     except RecursionError:
         raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
 
@@ -77,7 +77,7 @@ def _excerpt(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
-class _Reader:
+class _TextReader:
     """Reads the parts of an expression that Python evaluates when `reached` holds.
 
     In `m != 0 and n // m > 2` the division is not reached at `m == 0`, so it requires nothing.
@@ -87,7 +87,7 @@ class _Reader:
         self,
         algebra: Algebra,
         lookup: Callable[[str], Node],
-        domain: operators.Domain,
+        domain: operators.Arbiter,
         reached: Predicate,
     ) -> None:
         self._algebra, self._lookup, self._domain, self._reached = algebra, lookup, domain, reached
@@ -103,9 +103,9 @@ class _Reader:
             return condition
         return logic.any_of(logic.negate(self._reached), condition)
 
-    def _when(self, condition: Predicate) -> "_Reader":
+    def _when(self, condition: Predicate) -> "_TextReader":
         reached = logic.all_of(self._reached, condition)
-        return _Reader(self._algebra, self._lookup, self._domain, reached)
+        return _TextReader(self._algebra, self._lookup, self._domain, reached)
 
     def read(self, tree: ast.expr) -> Node:
         # The common parts come first, since a class pattern takes several times as long.

@@ -39,6 +39,8 @@ class Binding(IntEnum):
 
 
 class Text(NamedTuple):
+    """A printed node, and how tightly its outermost operator binds."""
+
     text: str
     binding: int
 
@@ -62,6 +64,8 @@ def _children(node: Node) -> Iterable[Node]:
 
 
 class _Printer:
+    """The texts of one expression's parts, each made once."""
+
     def __init__(self) -> None:
         self._texts: dict[Node, Text] = {}
 

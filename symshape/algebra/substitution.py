@@ -1,6 +1,6 @@
 """Rebuilds nodes over new children, through the constructors that keep the canonical form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from symshape.algebra import arithmetic, logic
@@ -69,11 +69,26 @@ def _rebuild_polynomial(expr: Expr, images: Mapping[Node, Any], algebra: Algebra
     return arithmetic.linear_combination(algebra, products)
 
 
-def substitute(root: Node, image: Callable[[Symbol], Expr], algebra: Algebra) -> Any:
-    """`root` with every symbol replaced by its image, which is a polynomial in `algebra`."""
-    images: dict[Node, Node] = {}
+class Copier:
+    """Copies conditions into another algebra, so that work on them does not grow their own.
 
-    def visit(node: Node) -> Node:
-        return image(node) if isinstance(node, Symbol) else rebuild(node, images, algebra)
+    `images` gives the symbols their values there, by name. Any other symbol is declared as
+    data-dependent, and with its bounds unless `bounded` is false.
+    """
 
-    return fold(root, visit, images)
+    def __init__(self, algebra: Algebra, images: Mapping[str, Expr], bounded: bool = True) -> None:
+        self._algebra, self._images, self._bounded = algebra, images, bounded
+        self._copies: dict[Node, Node] = {}
+
+    def __call__(self, condition: Predicate) -> Predicate:
+        copy = fold(condition, self._visit, self._copies)
+        assert isinstance(copy, Predicate)
+        return copy
+
+    def _visit(self, node: Node) -> Node:
+        if not isinstance(node, Symbol):
+            return rebuild(node, self._copies, self._algebra)
+        if node.name in self._images:
+            return self._images[node.name]
+        low, high = (node.low, node.high) if self._bounded else (None, None)
+        return Symbol(self._algebra, node.name, low, high, backed=False).expr

@@ -14,7 +14,7 @@ from symshape.algebra.arithmetic import linear_combination, multiply, scale
 from symshape.algebra.calls import MATH_FUNCTIONS, call, constant
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Real, fold
-from symshape.algebra.operators import Domain, as_integer, as_predicate, as_real
+from symshape.algebra.operators import Arbiter, as_integer, as_predicate, as_real
 from symshape.algebra.ratios import Ratio, as_ratio, over_common_denominator, ratio
 from symshape.errors import (
     DivisionByZeroError,
@@ -55,7 +55,7 @@ class Term(NamedTuple):
 
 
 def from_sympy(
-    expression: Any, algebra: Algebra, lookup: Callable[[Any], Node], domain: Domain
+    expression: Any, algebra: Algebra, lookup: Callable[[Any], Node], domain: Arbiter
 ) -> Node:
     """The node for `expression`. `lookup` is given each sympy symbol, and gives its node.
 
@@ -68,7 +68,7 @@ def from_sympy(
         advice = "; read text with env.parse" if isinstance(expression, str) else ""
         raise InputError(f"expected a sympy expression, got {type(expression).__name__}{advice}")
     try:
-        return _Reader(algebra, lookup, domain).read(expression)
+        return _SympyReader(algebra, lookup, domain).read(expression)
     except RecursionError:
         raise LimitError("the sympy expression is nested too deeply") from None
 
@@ -96,10 +96,10 @@ def _operands(expression: Any) -> Sequence[Any]:
     return tuple(expression.args)
 
 
-class _Reader:
+class _SympyReader:
     """Gives each subexpression a value, and the condition under which that value is defined."""
 
-    def __init__(self, algebra: Algebra, lookup: Callable[[Any], Node], domain: Domain) -> None:
+    def __init__(self, algebra: Algebra, lookup: Callable[[Any], Node], domain: Arbiter) -> None:
         self._algebra, self._lookup, self._domain = algebra, lookup, domain
         self._results: dict[Any, tuple[Value, Predicate]] = {}
         self._needs: list[Predicate] = []  # of the subexpression in hand

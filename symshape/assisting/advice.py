@@ -21,7 +21,7 @@ from symshape.explain.accepted import Accepted, accepted
 from symshape.explain.proofs import prove
 from symshape.explain.report.dims import export_dims
 from symshape.ledger.location import Location
-from symshape.prover.solver.solving import connected
+from symshape.prover.solver.premises import connected
 from symshape.regions.projection import project
 from symshape.regions.region import Snapshot
 

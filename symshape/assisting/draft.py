@@ -18,6 +18,8 @@ class NotAboutSizes(SymshapeError):
 
 
 class Draft:
+    """An environment that is being filled from torch's records."""
+
     def __init__(self) -> None:
         self.env = ShapeEnv()
         self.ledger = self.env._ledger
@@ -40,7 +42,7 @@ class Draft:
             names, entries = len(self.ledger.declared_at), len(self.ledger.entries)
             self.env.ragged(unused_identifier(name, self.ledger.declared_at), batch=rows)
             self.ledger.declared_at |= dict.fromkeys(list(self.ledger.declared_at)[names:], NOWHERE)
-            self.ledger.relocate(entries, NOWHERE)
+            self.ledger.amend(entries, location=NOWHERE)
 
     def state(self, translate: Callable[[], Translation], location: Location) -> None:
         """Records a condition, or else notes why it is left out."""

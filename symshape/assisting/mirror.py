@@ -18,7 +18,9 @@ from symshape.ledger.ledger import Ledger
 
 
 class Mirror(Draft):
-    """Sizes declared with one `Dim` share its symbol, which torch arranges only after the trace.
+    """Our environment for one of torch's.
+
+    Sizes declared with one `Dim` share its symbol, which torch arranges only after the trace.
 
     With `checked_only`, it leaves out what is declared but that an exported program never checks:
     a minimum of 1 or 2, and the form of a derived `Dim`.

@@ -17,13 +17,21 @@ from symshape.algebra.nodes import Expr, Node, Symbol
 from symshape.assisting import sources, translation
 from symshape.assisting.draft import Draft, NotAboutSizes
 from symshape.assisting.translation import Translation
-from symshape.bridge.internals.records import NOWHERE, Bounds, Input, ProgramRecord, Size
+from symshape.bridge.internals.records import (
+    NOWHERE,
+    Bounds,
+    ProgramInput,
+    ProgramRecord,
+    SizeRecord,
+)
 from symshape.errors import SymshapeError, UnsupportedError
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
 
 
 class ProgramDraft(Draft):
+    """A draft that holds what an exported program checks of its inputs."""
+
     def __init__(self, record: ProgramRecord) -> None:
         super().__init__()
         self._inputs = record.inputs
@@ -47,7 +55,7 @@ class ProgramDraft(Draft):
             self._theirs.declare(name, None, None, None)
         return self._theirs.lookup(name)
 
-    def _their_node(self, size: Size) -> Node:
+    def _their_node(self, size: SizeRecord) -> Node:
         return translation.of_expression(
             size.expression, self._theirs, lambda symbol: self._their_symbol(str(symbol))
         ).node
@@ -116,7 +124,7 @@ class ProgramDraft(Draft):
                 self._pinned.append((symbol, size.hint))
         return self._by_place[item.path, tail]
 
-    def _input(self, path: tuple[str, ...]) -> Input | None:
+    def _input(self, path: tuple[str, ...]) -> ProgramInput | None:
         if len(path) == 2 and path[0] == "flat_args" and re.fullmatch(r"[0-9]{1,9}", path[1]):
             return next(iter(self._inputs[int(path[1]) :]), None)
         # The program's signature spells out *args as args_0, and drops the name of **kwargs.

@@ -10,7 +10,7 @@ from symshape.algebra.nodes import Expr, Symbol
 from symshape.algebra.printing import show
 from symshape.assisting import sources
 from symshape.assisting.importing import EnvDraft
-from symshape.bridge.internals.compilations import Compiled, watched_by
+from symshape.bridge.internals.compilations import CompiledFrame, watched_by
 from symshape.bridge.internals.records import NOWHERE
 from symshape.display.sources import source as source_line
 from symshape.display.text import counted, listing
@@ -29,7 +29,7 @@ class Compilation:
     `function` and `location` say what was compiled.
     """
 
-    def __init__(self, compiled: Compiled, earlier: dict[str, "Compilation"]) -> None:
+    def __init__(self, compiled: CompiledFrame, earlier: dict[str, "Compilation"]) -> None:
         self.id, self.function, self.location = compiled[:3]
         self._record, self._misses = compiled.record, compiled.misses
         self._earlier = {identity: earlier.get(identity) for identity in compiled.misses}
@@ -143,7 +143,7 @@ def _in_plain_words(reason: str, sizes: dict[str, int]) -> str:
 
 
 class Compilations(list[Compilation]):
-    """In the order in which they were made."""
+    """The graphs that `torch.compile` made. In the order in which they were made."""
 
     def __repr__(self) -> str:
         again = sum(bool(compilation.reasons) for compilation in self)
@@ -156,7 +156,7 @@ def record_compiles() -> Iterator[Compilations]:
     """Record what `torch.compile` compiles within the block, in this thread. It changes nothing."""
     compilations, latest = Compilations(), dict[str, Compilation]()
 
-    def add(compiled: Compiled) -> None:
+    def add(compiled: CompiledFrame) -> None:
         latest[compiled.identity] = Compilation(compiled, latest)
         compilations.append(latest[compiled.identity])
 

@@ -30,6 +30,8 @@ class Refused(NamedTuple):
 
 
 class GuardReview:
+    """The guards of one of torch's environments, sorted into the proved and the refused."""
+
     def __init__(self, shape_env: Any, mirror: Mirror, *, exporting: bool) -> None:
         self.mirror, self.exporting = mirror, exporting
         self.proved: list[Statement] = []  # those that torch could not prove itself

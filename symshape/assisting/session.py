@@ -50,13 +50,16 @@ def assist() -> Iterator[Assistance]:
     An answer follows from the declared `Dim`s, from `torch._check` and from guards that stay in
     force. Where there is none, torch's error is raised with an explanation added.
     """
-    helper = _Helper()
+    helper = _Assistant()
     with questions.helped_by(helper):
         yield helper.report
 
 
 class _TraceAgain(BaseException):
-    """Not an `Exception`, so that torch unwinds the trace without reporting a failure."""
+    """A request for another trace.
+
+    Not an `Exception`, so that torch unwinds the trace without reporting a failure.
+    """
 
 
 class _Questions:
@@ -110,8 +113,11 @@ class _Export:
         return advice.about_guards(review) if broken else None
 
 
-class _Helper:
-    """Of nested blocks the outermost does the work, and tells the others."""
+class _Assistant:
+    """The helper of one `assist` block.
+
+    Of nested blocks the outermost does the work, and tells the others.
+    """
 
     def __init__(self) -> None:
         self.report = Assistance()
@@ -193,5 +199,5 @@ class _Helper:
         if self._export:
             self._export.helped = True
         for helper in questions.patches.listeners:
-            if isinstance(helper, _Helper) and proved not in helper.report.proved:
+            if isinstance(helper, _Assistant) and proved not in helper.report.proved:
                 helper.report.proved.append(proved)

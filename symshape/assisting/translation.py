@@ -22,6 +22,8 @@ _FUNCTIONS = {
 
 
 class Translation(NamedTuple):
+    """One of torch's expressions as a node, and the condition under which it has a value."""
+
     node: Node
     defined: Predicate  # that no divisor in it is zero, and the like
 
@@ -65,6 +67,8 @@ def of_code(code: str, ledger: Ledger, lookup: Callable[[str], Node]) -> Transla
         return parse(ast.unparse(Plain().visit(tree)), ledger.algebra, parts.__getitem__, needs)
 
     class Plain(ast.NodeTransformer):
+        """A rewriter of torch's guard code that puts a symbol in place of each source."""
+
         def visit(self, tree: ast.AST) -> Any:
             is_source = isinstance(tree, (ast.Name, ast.Subscript, ast.Attribute)) or (
                 isinstance(tree, ast.Call) and getattr(tree.func, "attr", "") == "storage_offset"
@@ -96,12 +100,12 @@ def record(ledger: Ledger, conditions: list[Predicate], location: Location) -> N
     count = len(ledger.entries)
     with ledger.transaction():
         for condition in conditions:
-            ledger.require(condition, ContradictionError, "torch's facts conflict")
-    ledger.relocate(count, location)
+            ledger.require(condition, ContradictionError, "torch's facts conflict", kind=None)
+    ledger.amend(count, location=location)
 
 
 def assume(ledger: Ledger, condition: Predicate, location: Location) -> None:
     count = len(ledger.entries)
     if not ledger.prover.proves(condition):
         ledger.assume(condition, Role.ASSUMPTION)
-    ledger.relocate(count, location)
+    ledger.amend(count, location=location)

@@ -21,7 +21,7 @@ def _operand(node: Any) -> Any:
     return node.constant_int() if node.is_constant() else node
 
 
-class _Truth:
+class _SettledNode:
     """The node of a comparison that is settled. Torch's own lacks methods that its C++ calls."""
 
     def __init__(self, value: bool) -> None:
@@ -42,16 +42,16 @@ class _Truth:
     bool_ = constant_bool = expect_true = guard_size_oblivious = guard_bool
     guard_or_false = guard_or_true = statically_known_true = guard_bool
 
-    def wrap_bool(self, value: bool) -> _Truth:
-        return _Truth(value)
+    def wrap_bool(self, value: bool) -> _SettledNode:
+        return _SettledNode(value)
 
-    def sym_not(self) -> _Truth:
-        return _Truth(not self.value)
+    def sym_not(self) -> _SettledNode:
+        return _SettledNode(not self.value)
 
-    def sym_and(self, other: _Truth) -> _Truth:
+    def sym_and(self, other: _SettledNode) -> _SettledNode:
         return other if self.value else self
 
-    def sym_or(self, other: _Truth) -> _Truth:
+    def sym_or(self, other: _SettledNode) -> _SettledNode:
         return self if self.value else other
 
     def str(self) -> builtins.str:
@@ -59,7 +59,7 @@ class _Truth:
 
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[RaggedNode, Any], Any]:
-    return lambda node, other: _Truth(compare(node.dim, _operand(other)))
+    return lambda node, other: _SettledNode(compare(node.dim, _operand(other)))
 
 
 def _refuse(node: RaggedNode | RaggedSize, *operands: object) -> NoReturn:
@@ -130,7 +130,10 @@ class RaggedNode:
 
 
 class _UnscalableNode(RaggedNode):
-    """Behind a plain `torch.SymInt`, whose products would have no `__torch_function__`."""
+    """A ragged node that refuses products.
+
+    Behind a plain `torch.SymInt`, whose products would have no `__torch_function__`.
+    """
 
     def mul(self, other: Any) -> Any:
         factor = _operand(other)

@@ -22,7 +22,10 @@ _EXACT_FLOAT_LIMIT = 2**53
 
 
 class Scalars:
-    """Results are simplified under the facts as they are made, so long programs stay small."""
+    """The numbers of one environment as torch sees them.
+
+    Results are simplified under the facts as they are made, so long programs stay small.
+    """
 
     def __init__(self, ledger: Ledger, wrappers: Mapping[type, type] = _WRAPPERS) -> None:
         self.ledger, self.wrappers = ledger, wrappers
@@ -124,7 +127,7 @@ class Scalars:
     def expect(self, condition: Predicate) -> bool:
         """Make `condition` a fact if it can be one. A failure is guarded too: it may be caught."""
         ledger = self.ledger
-        if ledger.prover.decide(condition) is not None or ledger.hint(condition) is not None:
+        if ledger.prover.decide(condition) is not None or ledger.hint(condition) is False:
             return ledger.branch(condition)
         ledger.require(condition, InputError, "check failed")
         return True

@@ -21,6 +21,8 @@ _INDICES = re.compile(r"(.*_)?(ids|tokens|labels|attention_mask)")
 
 
 class Example(NamedTuple):
+    """The arguments that a model is traced on, and their specs."""
+
     args: list[Any]
     kwargs: dict[str, Any]
     shapes: dict[str, str]

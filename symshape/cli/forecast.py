@@ -23,12 +23,12 @@ def run(options: argparse.Namespace) -> Outcome:
         from symshape.cli.examples import example_call, usual_sizes
         from symshape.cli.models import load_model
         from symshape.traffic.forecast import forecast_calls
-        from symshape.traffic.replay import Program
+        from symshape.traffic.replay import Resizable
 
         # The example gives only the structure of a call. Nothing is traced at its sizes.
         sizes = usual_sizes(specs, {}, options.assume)
         model = load_model(options.model, weights=False)
-        program = Program(model, *example_call(model, specs, sizes, constants), options.assume)
+        program = Resizable(model, *example_call(model, specs, sizes, constants), options.assume)
     order = [names.index(name) for name in program.names]
     calls = [Calls(tuple(row[i] for i in order), repeats) for row, repeats in calls]
     result = forecast_calls(program, calls, options.max_traces, wants_progress())

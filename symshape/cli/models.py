@@ -19,10 +19,9 @@ import torch
 
 from symshape.display.sources import place
 from symshape.errors import InputError, MissingDependencyError, SymshapeError
-from symshape.ledger.location import Location
+from symshape.ledger.location import PLUMBING, Location
 
 _FORMS = "package.module:name, file.py:name or hf:owner/model"
-_PLUMBING = frozenset({"symshape", "torch", "contextlib", "importlib", "pkgutil"})
 
 
 @contextmanager
@@ -34,7 +33,7 @@ def blaming(doing: str) -> Iterator[None]:
         frames = [
             Location(frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if str(frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING
+            if not PLUMBING.run(frame)
         ]
         where = f" at {place(frames[-1])}" if frames else ""
         kind = "" if isinstance(error, SymshapeError) else f"{type(error).__name__}: "

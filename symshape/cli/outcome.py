@@ -7,6 +7,8 @@ from symshape.display.explanation import Explanation
 
 
 class Status(IntEnum):
+    """The exit status of a command."""
+
     YES = 0
     NO = 1  # the claim is refuted, or sizes are refused
     MISTAKE = 2  # as argparse has it
@@ -16,5 +18,7 @@ class Status(IntEnum):
 
 
 class Outcome(NamedTuple):
+    """A command's answer, and the status to exit with."""
+
     answer: Explanation
     status: Status = Status.YES

@@ -28,9 +28,6 @@ exit status: 0 yes; 1 refuted or refused; 2 a mistake in the input; 3 a limit le
 
 # No option looks like this, but a claim or a spec that starts with a minus sign does.
 _NEGATED = re.compile(r"-[\w(].*[<>=,]")
-# An assumption is filed under the innermost frame that is not symshape's. That is this one, not
-# the launcher's, whose line would mean nothing to a reader.
-_CALL = compile("run(options)", "<command line>", "eval")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -97,8 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> tuple[str, Status]:
     for path in filter(None, (options.html, getattr(options, "save", None))):
         _require_writable(path, options)
-    run = import_module(f"symshape.cli.{options.command}").run
-    outcome: Outcome = eval(_CALL, {"run": run, "options": options})
+    outcome: Outcome = import_module(f"symshape.cli.{options.command}").run(options)
     answer = outcome.answer
     text = json.dumps(answer.as_dict(), indent=2) if options.json else str(answer)
     if options.html:

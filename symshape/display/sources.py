@@ -1,10 +1,9 @@
-"""Where a guard came from: the user's line, and what the tracer knows beyond it."""
+"""Where a guard came from: the user's line, the module and the operator, as text."""
 
 import linecache
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from symshape.display.text import printable, shortened
 from symshape.ledger.location import Location
@@ -12,19 +11,6 @@ from symshape.ledger.location import Location
 _UNKNOWN_PLACE = "an unknown line"
 _MAX_SOURCE, _MAX_PLACES = 160, 20
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
-
-
-class Provenance(NamedTuple):
-    """What a tracer leaves with the environment of a trace."""
-
-    inputs: Sequence[tuple[str, Sequence[Any]]] = ()  # a label and a shape
-    output: Any = None  # shapes, in the structure of the result
-    origins: Sequence[tuple[str, str | None]] = ()  # the module and the operation of each entry
-    modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
-
-    def asker(self, entry: int) -> tuple[str, str]:
-        module, operation = self.origins[entry] if entry < len(self.origins) else ("", None)
-        return printable(module), printable(operation or "")
 
 
 def place(location: Location) -> str:
@@ -63,5 +49,5 @@ def source(location: Location) -> str:
     return shortened(printable(linecache.getline(filename, lineno).strip()), _MAX_SOURCE)
 
 
-def asked_by(module: str, operation: str) -> str:
-    return ", ".join(filter(None, [module and f"in {module}", operation]))
+def asked_by(module: str, operation: str | None) -> str:
+    return printable(", ".join(filter(None, [module and f"in {module}", operation])))

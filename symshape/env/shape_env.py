@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import shift, subtract
@@ -13,24 +13,25 @@ from symshape.algebra.nodes import Expr, Predicate
 from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
 from symshape.errors import ContradictionError, InputError, LimitError
-from symshape.ledger.acceptance import plain_integer, refusal
+from symshape.ledger.acceptance import first_broken, plain_integer
 from symshape.ledger.entries import Role
 from symshape.ledger.functions import Scalar, node_of
-from symshape.ledger.guard import Guard
+from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger, describe_bounds
 from symshape.ledger.ragged import RaggedDim, SymbolicRows
 from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 
 if TYPE_CHECKING:
-    from symshape.display.sources import Provenance
     from symshape.explain.accepted import Accepted
     from symshape.explain.proofs import Proof
     from symshape.explain.reasons import Reasons
+    from symshape.explain.report.findings import Provenance
     from symshape.explain.report.report import Report
     from symshape.explain.verdict import Verdict
     from symshape.ledger.validation import Validation
 
 Condition = SymBool | bool
+S = TypeVar("S", bound=Scalar)
 
 
 class ShapeEnv:
@@ -167,23 +168,23 @@ class ShapeEnv:
             raise ContradictionError(f"the facts contradict each other: {x} has no possible value")
         return interval.ends
 
-    def simplify(self, x: Scalar) -> Any:
+    def simplify(self, x: S) -> S:
         """An equal, simpler value under the facts."""
         node, prover = node_of(self._ledger, x), self._ledger.prover
         if not isinstance(x, Symbolic):
             return x
         if isinstance(node, Predicate) and (answer := prover.decide(node)) is not None:
-            return wrap(self._ledger, node.algebra.truth(answer))
-        if isinstance(node, Expr) and (value := prover.only_value(node)) is not None:
-            return wrap(self._ledger, node.algebra.integer(value))
-        return wrap(self._ledger, prover.simplify(node))
+            node = node.algebra.truth(answer)
+        elif isinstance(node, Expr) and (value := prover.only_value(node)) is not None:
+            node = node.algebra.integer(value)
+        return cast(S, wrap(self._ledger, prover.simplify(node)))
 
     def accepts(self, values: Mapping[str, int]) -> bool:
         """Whether a run at these sizes meets the bounds and assumptions and takes the same path.
 
         Data-dependent symbols may be left out. They then stand for any value that could pass.
         """
-        return refusal(self._ledger, values) is None
+        return first_broken(self._ledger, values) is None
 
     def accepted(self, name: str) -> Accepted:
         """The values of one symbol that some accepted input has. Supports `in`, prints in words."""
@@ -206,15 +207,13 @@ class ShapeEnv:
     def explain(self, subject: object = None) -> Any:
         """A report on the guards; or why some sizes are refused; or why a condition holds."""
         if subject is None:
-            from symshape.display.sources import Provenance
             from symshape.explain.report.report import Report
 
-            return Report(self._ledger, self._provenance or Provenance())
+            return Report(self._ledger, self._provenance)
         if isinstance(subject, Mapping):  # a refusal is common, so it loads no solver
-            from symshape.display.sources import Provenance
             from symshape.explain.verdict import Verdict
 
-            return Verdict(self._ledger, self._provenance or Provenance(), subject)
+            return Verdict(self._ledger, subject)
         if isinstance(subject, (SymBool, bool)):
             from symshape.explain.reasons import Reasons
 
@@ -313,11 +312,7 @@ class ShapeEnv:
         return "\n".join(lines)
 
     def _recorded(self, role: Role) -> list[Guard]:
-        return [
-            Guard(SymBool(self._ledger, entry.predicate), entry.location)
-            for entry in self._ledger.entries
-            if entry.role is role
-        ]
+        return [guard_for(self._ledger, e) for e in self._ledger.entries if e.role is role]
 
     def _predicate(self, cond: Condition) -> Predicate:
         if type(cond) is SymBool and cond._ledger is self._ledger:

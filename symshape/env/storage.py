@@ -15,7 +15,7 @@ from symshape.algebra.nodes import Expr, Node, Predicate
 from symshape.algebra.table import decode, encode
 from symshape.errors import ContradictionError, InputError, LimitError
 from symshape.files.documents import Record, dump_document, parse_document
-from symshape.ledger.entries import Role
+from symshape.ledger.entries import CONSEQUENCES, Origin, Role
 from symshape.ledger.functions import node_of
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
@@ -25,7 +25,7 @@ from symshape.ledger.values import SymInt
 if TYPE_CHECKING:
     from symshape.env.shape_env import ShapeEnv
 
-FORMAT, VERSION = "symshape.env", 1
+FORMAT, VERSION = "symshape.env", 2
 MAX_SYMBOLS = 10_000
 MAX_ENTRIES = 50_000
 
@@ -36,6 +36,8 @@ E = TypeVar("E", bound="ShapeEnv")
 
 @dataclass(frozen=True, eq=False)
 class _LoadedRows:
+    """The companions of a ragged dimension, as a file names them."""
+
     name: str
     batch: SymInt
     total: SymInt
@@ -83,7 +85,10 @@ def env_fields(env: ShapeEnv) -> dict[str, Any]:
             for name in env._ragged
         ],
         "entries": [
-            {"kind": entry.role.value, "condition": next(position), **_place(entry.location)}
+            {
+                **{"kind": entry.role.value, "condition": next(position), **_place(entry.location)},
+                **{"guard_kind": entry.kind, **entry.origin._asdict()},
+            }
             for entry in ledger.entries
         ],
         "nodes": rows,
@@ -130,15 +135,15 @@ def _restore_symbol(env: ShapeEnv, record: Record) -> None:
 
 
 def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> None:
-    kinds, name = {kind.value: kind for kind in Role}, record.get("kind", str)
-    if name not in kinds:
-        raise InputError(f'"kind" of {record.where} must be one of {list(kinds)}, got {name!r}')
-    count = len(ledger.entries)
+    role, count = Role(record.one_of("kind", [role.value for role in Role])), len(ledger.entries)
     try:
-        ledger.assume(_node(record, "condition", nodes, Predicate), kinds[name])
+        ledger.assume(_node(record, "condition", nodes, Predicate), role)
     except ContradictionError as error:
         raise InputError(f"{record.where} conflicts with the rest: {error}") from None
-    ledger.relocate(count, _location(record))
+    ledger.amend(count, location=_location(record))
+    if "guard_kind" in record:  # since version 2
+        origin = Origin(record.get("module", str), record.get("operation", str, type(None)))
+        ledger.amend(count, kind=record.one_of("guard_kind", list(CONSEQUENCES)), origin=origin)
 
 
 def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:

@@ -18,7 +18,9 @@ from symshape.regions.words import describe, outline, sketch
 
 
 class Accepted:
-    """Supports `in`, and prints in words. It does not see what the environment records later.
+    """The accepted values of one symbol.
+
+    Supports `in`, and prints in words. It does not see what the environment records later.
 
     If `exact` is false, the words only bracket the set, and `in` asks the solver about the value.
     """

@@ -12,7 +12,7 @@ from symshape.algebra.nodes import Predicate, Symbol
 from symshape.algebra.operators import as_predicate
 from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
-from symshape.algebra.substitution import substitute
+from symshape.algebra.substitution import Copier
 from symshape.errors import SymshapeError
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
@@ -34,7 +34,10 @@ _EXACTLY = "rules out just the sizes where it fails"
 
 
 class Fix(NamedTuple):
-    """`kind` is "assume", "check" or "dim". `parts` are conditions, or `name = Dim(...)` lines."""
+    """What would remove a guard.
+
+    `kind` is "assume", "check" or "dim". `parts` are conditions, or `name = Dim(...)` lines.
+    """
 
     kind: str
     parts: tuple[str, ...]
@@ -149,6 +152,8 @@ class _Rehearsal:
         self._ledger, self.texts = Ledger(), list[str]()
         for name, symbol in snapshot.symbols.items():
             self._ledger.declare(name, snapshot.hints.get(name), symbol.low, symbol.high)
+        images = {name: symbol.expr for name, symbol in self._ledger.symbols.items()}
+        self._copy = Copier(self._ledger.algebra, images)
         for fact in facts:
             self._ledger.assume(self._copy(fact))
         self._ledger.frozen = True
@@ -160,8 +165,3 @@ class _Rehearsal:
 
     def decides(self, claim: Predicate) -> bool:
         return self._ledger.prover.decide(self._copy(claim)) is True
-
-    def _copy(self, condition: Predicate) -> Predicate:
-        ledger = self._ledger
-        copied: Predicate = substitute(condition, lambda s: ledger.lookup(s.name), ledger.algebra)
-        return copied

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Algebra, Expr, IntCall, Node, Predicate, Real, Symbol, fold
+from symshape.algebra.nodes import Algebra, IntCall, Node, Predicate, Real, fold
 from symshape.algebra.printing import show
-from symshape.algebra.substitution import substitute
+from symshape.algebra.substitution import Copier
 from symshape.display.text import describe_point
 from symshape.errors import ContradictionError
 from symshape.ledger.entries import Entry
-from symshape.ledger.guard import Guard
+from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger
-from symshape.ledger.location import Location
 from symshape.ledger.values import SymBool
 from symshape.prover.knowledge.facts import Contradiction
 from symshape.prover.knowledge.interval import Interval
@@ -23,7 +22,8 @@ from symshape.prover.knowledge.lemmas import margins
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 from symshape.prover.solver.enumeration import Outcome, holds_at, nearest_point
-from symshape.prover.solver.solving import Solver, connected, symbols_in
+from symshape.prover.solver.premises import connected, fewest, symbols_in
+from symshape.prover.solver.solving import Solver
 
 # Up to this many facts are each tried for whether the proof can do without them.
 _MAX_MINIMIZED_FACTS = 40
@@ -96,45 +96,33 @@ def prove(ledger: Ledger, claim: Predicate) -> Proof:
 
 
 def _support(ledger: Ledger, entries: Sequence[Entry], claim: Predicate) -> list[Guard]:
-    places: dict[Predicate, Location] = {}
-    for entry in entries:
-        places.setdefault(entry.predicate, entry.location)
-    facts, solver = connected(list(places), claim.symbols), Solver()
+    guards = {entry.predicate: guard_for(ledger, entry) for entry in reversed(entries)}
+    stated = list(dict.fromkeys(entry.predicate for entry in entries))
+    facts, solver = connected(stated, claim.symbols), Solver()
     if len(facts) > _MAX_MINIMIZED_FACTS // 4:
         core = solver.smt.core(facts, claim, symbols_in([claim, *facts]))
         facts = facts if core is None else core
     bounds = []
     for symbol in symbols_in([claim, *facts]):
         for margin in margins(symbol.expr, Interval.between(symbol.low, symbol.high)):
-            bounds.append(logic.nonnegative(margin))
-            places.setdefault(bounds[-1], ledger.declared_at[symbol.name])
+            bounds.append(bound := logic.nonnegative(margin))
+            guards.setdefault(bound, Guard(SymBool(ledger, bound), ledger.declared_at[symbol.name]))
     used = list(dict.fromkeys(bounds + facts))
     if len(used) <= _MAX_MINIMIZED_FACTS:
-        by_z3 = not _follows(used, claim, None)
-        for fact in reversed(used):
-            fewer = [other for other in used if other is not fact]
-            if _follows(fewer, claim, solver if by_z3 else None):
-                used = fewer
-    return [Guard(SymBool(ledger, fact), places[fact]) for fact in used]
+        smt = None if _follows(used, claim, None) else solver
+        used = fewest(
+            used[::-1], lambda some: _follows([f for f in used if f in some], claim, smt)
+        )[::-1]
+    return [guards[fact] for fact in used]
 
 
 def _follows(facts: Sequence[Predicate], claim: Predicate, solver: Solver | None) -> bool:
     """Whether `facts` give `claim` for symbols that have no declared bounds."""
     scratch = Algebra()
-    copies: dict[Symbol, Expr] = {}
-
-    def image(symbol: Symbol) -> Expr:
-        if symbol not in copies:
-            copies[symbol] = Symbol(scratch, symbol.name, None, None, backed=False).expr
-        return copies[symbol]
-
-    *premises, goal = [substitute(part, image, scratch) for part in (*facts, claim)]
+    *premises, goal = map(Copier(scratch, {}, bounded=False), (*facts, claim))
     if solver is not None:
         return solver.smt.core(premises, goal, []) is not None
-    prover = Prover.without_facts(scratch)
     try:
-        for premise in premises:
-            prover = learn(prover, premise)
+        return reduce(learn, premises, Prover.without_facts(scratch)).proves(goal)
     except Contradiction:
         return True
-    return prover.proves(goal)

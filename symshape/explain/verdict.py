@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
 from symshape.display.explanation import Explanation
 from symshape.display.markup import Html, code, faint, panel, table, tag
-from symshape.display.sources import Provenance, asked_by, place, source
+from symshape.display.sources import asked_by, place, source
 from symshape.display.text import describe_point, listing, shortened
 from symshape.explain.filling import filled
-from symshape.ledger.acceptance import plain_values, refusal
-from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.ledger.acceptance import describe_broken, first_broken, plain_values
+from symshape.ledger.entries import Entry, Kind
+from symshape.ledger.ledger import Ledger
 from symshape.regions.nearest import closest
-from symshape.regions.region import Snapshot, declared_range
+from symshape.regions.region import Snapshot
 
 _MAX_CONDITION = 400
 # Less than `env.nearest` may take, since an error or a slider is waiting.
@@ -21,22 +22,23 @@ _STEPS = 200_000
 
 
 class Verdict(Explanation):
-    """Whether `values` are `accepted`, and if not, the `reason` and the `nearest` that are."""
+    """Whether `values` are `accepted`, and if not, the `reason` and the `nearest` that are.
+
+    `kind` is that of the first guard that fails, if one does.
+    """
+
+    kind: Kind | None = None
 
     def __init__(
-        self,
-        ledger: Ledger,
-        provenance: Provenance,
-        values: Mapping[str, int],
-        snapshot: Snapshot | None = None,
+        self, ledger: Ledger, values: Mapping[str, int], snapshot: Snapshot | None = None
     ) -> None:
-        self.reason = refusal(ledger, values)
-        self.values, self.accepted = plain_values(values), self.reason is None
+        broken = first_broken(ledger, values)
+        self.values, self.accepted = plain_values(values), broken is None
         self.nearest: dict[str, int] | None = self.values
         self._details: dict[str, str] = {}
+        self.reason = None if broken is None else self._blame(ledger, broken)
         if self.accepted:
             return
-        self._blame(ledger, provenance)
         snapshot = snapshot or Snapshot(ledger)
         snapshot.solver.steps = _STEPS
         self.nearest, certain = closest(snapshot.region, self.values, _STEPS // 4)
@@ -46,35 +48,30 @@ class Verdict(Explanation):
         else:
             self._details["nearest accepted"] = "none" if certain else "none was found"
 
-    def _blame(self, ledger: Ledger, provenance: Provenance) -> None:
-        values, given = self.values, 0
-        for name, value in values.items():
-            symbol = ledger.symbols[name]
-            given |= symbol.symbols
-            if not declared_range(symbol).has(value):
-                self.reason = f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
-                self._details["declared at"] = place(ledger.declared_at[name])
-                return
-        evaluate = Evaluator(values)
-        for index, entry in enumerate(ledger.entries):
-            condition = entry.predicate
-            if condition.symbols & ~given or evaluate(condition):
-                continue
-            point = {s.name: values[s.name] for s in ledger.algebra.symbols_in(condition.symbols)}
-            self.reason = (
-                f"the {entry.role.value} {shortened(show(condition), _MAX_CONDITION)} from "
-                f"{place(entry.location)} fails at {describe_point(point)}"
-            )
-            details = {
-                "with the numbers": shortened(filled(show(condition), point), _MAX_CONDITION),
-                "the line": source(entry.location),
-                "asked for": asked_by(*provenance.asker(index)),
-            }
-            self._details |= {label: text for label, text in details.items() if text}
-            return
-        on_data = [entry for entry in ledger.entries if entry.predicate.symbols & ~given]
-        needs = [f"{shortened(show(e.predicate), 80)} from {place(e.location)}" for e in on_data]
-        self.reason = f"at {describe_point(values)}, no data could meet {listing(needs)}"
+    def _blame(self, ledger: Ledger, broken: Symbol | Entry) -> str:
+        values = self.values
+        if isinstance(broken, Symbol):
+            self._details["declared at"] = place(ledger.declared_at[broken.name])
+            return describe_broken(broken, values)
+        condition, unknown = broken.predicate, ~sum(ledger.symbols[n].symbols for n in values)
+        if condition.symbols & unknown:
+            on_data = [entry for entry in ledger.entries if entry.predicate.symbols & unknown]
+            needs = [
+                f"{shortened(show(e.predicate), 80)} from {place(e.location)}" for e in on_data
+            ]
+            return f"at {describe_point(values)}, no data could meet {listing(needs)}"
+        point = {s.name: values[s.name] for s in ledger.algebra.symbols_in(condition.symbols)}
+        details = {
+            "with the numbers": shortened(filled(show(condition), point), _MAX_CONDITION),
+            "the line": source(broken.location),
+            "asked for": asked_by(*broken.origin),
+        }
+        self._details |= {label: text for label, text in details.items() if text}
+        self.kind = broken.kind
+        return (
+            f"the {broken.role.value} {shortened(show(condition), _MAX_CONDITION)} from "
+            f"{place(broken.location)} fails at {describe_point(point)}: {broken.consequence}"
+        ).removesuffix(": ")
 
     def __bool__(self) -> bool:
         return self.accepted
@@ -94,6 +91,7 @@ class Verdict(Explanation):
             "values": self.values,
             "accepted": self.accepted,
             "reason": self.reason,
+            "kind": self.kind,
             "nearest": self.nearest,
             "details": dict(self._details),
         }

@@ -42,6 +42,11 @@ class Record:
             )
         return value
 
+    def one_of(self, key: str, choices: list[Any]) -> Any:
+        if (value := self.get(key, *dict.fromkeys(map(type, choices)))) not in choices:
+            raise InputError(f'"{key}" of {self.where} must be one of {choices}, got {value!r}')
+        return value
+
     def optional_integer(self, key: str) -> int | None:
         value: int | None = self.get(key, int, type(None))
         return value
@@ -74,10 +79,9 @@ def parse_document(text: str | bytes, kind: str, version: int) -> Record:
         raise InputError(f"expected JSON text, got {type(text).__name__}")
     _check_size(text)
     try:
-        data = json.loads(
-            text.removeprefix("\ufeff") if isinstance(text, str) else text,
-            object_pairs_hook=_without_repeats,
-        )
+        # Given bytes, `json` tells UTF-8, -16 and -32 apart, with or without a byte order mark.
+        content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        data = json.loads(content, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise LimitError("the JSON is nested too deeply") from None
     except json.JSONDecodeError as error:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from numbers import Integral
 
 from symshape.algebra.evaluation import Evaluator
-from symshape.algebra.nodes import Algebra, Expr, Predicate, Symbol
+from symshape.algebra.nodes import Algebra, Symbol
 from symshape.algebra.printing import show
-from symshape.algebra.substitution import substitute
+from symshape.algebra.substitution import Copier
 from symshape.errors import InputError
 from symshape.ledger.entries import Entry, Role
 from symshape.ledger.ledger import Ledger, describe_bounds
@@ -27,25 +27,32 @@ def plain_values(values: Mapping[str, int]) -> dict[str, int]:
     return {name: plain_integer(value, f"the value of {name}") for name, value in values.items()}
 
 
-def refusal(ledger: Ledger, values: Mapping[str, int]) -> str | None:
-    """The first bound or condition that `values` break, in words; None if they are accepted."""
-    values = plain_values(values)
-    given = 0
+def first_broken(ledger: Ledger, values: Mapping[str, int]) -> Symbol | Entry | None:
+    """The first symbol whose bounds `values` break, or else the first entry; None if accepted."""
+    values, given = plain_values(values), 0
     for name in values:
         given |= ledger.lookup(name).symbols
     _require_backed_symbols(ledger, given)
     for name, value in values.items():
-        symbol = ledger.symbols[name]
-        if not symbol.admits(value):
-            return f"{name}={value} is outside its bounds, {describe_bounds(symbol)}"
-    evaluate = Evaluator(values)
-    undetermined = []
+        if not ledger.symbols[name].admits(value):
+            return ledger.symbols[name]
+    evaluate, on_data = Evaluator(values), []
     for entry in ledger.entries:
         if entry.predicate.symbols & ~given:
-            undetermined.append(entry)
+            on_data.append(entry)
         elif not evaluate(entry.predicate):
-            return _describe(entry, values)
-    return _unsatisfiable(undetermined, values) if undetermined else None
+            return entry
+    return _unsatisfiable(on_data, values) if on_data else None
+
+
+def describe_broken(broken: Symbol | Entry, values: Mapping[str, int]) -> str:
+    if isinstance(broken, Symbol):
+        bounds = describe_bounds(broken)
+        return f"{broken.name}={values[broken.name]} is outside its bounds, {bounds}"
+    condition = broken.predicate
+    names = [symbol.name for symbol in condition.algebra.symbols_in(condition.symbols)]
+    point = ", ".join(f"{name}={values[name]}" for name in names if name in values)
+    return f"the {broken.role.value} {show(condition)} from {broken.location} fails at {point}"
 
 
 def _require_backed_symbols(ledger: Ledger, given: int) -> None:
@@ -58,31 +65,14 @@ def _require_backed_symbols(ledger: Ledger, given: int) -> None:
             )
 
 
-def _unsatisfiable(entries: list[Entry], values: Mapping[str, int]) -> str | None:
+def _unsatisfiable(entries: list[Entry], values: Mapping[str, int]) -> Entry | None:
     """Refuses sizes for which no data could pass: `5 <= u <= n` rules out `n == 2`."""
-    scratch = Algebra()  # so that checking inputs does not grow the environment
-    unknowns: dict[Symbol, Expr] = {}
-
-    def image(symbol: Symbol) -> Expr:
-        if symbol.name in values:
-            return scratch.integer(values[symbol.name])
-        if symbol not in unknowns:
-            copy = Symbol(scratch, symbol.name, symbol.low, symbol.high, backed=False)
-            unknowns[symbol] = copy.expr
-        return unknowns[symbol]
-
+    scratch = Algebra()
+    copy = Copier(scratch, {name: scratch.integer(value) for name, value in values.items()})
     prover = Prover.without_facts(scratch)
     for entry in entries:
-        condition = substitute(entry.predicate, image, scratch)
-        assert isinstance(condition, Predicate)
         try:
-            prover = learn(prover, condition)
+            prover = learn(prover, copy(entry.predicate))
         except Contradiction:
-            return _describe(entry, values)
+            return entry
     return None
-
-
-def _describe(entry: Entry, values: Mapping[str, int]) -> str:
-    names = [symbol.name for symbol in entry.predicate.algebra.symbols_in(entry.predicate.symbols)]
-    point = ", ".join(f"{name}={values[name]}" for name in names if name in values)
-    return f"the {entry.role.value} {show(entry.predicate)} from {entry.location} fails at {point}"

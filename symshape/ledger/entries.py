@@ -1,7 +1,7 @@
 """What a ledger records: each condition that a run relied on, why, and who asked for it."""
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from symshape.algebra.nodes import Predicate
 from symshape.ledger.location import Location
@@ -16,11 +16,21 @@ class Role(Enum):
     INVARIANT = "invariant"  # true by construction, as between the companions of a ragged dim
 
 
+Kind = Literal["branch", "requirement"]
+
+# What becomes of a run at the first guard that it breaks. None is a kind that nobody recorded.
+CONSEQUENCES: dict[Kind | None, str] = {
+    "requirement": "the model raises here",
+    "branch": "the model takes another branch here, which needs another trace",
+    None: "it is not known whether the model raises here or takes another branch",
+}
+
+
 class Origin(NamedTuple):
     """Who asked for a guard: a module's path, and an operator unless it was Python code."""
 
-    module: str
-    operation: str | None
+    module: str = ""
+    operation: str | None = None
 
 
 class Entry(NamedTuple):
@@ -30,6 +40,13 @@ class Entry(NamedTuple):
     predicate: Predicate
     location: Location
     asked: Predicate  # as the program put it, before the earlier facts simplified it
+    kind: Kind | None = None
+    origin: Origin = Origin()
+
+    @property
+    def consequence(self) -> str:
+        """What breaking it means, in words. Empty for what was declared before the run."""
+        return CONSEQUENCES[self.kind] if self.role in (Role.GUARD, Role.RUNTIME_ASSERT) else ""
 
 
 class Answer(NamedTuple):

@@ -1,7 +1,7 @@
 """Functions of symbolic and plain numbers that Python's built-ins would have to branch for."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from symshape.algebra import operators
 from symshape.algebra.arithmetic import linear_combination
@@ -13,6 +13,7 @@ from symshape.ledger.ledger import Ledger
 from symshape.ledger.ragged import RaggedDim
 from symshape.ledger.values import (
     Symbolic,
+    SymFloat,
     SymInt,
     operator_pair,
     refuse_other_arithmetic,
@@ -21,6 +22,8 @@ from symshape.ledger.values import (
 )
 
 Scalar = Symbolic | int | float
+# The widest kind of number among some arguments, which is that of their sum or their maximum.
+N = TypeVar("N", int, SymInt, float, SymFloat, Scalar)
 
 _OF_TWO_INTEGERS = {function: operator_pair(function) for function in ("min", "max")}
 
@@ -64,36 +67,36 @@ def _extremum(function: str, first: Any, second: Any, others: tuple[Any, ...]) -
     return wrap(ledger, operators.extremum(function, [node_of(ledger, value) for value in values]))
 
 
-def sym_max(first: Scalar, second: Scalar, *others: Scalar) -> Any:
+def sym_max(first: N | int, second: N | int, *others: N | int) -> N:
     """`max` without a guard."""
-    return _extremum("max", first, second, others)
+    return _extremum("max", first, second, others)  # type: ignore[no-any-return]
 
 
-def sym_min(first: Scalar, second: Scalar, *others: Scalar) -> Any:
+def sym_min(first: N | int, second: N | int, *others: N | int) -> N:
     """`min` without a guard."""
-    return _extremum("min", first, second, others)
+    return _extremum("min", first, second, others)  # type: ignore[no-any-return]
 
 
-def sym_sum(items: Iterable[Scalar]) -> Any:
+def sym_sum(items: Iterable[N | int]) -> N:
     """`sum`, in time linear in the number of items."""
     values: list[Any] = list(items)
     ledger = _ledger_of(values)
     nodes = [] if ledger is None else [node_of(ledger, value) for value in values]
     if ledger is None or any(isinstance(node, Real) for node in nodes):
-        return sum(values)
+        return cast(N, sum(values))
     parts = [(operators.as_integer(node), 1) for node in nodes]
-    return wrap(ledger, linear_combination(ledger.algebra, parts))
+    return cast(N, wrap(ledger, linear_combination(ledger.algebra, parts)))
 
 
-def sym_ite(condition: Scalar, then: Scalar, otherwise: Scalar) -> Any:
+def sym_ite(condition: Scalar, then: N | int, otherwise: N | int) -> N:
     """`then if condition else otherwise` without a guard."""
     ledger = _ledger_of((condition, then, otherwise))
     if ledger is None:
-        return then if condition else otherwise
+        chosen: Any = then if condition else otherwise
+        return cast(N, chosen)
     predicate = operators.as_predicate(node_of(ledger, condition))
-    return wrap(
-        ledger, operators.if_else(predicate, node_of(ledger, then), node_of(ledger, otherwise))
-    )
+    choice = operators.if_else(predicate, node_of(ledger, then), node_of(ledger, otherwise))
+    return cast(N, wrap(ledger, choice))
 
 
 def to_sympy(x: Scalar) -> Any:

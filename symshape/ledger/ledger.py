@@ -7,6 +7,7 @@ import os
 import unicodedata
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from symshape.algebra import logic, operators
@@ -22,7 +23,7 @@ from symshape.errors import (
     LimitError,
     SymshapeError,
 )
-from symshape.ledger.entries import Answer, Entry, Role
+from symshape.ledger.entries import Answer, Entry, Kind, Origin, Role
 from symshape.ledger.location import Location, user_location
 from symshape.prover.knowledge.facts import Contradiction
 from symshape.prover.learning import learn
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 
 
 class Ledger:
-    """Works on nodes. `ShapeEnv`, the symbolic values and the torch bridge are its faces."""
+    """The symbols of one environment, and the conditions on them in the order they were recorded.
+
+    It works on nodes. `ShapeEnv`, the symbolic values and the torch bridge are its faces.
+    """
 
     def __init__(self, validating: bool = False) -> None:
         self.algebra = Algebra()
@@ -51,6 +55,9 @@ class Ledger:
         self.frozen = False
         self.suppressing = False
         self.check_function = "env.check"  # how the user's program states a fact
+        # A tracer keeps these up to date. Each entry takes its `Origin` from them.
+        self.module_path = ""
+        self.operation: object = None
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
         self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
@@ -77,6 +84,12 @@ class Ledger:
     def lasting_prover(self) -> Prover:
         """The prover that knows no scoped assumption."""
         return self._provers[0]
+
+    def as_it_stands(self) -> Ledger:
+        """A copy to read from, which later symbols and entries do not reach."""
+        copied = copy(self)
+        copied.symbols, copied.entries = dict(self.symbols), list(self.entries)
+        return copied
 
     def transaction(self) -> _Transaction:
         """A block that undoes everything that it did if it raises."""
@@ -170,7 +183,13 @@ class Ledger:
             self._guard(equal if value == value else operators.compare("!=", node, node))  # NaN
         return value
 
-    def require(self, condition: Predicate, error: type[SymshapeError], problem: str) -> None:
+    def require(
+        self,
+        condition: Predicate,
+        error: type[SymshapeError],
+        problem: str,
+        kind: Kind | None = "requirement",
+    ) -> None:
         """Make `condition` a fact, through a guard or a runtime assert, or raise `error`."""
         if self.settled.get(condition):
             return
@@ -182,9 +201,9 @@ class Ledger:
         else:
             hint = self.hint(condition)
             if hint is None:
-                self._record(Role.RUNTIME_ASSERT, condition)
+                self._record(Role.RUNTIME_ASSERT, condition, kind)
             elif hint:
-                self._record(Role.GUARD, condition)  # it is no choice, so it is never suppressed
+                self._record(Role.GUARD, condition, kind)  # even in `suppress_guards`
             else:
                 raise error(f"{problem}: {self._false_for_example(condition)}")
 
@@ -192,11 +211,11 @@ class Ledger:
         refuted = self.hints and self.hint(condition) is False
         if refuted and self.prover.decide(condition) is not False:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
-        self._commit(Entry(role, condition, user_location(), condition))
+        self._commit(Entry(role, condition, user_location(), condition, None, self._origin()))
 
-    def relocate(self, start: int, location: Location) -> None:
-        """Give the entries from `start` on the line at which they were first stated, elsewhere."""
-        self.entries[start:] = [entry._replace(location=location) for entry in self.entries[start:]]
+    def amend(self, start: int, **fields: Any) -> None:
+        """Give the entries from `start` on what only the caller knows, such as their line."""
+        self.entries[start:] = [entry._replace(**fields) for entry in self.entries[start:]]
 
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:
@@ -219,11 +238,15 @@ class Ledger:
     def _guard(self, condition: Predicate) -> None:
         if not self.suppressing:
             hinted = self.hint(condition) is not None
-            self._record(Role.GUARD if hinted else Role.RUNTIME_ASSERT, condition)
+            self._record(Role.GUARD if hinted else Role.RUNTIME_ASSERT, condition, "branch")
 
-    def _record(self, role: Role, condition: Predicate) -> None:
+    def _origin(self) -> Origin:
+        return Origin(self.module_path, None if self.operation is None else str(self.operation))
+
+    def _record(self, role: Role, condition: Predicate, kind: Kind | None) -> None:
         # Only lasting facts may simplify it, since it outlives any scope and they come before it.
-        entry = Entry(role, self._provers[0].simplify(condition), user_location(), condition)
+        simplest = self._provers[0].simplify(condition)
+        entry = Entry(role, simplest, user_location(), condition, kind, self._origin())
         if self.frozen:
             raise FrozenError(
                 f"the environment is frozen, but {entry.location} needs the new "
@@ -271,7 +294,7 @@ class Ledger:
 
 
 class _Transaction:
-    """Each parse makes one, and a generator's context manager takes three times as long."""
+    """A block that is undone if it raises. A generator would take three times as long to enter."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._provers = ledger, ledger._provers.copy()

@@ -1,11 +1,39 @@
 """Finds the line of the user's program on whose behalf symshape is working."""
 
 import sys
-from functools import lru_cache
+from types import FrameType
 from typing import NamedTuple
 
-# Frames of these packages only pass a question along.
-_PLUMBING = frozenset({"symshape", "torch", "contextlib"})
+
+class Modules(dict[object, bool]):
+    """Some modules, each with all below it; `torch._*` is every private one of torch's.
+
+    It tells whose code a frame is running, and remembers the answer for each module's name.
+    """
+
+    def __init__(self, *names: str, but: tuple[str, ...] = ()) -> None:
+        self._inside, self._outside = (
+            tuple(f"{name}.".removesuffix("*.") for name in side) for side in (names, but)
+        )
+
+    def __missing__(self, module: object) -> bool:
+        name = f"{module}."
+        self[module] = name.startswith(self._inside) and not name.startswith(self._outside)
+        return self[module]
+
+    def run(self, frame: FrameType) -> bool:
+        return self[frame.f_globals.get("__name__")]
+
+    def caller_of(self, frame: FrameType) -> FrameType:
+        """The innermost frame, from `frame` outwards, that runs other code."""
+        while self[frame.f_globals.get("__name__")] and frame.f_back:
+            frame = frame.f_back
+        return frame
+
+
+_COMMAND_LINE = "symshape.cli.program"
+# These only pass a question along. Beyond the command line lies a launcher, which is no user's.
+PLUMBING = Modules("symshape", "torch", "contextlib", "importlib", "pkgutil", but=(_COMMAND_LINE,))
 
 
 class Location(NamedTuple):
@@ -25,13 +53,8 @@ def _cell_name(filename: str) -> str | None:
     return named[1] if named else None
 
 
-@lru_cache(maxsize=1024)
-def _is_plumbing(module: object) -> bool:
-    return str(module).partition(".")[0] in _PLUMBING
-
-
 def user_location() -> Location:
-    frame = sys._getframe(1)
-    while frame.f_back and _is_plumbing(frame.f_globals.get("__name__")):
-        frame = frame.f_back
+    frame = PLUMBING.caller_of(sys._getframe(1))
+    if frame.f_globals.get("__name__") == _COMMAND_LINE:
+        return Location("<command line>", 1)
     return Location(frame.f_code.co_filename, frame.f_lineno)

@@ -14,7 +14,7 @@ from symshape.ledger.values import SymBool, SymInt
 Size = int | SymInt
 
 
-class Rows(Protocol):
+class RowSummary(Protocol):
     """The identity of a vector of lengths, and its dense summary: symbols or plain ints."""
 
     @property
@@ -95,7 +95,7 @@ class RaggedDim:
 
     __slots__ = ("_coefficient", "_rows")
 
-    def __init__(self, rows: Rows, coefficient: int = 1) -> None:
+    def __init__(self, rows: RowSummary, coefficient: int = 1) -> None:
         self._rows, self._coefficient = rows, coefficient
 
     @property

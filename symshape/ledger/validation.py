@@ -17,7 +17,8 @@ from symshape.prover.knowledge.interval import Interval
 from symshape.prover.knowledge.lemmas import margins
 from symshape.prover.presentation import Presenter
 from symshape.prover.prover import Prover
-from symshape.prover.solver.solving import Solver, connected
+from symshape.prover.solver.premises import connected
+from symshape.prover.solver.solving import Solver
 
 N = TypeVar("N", bound=Node)
 
@@ -34,6 +35,8 @@ class Validation:
 
 
 class Validator:
+    """A checker of the prover's answers by z3, with its count of them."""
+
     def __init__(self) -> None:
         self.report = Validation()
         self._solver = Solver()

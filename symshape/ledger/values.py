@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral, Number
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import TESTS, call, constant
@@ -16,11 +16,13 @@ from symshape.algebra.printing import show
 from symshape.errors import InputError
 from symshape.ledger.ledger import Ledger
 
+if TYPE_CHECKING:
+    from symshape.ledger.operator_types import Arithmetic, Bitwise, Gives, Signed
+
 S = TypeVar("S", bound="Symbolic")
-Operator = Callable[[Any, Any], Any]
 
 
-def _operator(symbol: str, *, reflected: bool = False) -> Operator:
+def _operator(symbol: str, *, reflected: bool = False) -> Any:
     # These never ask the environment anything, so their results can be remembered.
     total = symbol in ("+", "-", "*", "&", "|", "^", "min", "max", *TESTS)
     total_with_a_constant = symbol in ("//", "%") and not reflected
@@ -52,15 +54,25 @@ def _operator(symbol: str, *, reflected: bool = False) -> Operator:
     return method
 
 
-def operator_pair(symbol: str) -> tuple[Operator, Operator]:
+def operator_pair(symbol: str) -> tuple[Any, Any]:
     return _operator(symbol), _operator(symbol, reflected=True)
 
 
-def _function(name: str) -> Callable[[Any], Any]:
+_arithmetic: Callable[[str], tuple[Arithmetic, Arithmetic]] = operator_pair
+_bitwise: Callable[[str], tuple[Bitwise, Bitwise]] = operator_pair
+_division: Callable[[str], tuple[Gives[SymFloat], Gives[SymFloat]]] = operator_pair
+_shift: Callable[[str], tuple[Gives[SymInt], Gives[SymInt]]] = operator_pair
+_comparison: Callable[[str], Gives[SymBool]] = _operator
+
+
+def _function(name: str) -> Callable[[Any], SymInt]:
     def method(self: Symbolic) -> Any:
         return wrap(self._ledger, operators.unary(name, self._node))
 
     return method
+
+
+_signed = cast("Callable[[str], Signed]", _function)
 
 
 class Symbolic:
@@ -127,22 +139,22 @@ class Symbolic:
         whole, rest = divmod(self, unit)
         return unit * (whole + (2 * rest + whole % 2 > unit))  # a tie goes to the even neighbour
 
-    __add__, __radd__ = operator_pair("+")
-    __sub__, __rsub__ = operator_pair("-")
-    __mul__, __rmul__ = operator_pair("*")
-    __truediv__, __rtruediv__ = operator_pair("/")
-    __floordiv__, __rfloordiv__ = operator_pair("//")
-    __mod__, __rmod__ = operator_pair("%")
+    __add__, __radd__ = _arithmetic("+")
+    __sub__, __rsub__ = _arithmetic("-")
+    __mul__, __rmul__ = _arithmetic("*")
+    __truediv__, __rtruediv__ = _division("/")
+    __floordiv__, __rfloordiv__ = _arithmetic("//")
+    __mod__, __rmod__ = _arithmetic("%")
     __pow__, __rpow__ = operator_pair("**")
-    __lshift__, __rlshift__ = operator_pair("<<")
-    __rshift__, __rrshift__ = operator_pair(">>")
-    __and__, __rand__ = operator_pair("&")
-    __or__, __ror__ = operator_pair("|")
-    __xor__, __rxor__ = operator_pair("^")
-    __eq__, __ne__ = _operator("=="), _operator("!=")
-    __lt__, __le__ = _operator("<"), _operator("<=")
-    __gt__, __ge__ = _operator(">"), _operator(">=")
-    __pos__, __neg__, __abs__ = _function("pos"), _function("neg"), _function("abs")
+    __lshift__, __rlshift__ = _shift("<<")
+    __rshift__, __rrshift__ = _shift(">>")
+    __and__, __rand__ = _bitwise("&")
+    __or__, __ror__ = _bitwise("|")
+    __xor__, __rxor__ = _bitwise("^")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __pos__, __neg__, __abs__ = _signed("pos"), _signed("neg"), _signed("abs")
     __floor__, __ceil__, __trunc__ = _function("floor"), _function("ceil"), _function("trunc")
     # `==` is symbolic, so no hash could agree with it.
     __hash__ = None  # type: ignore[assignment]
@@ -155,6 +167,7 @@ class SymInt(Symbolic):
 
     __slots__ = ()
     _node: Expr
+    hint: int | None
 
     def __index__(self) -> int:
         return int(self)
@@ -167,6 +180,7 @@ class SymBool(Symbolic):
 
     __slots__ = ()
     _node: Predicate
+    hint: bool | None
 
     def __bool__(self) -> bool:
         answer = self._ledger.settled.get(self._node)
@@ -186,6 +200,7 @@ class SymFloat(Symbolic):
 
     __slots__ = ()
     _node: Real
+    hint: float | None
 
     def is_integer(self) -> SymBool:
         return SymBool(self._ledger, call("is_integer", self._node))

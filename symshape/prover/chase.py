@@ -46,6 +46,8 @@ class Way(NamedTuple):
 
 
 class Chase:
+    """A search for a proof that replaces terms by their bounds, under one set of facts."""
+
     def __init__(self, facts: Facts, ranges: Ranges, proved: dict[Predicate, bool]) -> None:
         self._facts, self._ranges, self._proved = facts, ranges, proved
         self._recurring = 0

@@ -47,6 +47,8 @@ def _factors(expr: Expr) -> tuple[Expr, Expr] | None:
 
 
 class _Learner:
+    """The facts while one more, and all that follows from it, is being added."""
+
     def __init__(self, prover: Prover) -> None:
         # It starts without proofs: a fact that has been proved may still narrow a range.
         self.prover = prover

@@ -35,7 +35,10 @@ _MAX_PROVED_DEPTH = 12
 
 
 class Normalizer:
-    """`inspect` answers at once. `proves` may work for its answer, and is used inside atoms."""
+    """A simplifier under one set of facts.
+
+    `inspect` answers at once. `proves` may work for its answer, and is used inside atoms.
+    """
 
     def __init__(
         self,

@@ -13,7 +13,9 @@ N = TypeVar("N", bound=Node)
 
 
 class Presenter:
-    """With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`.
+    """A rewriter of results into the user's own symbols.
+
+    With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`.
 
     Without `cancelling`, `8*q` is `8*(n // 8)`: the result then does not rely on the facts.
     """

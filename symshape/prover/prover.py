@@ -44,6 +44,8 @@ _FARTHEST_BOUND = 2**80
 
 
 class Prover:
+    """A reasoner over one fixed set of facts. Learning another gives a new prover."""
+
     def __init__(
         self,
         facts: Facts,

@@ -33,6 +33,8 @@ def measure(conditions: Sequence[Predicate]) -> tuple[int, int]:
 
 
 class RationedSolver(Solver):
+    """A solver whose questions all draw on one budget."""
+
     def __init__(self) -> None:
         super().__init__()
         self.steps = STEPS_PER_ANSWER

@@ -9,8 +9,8 @@ from symshape.algebra import logic
 from symshape.algebra.nodes import IntCall, Node, Predicate, RealTest, fold
 from symshape.algebra.z3_export import Translator
 from symshape.prover.solver.enumeration import holds_at
+from symshape.prover.solver.premises import connected, fewest, symbols_in
 from symshape.prover.solver.smt import limited_solver
-from symshape.prover.solver.solving import connected, symbols_in
 from symshape.regions.effort import MAX_DEGREE, measure
 from symshape.regions.region import Snapshot, bounds_of
 
@@ -99,13 +99,7 @@ class Judge:
             return verdicts + self.needed(second)
 
     def support(self, claim: Predicate, premises: Sequence[Predicate]) -> list[Predicate]:
-        """Few of `premises` that still imply `claim`, as all of them are known to (QuickXplain)."""
-        if self.implies(claim):
-            return []
-        if len(premises) < 2 or self.exhausted:
+        """Few of `premises` that still imply `claim`, as all of them are known to."""
+        if self.exhausted:
             return list(premises)
-        first, second = premises[: len(premises) // 2], premises[len(premises) // 2 :]
-        with self.given(second):
-            early = self.support(claim, first)
-        with self.given(early):
-            return early + self.support(claim, second)
+        return fewest(premises, lambda some: self.implies(claim, some))

@@ -77,7 +77,7 @@ class Solutions(NamedTuple):
     unsettled: list[Piece]
 
 
-class _Split(NamedTuple):
+class _Cut(NamedTuple):
     """What a node needs before it has a polynomial form. The cheapest request sorts first."""
 
     parts: float  # endless if no split will do
@@ -86,10 +86,12 @@ class _Split(NamedTuple):
     residues: Sequence[int] = ()
 
 
-_POINTWISE = _Split(inf)
+_POINTWISE = _Cut(inf)
 
 
 class LineSolver:
+    """A solver of some conditions along any line through their symbols."""
+
     def __init__(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> None:
         self._conditions, self._symbols = [_as_ranges(c) for c in conditions], symbols
         self._holds = PointTest(conditions, symbols)
@@ -120,7 +122,7 @@ class LineSolver:
         forms, requests = _Forms(line, piece, budget), {}
         for condition in conditions:
             answer = forms.of(condition)
-            if isinstance(answer, _Split):
+            if isinstance(answer, _Cut):
                 requests[condition] = answer
             elif not answer:
                 return []
@@ -173,7 +175,7 @@ def _as_ranges(condition: Predicate) -> Predicate:
 
 
 class _Forms:
-    """Each node on one piece: a polynomial, a constant, None if undefined, or a `_Split`."""
+    """Each node on one piece: a polynomial, a constant, None if undefined, or a `_Cut`."""
 
     def __init__(self, line: Line, piece: Piece, budget: Budget) -> None:
         self._line, self._piece, self._budget = line, piece, budget
@@ -182,7 +184,7 @@ class _Forms:
     def of(self, condition: Predicate) -> Any:
         """For a condition that must hold, so a split may leave out where it does not."""
         form = fold(condition, self._visit, self._forms)
-        if isinstance(form, _Split) and form.modulus and isinstance(condition, Relation):
+        if isinstance(form, _Cut) and form.modulus and isinstance(condition, Relation):
             return self._congruence(condition) or form
         return form
 
@@ -198,7 +200,7 @@ class _Forms:
             return not node.conjunctive
         if getattr(node, "function", "") == "select" or isinstance(node, Choice):
             return parts[2 - parts[0]] if isinstance(parts[0], bool) else parts[0]
-        if requests := [part for part in parts if isinstance(part, _Split)]:
+        if requests := [part for part in parts if isinstance(part, _Cut)]:
             return min(requests, key=lambda request: request.parts)
         return None if None in parts else self._combine(node, parts)
 
@@ -218,7 +220,7 @@ class _Forms:
                 best = parts[0]
                 for part in parts[1:]:
                     greater = self._nonnegative(plus(part, best, -1))
-                    if isinstance(greater, _Split):
+                    if isinstance(greater, _Cut):
                         return greater
                     best = part if greater == (node.sign == 1) else best
                 return best
@@ -226,7 +228,7 @@ class _Forms:
                 return parts[0]
         return _opaque(node, parts)
 
-    def _congruence(self, relation: Relation) -> _Split | None:
+    def _congruence(self, relation: Relation) -> _Cut | None:
         """Names the residues of i that a test on `(a*i + b) % m` allows, however large m is."""
         found = lone_remainder(relation.expr)
         if relation.operator == "!=" or found is None:
@@ -246,9 +248,9 @@ class _Forms:
         inverse = pow(form[1] // common, -1, modulus)
         reachable = range(low + (form[0] - low) % common, high + 1, common)
         residues = [(remainder - form[0]) // common * inverse % modulus for remainder in reachable]
-        return _Split(len(residues), modulus=modulus, residues=residues)
+        return _Cut(len(residues), modulus=modulus, residues=residues)
 
-    def _polynomial(self, expr: Expr) -> Polynomial | _Split:
+    def _polynomial(self, expr: Expr) -> Polynomial | _Cut:
         total: Polynomial = (0,)
         for monomial, coefficient in expr.terms:
             product: Polynomial = (1,)
@@ -261,15 +263,15 @@ class _Forms:
             raise OutOfBudget
         return total
 
-    def _cut(self, p: Polynomial) -> _Split | None:
+    def _cut(self, p: Polynomial) -> _Cut | None:
         self._budget.spend((len(p) - 2) ** 2 * 8 if len(p) > 2 else 0)
         changes = sign_changes(p, self._piece.length)
-        return _Split(0, at=changes[0]) if changes else None
+        return _Cut(0, at=changes[0]) if changes else None
 
-    def _nonnegative(self, p: Polynomial) -> bool | _Split:
+    def _nonnegative(self, p: Polynomial) -> bool | _Cut:
         return self._cut(plus((1,), p, 2)) or p[0] >= 0  # 2*p + 1 is never zero
 
-    def _quotient(self, a: Polynomial, b: Polynomial) -> Polynomial | _Split | None:
+    def _quotient(self, a: Polynomial, b: Polynomial) -> Polynomial | _Cut | None:
         if (request := self._cut(b)) or not b[0]:
             return request
         if b[0] < 0:
@@ -280,13 +282,13 @@ class _Forms:
             if modulus == 1:
                 return trimmed([coefficient // b[0] for coefficient in a])
             if length is None or abs(value_at(a, length - 1) // b[0] - whole) > modulus:
-                return _Split(modulus, modulus=modulus, residues=range(modulus))
+                return _Cut(modulus, modulus=modulus, residues=range(modulus))
         elif len(a) > len(b):
             return _POINTWISE
         # The quotient takes few values, so the piece is cut where it leaves its first one.
         rest = plus(a, b, -whole)
         answers = self._nonnegative(rest), self._nonnegative(plus(rest, b, -1))
-        return min((x for x in answers if isinstance(x, _Split)), default=(whole,))
+        return min((x for x in answers if isinstance(x, _Cut)), default=(whole,))
 
 
 def _opaque(node: Any, parts: list[Any]) -> Any:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from symshape.algebra.nodes import Predicate
 from symshape.ledger.entries import Role
-from symshape.prover.solver.solving import connected
-from symshape.regions.region import Snapshot, linked
+from symshape.prover.solver.premises import connected, linked
+from symshape.regions.region import Snapshot
 
 # One guard that explains another reads better than several, so this many are first tried alone.
 _TRIED_ALONE = 12

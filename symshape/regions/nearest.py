@@ -1,8 +1,7 @@
 """`env.nearest`: the accepted sizes with the least sum of differences from the given ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ from symshape.algebra.arithmetic import extremum, linear_combination, scale, shi
 from symshape.algebra.nodes import Symbol
 from symshape.display.text import describe_point
 from symshape.errors import LimitError
-from symshape.ledger.acceptance import plain_values, refusal
+from symshape.ledger.acceptance import first_broken, plain_values
 from symshape.ledger.ledger import Ledger
 from symshape.prover.knowledge.budget import OutOfBudget
-from symshape.prover.solver.enumeration import Point, distance
+from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer, nearest_first
 from symshape.regions.region import Region, Snapshot
 
 # The work to spend on trying points in order, before the solver is asked and after it has failed.
@@ -30,7 +29,7 @@ class Closest(NamedTuple):
 
 
 def nearest(ledger: Ledger, values: Mapping[str, int]) -> Point | None:
-    refused = refusal(ledger, values) is not None
+    refused = first_broken(ledger, values) is not None
     values = plain_values(values)
     point, certain = closest(Snapshot(ledger).region, values)
     if certain:
@@ -70,7 +69,8 @@ def _closest_in_part(region: Region, values: Point, long_search: int) -> Closest
 
 def _try_in_order(region: Region, values: Point, work: int) -> Closest | None:
     count = len(region.symbols)
-    points = _points_in_order(region, values)
+    axes = [region.own_values(s).possible.around(values[s.name]) for s in region.symbols]
+    points = nearest_first(axes, [values[symbol.name] for symbol in region.symbols])
     with suppress(OutOfBudget):
         for point in islice(points, 1 + int(work / (1 + count**2 / 4 + region.holds.cost))):
             if region.holds(point):
@@ -80,27 +80,6 @@ def _try_in_order(region: Region, values: Point, work: int) -> Closest | None:
         if next(points, None) is None:
             return Closest(None, True)
     return None
-
-
-def _points_in_order(region: Region, values: Point) -> Iterator[list[int]]:
-    """Nearest first, among the values that each symbol could have if it were alone."""
-    origin = [values[symbol.name] for symbol in region.symbols]
-    sources = [region.own_values(s).possible.around(values[s.name]) for s in region.symbols]
-    choices = [list(islice(source, 1)) for source in sources]
-    if not all(choices):
-        return
-    heap = [(0, (0,) * len(origin), 0)]
-    while heap:
-        farther, ranks, first_movable = heappop(heap)
-        yield [options[rank] for options, rank in zip(choices, ranks, strict=True)]
-        # Moving the symbols in order reaches every point just once.
-        for at in range(first_movable, len(ranks)):
-            options, rank = choices[at], ranks[at] + 1
-            if rank == len(options):
-                options.extend(islice(sources[at], 1))
-            if rank < len(options):
-                extra = abs(options[rank] - origin[at]) - abs(options[rank - 1] - origin[at])
-                heappush(heap, (farther + extra, (*ranks[:at], rank, *ranks[at + 1 :]), at))
 
 
 def _ask_solver(region: Region, given: Sequence[Symbol], values: Point) -> Closest:
@@ -113,18 +92,10 @@ def _ask_solver(region: Region, given: Sequence[Symbol], values: Point) -> Close
         outcome = region.example
     if not isinstance(outcome, dict):
         return Closest(None, outcome is False)
-    best, too_near = {symbol.name: outcome[symbol.name] for symbol in given}, -1
-    for attempt in range(_MAX_SOLVER_ROUNDS):
-        reached = distance(best, values)
-        if reached == too_near + 1:
-            return Closest(best, True)
-        # The solver's first answer is usually the best, which one question then confirms.
-        limit = (too_near + reached) // 2 if attempt else reached - 1
-        outcome = region.also(logic.nonnegative(shift(negated_distance, limit))).find(origin)
-        if outcome is None:
-            break
-        if outcome is False:
-            too_near = limit
-        else:
-            best = {symbol.name: outcome[symbol.name] for symbol in given}
-    return Closest(best, False)
+
+    def within(limit: int) -> Outcome:
+        return region.also(logic.nonnegative(shift(negated_distance, limit))).find(origin)
+
+    first = {symbol.name: outcome[symbol.name] for symbol in given}
+    found, certain = ever_nearer(first, values, within, _MAX_SOLVER_ROUNDS, likely_best=True)
+    return Closest(found[-1], certain)

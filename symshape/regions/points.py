@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import count
-from typing import Any
 
-from symshape.algebra.compiling import checks
+from symshape.algebra.compiling import Function
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Predicate, Symbol
 from symshape.errors import LimitError
@@ -14,7 +12,7 @@ from symshape.regions.effort import MAX_DEGREE, measure
 
 
 class PointTest:
-    """Takes the values of `symbols`, in their order. An undefined condition does not hold."""
+    """A test of the values of `symbols`, in their order. An undefined condition does not hold."""
 
     def __init__(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> None:
         self._conditions, self._symbols = conditions, symbols
@@ -44,12 +42,8 @@ class PointTest:
         if self._degree > MAX_DEGREE:
             return None
         variables = {symbol: f"v{index}" for index, symbol in enumerate(self._symbols)}
-        namespace: dict[str, Any] = {}
-        lines = ["def first_failure(values):", f"[{', '.join(variables.values())}] = values"]
-        indices = count()
-        for line in checks(self._conditions, variables, namespace):
-            test, is_check, _ = line.partition(": return False")
-            lines.append(f"{test}: return {next(indices)}" if is_check else line)
-        exec("\n    ".join(lines), namespace)
-        function: Callable[[Sequence[int]], int | None] = namespace["first_failure"]
-        return function
+        function = Function("first_failure", "values")
+        function.add(f"[{', '.join(variables.values())}] = values")
+        for index, test in enumerate(function.tests(self._conditions, variables)):
+            function.add(f"if not {test}: return {index}")
+        return function.compiled()

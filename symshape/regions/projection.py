@@ -39,6 +39,8 @@ def project(region: Region, symbol: Symbol) -> Estimate:
 
 
 class _Shadow:
+    """The values that one symbol of a region is known to have, and those that it may."""
+
     def __init__(self, region: Region, symbol: Symbol) -> None:
         self._region, self._symbol = region, symbol
         self._others = [other for other in region.symbols if other is not symbol]

@@ -21,7 +21,7 @@ from symshape.algebra.nodes import (
     Symbol,
     fold,
 )
-from symshape.algebra.substitution import rebuild
+from symshape.algebra.substitution import Copier
 from symshape.ledger.entries import Entry
 from symshape.ledger.ledger import Ledger
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
@@ -29,6 +29,7 @@ from symshape.prover.knowledge.facts import Contradiction
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 from symshape.prover.solver.enumeration import Outcome, Point, holds_at, nearest_point
+from symshape.prover.solver.premises import linked
 from symshape.regions.effort import RationedSolver
 from symshape.regions.integer_sets import IntegerSet, Stretch, union
 from symshape.regions.lines import Line, LineSolver
@@ -67,18 +68,8 @@ class Snapshot:
         }
         self.entries: list[Entry] = [*ledger.entries, *(ledger.suppositions if scoped else ())]
         self.solver = RationedSolver()
-        self._copies: dict[Node, Node] = {}
+        self.copy = Copier(self.algebra, {name: s.expr for name, s in self.symbols.items()})
         self.conditions = [self.copy(entry.predicate) for entry in self.entries]
-
-    def copy(self, predicate: Predicate) -> Predicate:
-        def visit(node: Node) -> Node:
-            if isinstance(node, Symbol):
-                return self.symbols[node.name].expr
-            return rebuild(node, self._copies, self.algebra)
-
-        copied = fold(predicate, visit, self._copies)
-        assert isinstance(copied, Predicate)
-        return copied
 
     @cached_property
     def region(self) -> Region:
@@ -220,18 +211,6 @@ def _range_under_roundings(symbol: Symbol, conditions: list[Predicate]) -> Stret
             prover = learn(prover, condition)
     interval = prover.bounds(symbol.expr)
     return declared_range(symbol) if interval.empty else Stretch(*interval)
-
-
-def linked(bit_sets: Iterable[int]) -> list[int]:
-    """Merges the sets of symbols that overlap, directly or not. The empty set stays apart."""
-    groups, seen = list[int](), 0
-    for bits in dict.fromkeys(bit_sets):
-        if bits & seen:
-            touched = sum(group for group in groups if group & bits)
-            groups, bits = [group for group in groups if not group & bits], bits | touched
-        groups.append(bits)
-        seen |= bits
-    return sorted(groups, key=lambda bits: bits & -bits)
 
 
 def declared_range(symbol: Symbol) -> Stretch:

@@ -15,6 +15,8 @@ _MAX_SIEVED_PERIOD = 1 << 16
 
 
 class _Phrase(NamedTuple):
+    """A stretch of integers, less a few, that one phrase can name."""
+
     stretch: Stretch
     holes: list[int]
 

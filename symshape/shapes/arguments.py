@@ -17,7 +17,7 @@ R = TypeVar("R")
 def as_size(value: object, what: str) -> Size:
     """A symbolic or plain integer. NumPy's become Python's, which cannot overflow."""
     if type(value) is int or isinstance(value, (SymInt, SymBool)):
-        return value
+        return value  # type: ignore[return-value]  # a condition counts as 0 or 1
     return plain_integer(value, what)
 
 

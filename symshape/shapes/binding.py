@@ -10,7 +10,7 @@ from symshape.algebra.printing import show
 from symshape.errors import InputError, ShapeError
 
 
-class Step(NamedTuple):
+class Deduction(NamedTuple):
     """The size at `position` is `factor*symbol + rest`, and earlier steps give both of those."""
 
     symbol: Symbol
@@ -24,7 +24,7 @@ class Binder:
 
     def __init__(self, sizes: Sequence[Expr], labels: Sequence[str]) -> None:
         self._sizes, self._labels = sizes, labels
-        self.steps: list[Step] = []
+        self.steps: list[Deduction] = []
         bound = 0
         # Bare names go first, so that a mismatch is blamed on the formula.
         pending = sorted(range(len(sizes)), key=lambda i: not isinstance(sizes[i].atom, Symbol))
@@ -72,9 +72,9 @@ class Binder:
         return f"{show(size)} = {expected} ({sources})"
 
 
-def _solve(size: Expr, position: int, bound: int) -> Step | None:
+def _solve(size: Expr, position: int, bound: int) -> Deduction | None:
     unknown = size.algebra.symbols_in(size.symbols & ~bound)
     parts = split_linear(size, unknown[0]) if len(unknown) == 1 else None
     if parts is None or (parts[0].symbols | parts[1].symbols) & ~bound:
         return None
-    return Step(unknown[0], position, *parts)
+    return Deduction(unknown[0], position, *parts)

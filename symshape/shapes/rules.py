@@ -38,7 +38,9 @@ def _broadcast_sizes(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:
     for test in (known, likely, lambda condition: decide(condition) is None):
         for condition, result in ways:
             if test(condition):
-                require(condition, "cannot broadcast {}", shapes)
+                if test is not known:
+                    fits = (a == b) | (a == 1) | (b == 1)
+                    require(condition, "cannot broadcast {}", shapes, unless=fits)
                 return result
     raise ShapeError(f"cannot broadcast {shapes}: the sizes {a} and {b} differ")
 
@@ -56,9 +58,9 @@ def expand(shape: Shape, target: Shape) -> tuple[Size, ...]:
         if dim >= added and follow(wanted == -1):
             result[dim] = size
         elif known(size == 1) or (likely(size == 1) and not likely(size == wanted)):
-            require((size == 1) & (wanted >= 0), problem, shape, target)
+            require((size == 1) & (wanted >= 0), problem, shape, target, unless=size == wanted)
         else:
-            require(size == wanted, problem, shape, target)
+            require(size == wanted, problem, shape, target, unless=size == 1)
     return simplified_shape(result)
 
 
@@ -127,7 +129,7 @@ def slice_extent(
 def concatenate(shapes: Sequence[Shape], dim: int = 0) -> tuple[Size, ...]:
     """The shape of arrays joined along `dim`."""
     shapes = [as_shape(shape) for shape in as_sequence(shapes, "the shapes to concatenate")]
-    dim = as_size(dim, "the dimension")
+    dim = int(as_size(dim, "the dimension"))
     problem = "cannot concatenate {} along dimension {}"
     require(bool(shapes and shapes[0]), problem, shapes, dim)
     first, position = shapes[0], wrap_dim(dim, len(shapes[0]))

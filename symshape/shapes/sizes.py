@@ -1,14 +1,15 @@
 """What shape rules ask about sizes. Each function takes plain and symbolic values alike."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from symshape.algebra.calls import constant_value
 from symshape.algebra.evaluation import Evaluator
 from symshape.errors import ShapeError
-from symshape.ledger.values import Symbolic, SymBool, wrap
+from symshape.ledger.entries import Kind
+from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 
-Size = Any  # an int or a SymInt
+Size = int | SymInt
 Shape = Sequence[Size]
 Condition = bool | SymBool
 
@@ -55,26 +56,34 @@ def follow(condition: Condition) -> bool | None:
     return answer if answer is not None or example(condition) is None else bool(condition)
 
 
-def require(condition: Condition, problem: str, *details: object) -> None:
-    """Make `condition` a guard or a runtime assert, or raise. `details` fill in `problem`."""
+def require(
+    condition: Condition, problem: str, *details: object, unless: Condition = False
+) -> None:
+    """Make `condition` a guard or a runtime assert, or raise. `details` fill in `problem`.
+
+    The operation may also work in another way where `unless` holds. If the facts leave room for
+    that, `condition` is a choice between the two, and so a branch.
+    """
     if known(condition):
         return
     problem = problem.format(*details)
     if not isinstance(condition, SymBool) or not condition._node.symbols:
         raise ShapeError(problem)
-    condition._ledger.require(condition._node, ShapeError, problem)
+    is_choice = unless is True or (unless is not False and not known(condition | ~unless))
+    kind: Kind = "branch" if is_choice else "requirement"
+    condition._ledger.require(condition._node, ShapeError, problem, kind)
 
 
-def simplified(value: Any) -> Any:
+def simplified(value: Size) -> Size:
     """The simplest equal value under the facts: a plain number if they leave just one."""
     if not isinstance(value, Symbolic):
         return value
     node = value._ledger.prover.simplify(value._node)
     plain = constant_value(node)
-    return wrap(value._ledger, node) if plain is None else plain
+    return cast(Size, wrap(value._ledger, node) if plain is None else plain)
 
 
-def simplified_shape(shape: Iterable[Size]) -> tuple[Size, ...]:
+def simplified_shape(shape: Iterable[Any]) -> tuple[Size, ...]:
     return tuple([simplified(size) for size in shape])
 
 

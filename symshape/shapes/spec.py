@@ -44,7 +44,7 @@ def _concrete(shape: object, label: str) -> tuple[int, ...]:
     sizes = as_shape(shape)
     if any(type(size) is not int for size in sizes):
         raise InputError(f"the shape of {label} must hold plain ints, got {sizes}")
-    return sizes
+    return tuple(map(int, sizes))
 
 
 class _Unchecked:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from symshape.algebra import logic
-from symshape.algebra.substitution import substitute
+from symshape.algebra.substitution import Copier
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, LimitError
 from symshape.prover.solver.enumeration import Outcome, Point
@@ -101,10 +101,8 @@ class Domain:
             if point is False:
                 return
             run = self.run(function, point)
-            guards = [
-                substitute(entry.predicate, lambda s: ledger.lookup(s.name), ledger.algebra)
-                for entry in run.env._ledger.entries
-            ]
+            copy = Copier(ledger.algebra, {name: s.expr for name, s in ledger.symbols.items()})
+            guards = [copy(entry.predicate) for entry in run.env._ledger.entries]
             yield run
             uncovered.append(logic.negate(logic.junction(ledger.algebra, True, guards)))
             point = self.solver.solve_all(uncovered, list(ledger.symbols.values()))

@@ -7,5 +7,17 @@ with imports_for("tracing"):
     from symshape.tracer.authoring import FakeTensorMode
     from symshape.tracer.compiling import Jit, jit
     from symshape.tracer.fakes.inference import register_rule
+    from symshape.tracer.ir.info import NodeInfo
+    from symshape.tracer.ir.meta import Sharing
 
-__all__ = ["FakeTensorMode", "Jit", "Trace", "jit", "load", "register_rule", "trace"]
+__all__ = [
+    "FakeTensorMode",
+    "Jit",
+    "NodeInfo",
+    "Sharing",
+    "Trace",
+    "jit",
+    "load",
+    "register_rule",
+    "trace",
+]

@@ -9,11 +9,11 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
-from symshape.display.sources import Provenance
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
+from symshape.explain.report.findings import Provenance
 from symshape.files.atomic import FilePath
-from symshape.ledger.entries import Origin, Role
+from symshape.ledger.entries import Origin
 from symshape.ledger.ledger import Ledger
 from symshape.tracer.calls.boundary import Boundary
 from symshape.tracer.fakes.functions import running
@@ -62,8 +62,7 @@ class Trace:
     @property
     def guard_origins(self) -> list[Origin]:
         """For each of `env.guards`, the `module` path and the `operation` that asked for it."""
-        entries = zip(self.env._ledger.entries, self._captured.origins, strict=False)
-        return [origin for entry, origin in entries if entry.role is Role.GUARD]
+        return [guard.origin for guard in self.env.guards]
 
     @property
     def module_calls(self) -> list[ModuleCall]:
@@ -140,7 +139,7 @@ class Trace:
 def provenance(guards: Guards, captured: Capture) -> Provenance:
     leaves = guards.signature.leaves
     inputs = [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None]
-    return Provenance(inputs, captured.output_shapes, captured.origins, captured.module_calls)
+    return Provenance(inputs, captured.output_shapes, captured.module_calls)
 
 
 def _without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

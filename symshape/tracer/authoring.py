@@ -21,7 +21,9 @@ from symshape.tracer.rules import ReadsData
 
 
 class FakeTensorMode:
-    """Inside `with mode:`, operators give tensors that have symbolic metadata and no data.
+    """A context that runs torch code without data.
+
+    Inside `with mode:`, operators give tensors that have symbolic metadata and no data.
 
     Real tensors may take part, and are never changed. Guards go to `env`. Override `on_operator`
     to see each operator that the program calls.
@@ -111,6 +113,8 @@ class FakeTensorMode:
 
 
 class _Reporting(FakeMode):
+    """A fake mode that tells its owner of each operator."""
+
     def __init__(self, owner: FakeTensorMode) -> None:
         super().__init__(owner.env._ledger)
         self._report = owner.on_operator

@@ -10,10 +10,11 @@ from symshape.errors import GuardError
 
 
 @torch.fx.node.has_side_effect
-def require(holds: bool, condition: str) -> None:
+def require(holds: bool, condition: str, consequence: str = "") -> None:
     """A runtime assert."""
     if not holds:
-        raise GuardError(f"the trace does not cover this data: {condition} is false")
+        problem = f"the trace does not cover this data: {condition} is false"
+        raise GuardError(f"{problem}: {consequence}" if consequence else problem)
 
 
 def is_contiguous(tensor: torch.Tensor, **options: Any) -> bool:
@@ -57,6 +58,8 @@ def deep_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _KeepHistory(torch.autograd.Function):
+    """The new values with the old history."""
+
     @staticmethod
     def forward(ctx: Any, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         return new.clone()

@@ -11,7 +11,7 @@ from symshape.display.sources import asked_by, place, source
 from symshape.errors import InputError, LimitError
 from symshape.tracer.api import assumptions, example_arguments, require_callable
 from symshape.traffic.padding import Plan, candidate_plans
-from symshape.traffic.replay import Program, Replay, Traced, replay
+from symshape.traffic.replay import Replay, Resizable, TraceMade, replay
 from symshape.traffic.results import Failure, Forecast, Padding, Share, Split
 from symshape.traffic.sizes import Calls, Sizes, observed_calls
 
@@ -42,11 +42,11 @@ def forecast(
     require_callable(model)
     if type(max_traces) is not int or max_traces < 1:
         raise InputError(f"max_traces must be a positive int, got {max_traces!r}")
-    program = Program(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
+    program = Resizable(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
     return forecast_calls(program, observed_calls(sizes, program.names), max_traces, progress)
 
 
-def forecast_calls(program: Program, calls: list[Calls], limit: int, progress: bool) -> Forecast:
+def forecast_calls(program: Resizable, calls: list[Calls], limit: int, progress: bool) -> Forecast:
     totals: Counter[Sizes] = Counter()
     for sizes, repeats in calls:
         totals[sizes] += repeats
@@ -81,7 +81,7 @@ def _with_bar(items: Sequence[T], label: str, shown: bool) -> Iterable[T]:
     return bar
 
 
-def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
+def _splits(program: Resizable, played: Replay) -> tuple[list[Split], list[str]]:
     """The lines whose guards caused the retraces, and the names that those guards mention."""
     splits: dict[str, Split] = {}
     splitting: dict[str, None] = {}
@@ -96,8 +96,8 @@ def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
             reason = earlier.compiled.guards.refusal(*program.arguments(traced.sizes))
             new, names = Split("", "", "", [str(reason)], 1), program.names
         else:
-            entry, origins = earlier.env._ledger.entries[index], earlier.env._provenance
-            asker = asked_by(*origins.asker(index)) if origins else ""
+            entry = earlier.env._ledger.entries[index]
+            asker = asked_by(*entry.origin)
             new = Split(
                 place(entry.location), source(entry.location), asker, [show(entry.predicate)], 1
             )
@@ -111,13 +111,13 @@ def _splits(program: Program, played: Replay) -> tuple[list[Split], list[str]]:
     return ranked, [name for name in program.names if name in splitting]
 
 
-def _first_failure(traced: Traced, evaluate: Evaluator) -> int:
+def _first_failure(traced: TraceMade, evaluate: Evaluator) -> int:
     entries = enumerate(traced.env._ledger.entries)
     return next((index for index, entry in entries if evaluate(entry.predicate) is False), -1)
 
 
 def _paddings(
-    program: Program, played: Replay, totals: Counter[Sizes], names: list[str], progress: bool
+    program: Resizable, played: Replay, totals: Counter[Sizes], names: list[str], progress: bool
 ) -> list[Padding]:
     """Plans that were replayed, each with fewer traces and more waste than the one before."""
     if not names:
@@ -152,7 +152,7 @@ def _paddings(
     return found
 
 
-def _padded(program: Program, plan: Plan, totals: Counter[Sizes]) -> Counter[Sizes]:
+def _padded(program: Resizable, plan: Plan, totals: Counter[Sizes]) -> Counter[Sizes]:
     padded: Counter[Sizes] = Counter()
     for sizes, count in totals.items():
         pairs = zip(program.names, sizes, strict=True)
@@ -160,5 +160,5 @@ def _padded(program: Program, plan: Plan, totals: Counter[Sizes]) -> Counter[Siz
     return padded
 
 
-def _elements(program: Program, totals: Counter[Sizes]) -> int:
+def _elements(program: Resizable, totals: Counter[Sizes]) -> int:
     return sum(program.elements(sizes) * count for sizes, count in totals.items())

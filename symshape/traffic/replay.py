@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import torch
 
 from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
 from symshape.display.text import printable, shortened
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError, LimitError, UnsupportedError
-from symshape.ledger.acceptance import refusal
-from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.ledger.acceptance import first_broken
+from symshape.ledger.ledger import describe_bounds
 from symshape.ledger.values import SymInt
-from symshape.regions.region import declared_range
 from symshape.tracer.api import provenance, record
 from symshape.tracer.compiling.backends import Compiled, Compiler
 from symshape.tracer.compiling.stats import Stats
@@ -26,7 +26,9 @@ from symshape.traffic.sizes import Calls, Sizes
 Arguments = tuple[list[Any], dict[str, Any]]
 
 
-class Traced(NamedTuple):
+class TraceMade(NamedTuple):
+    """A trace, and the sizes of the call that it was made for."""
+
     sizes: Sizes
     compiled: Compiled
 
@@ -35,7 +37,7 @@ class Traced(NamedTuple):
         return self.compiled.guards.env
 
 
-class Program:
+class Resizable:
     """A model whose example arguments can be made again at other sizes."""
 
     def __init__(
@@ -60,7 +62,7 @@ class Program:
         if not self.names:
             raise InputError("shapes names no size, so there is nothing that could vary")
         self._compiler = Compiler("eager", None, Stats())
-        self._outcomes: dict[Sizes, Traced | str] = {}
+        self._outcomes: dict[Sizes, TraceMade | str] = {}
         self.attempts = 0
 
     def point(self, sizes: Sizes) -> dict[str, int]:
@@ -81,8 +83,12 @@ class Program:
     def undeclared(self, sizes: Sizes) -> str | None:
         """Why these sizes break the specs or the assumptions, if they do."""
         ledger, point = self._declared._ledger, self.point(sizes)
-        if self._shapes is not None and refusal(ledger, point):
-            return _broken_declaration(ledger, point)
+        broken = None if self._shapes is None else first_broken(ledger, point)
+        # Without the sizes themselves, so that calls that fail in one way are counted together.
+        if isinstance(broken, Symbol):
+            return f"{broken.name} is outside its bounds, {describe_bounds(broken)}"
+        if broken is not None:
+            return f"the sizes break the {broken.role.value} {show(broken.predicate)}"
         if any(size is None or size < 0 for shape in self._shapes_at(sizes) for size in shape):
             return "a spec gives a size that is negative or undefined"
         return None
@@ -112,7 +118,7 @@ class Program:
         count = signature.positional_count
         return [value for _, value in built[:count]], dict(built[count:])
 
-    def trace(self, sizes: Sizes) -> Traced | str:
+    def trace(self, sizes: Sizes) -> TraceMade | str:
         """What `jit` would make for a call at these sizes, or the error that it would raise."""
         if sizes not in self._outcomes:
             self.attempts += 1
@@ -124,7 +130,7 @@ class Program:
                 # Making the graph pure can add guards, so the trace alone would not do.
                 compiled = self._compiler.compile(guards, captured, examples)
                 guards.env._provenance = provenance(guards, captured)
-                self._outcomes[sizes] = guards.refusal(args, kwargs) or Traced(sizes, compiled)
+                self._outcomes[sizes] = guards.refusal(args, kwargs) or TraceMade(sizes, compiled)
             except Exception as error:  # the model's own errors too
                 first_line = str(error).partition("\n")[0]
                 self._outcomes[sizes] = shortened(
@@ -133,24 +139,15 @@ class Program:
         return self._outcomes[sizes]
 
 
-def _broken_declaration(ledger: Ledger, point: dict[str, int]) -> str:
-    """Without the sizes themselves, so that calls that fail in one way are counted together."""
-    for name, size in point.items():
-        symbol = ledger.symbols[name]
-        if not declared_range(symbol).has(size):
-            return f"{name} is outside its bounds, {describe_bounds(symbol)}"
-    evaluate = Evaluator(point)
-    broken = next(entry for entry in ledger.entries if not evaluate(entry.predicate))
-    return f"the sizes break the {broken.role.value} {show(broken.predicate)}"
-
-
 def _varies(shape: Sequence[Any] | None) -> bool:
     return any(isinstance(size, SymInt) for size in shape or ())
 
 
 @dataclass
 class Replay:
-    traces: list[Traced] = field(default_factory=list)
+    """What has become of the calls so far."""
+
+    traces: list[TraceMade] = field(default_factory=list)
     served: Counter[int] = field(default_factory=Counter)  # calls, by the index of the trace
     failures: dict[Sizes, str] = field(default_factory=dict)
     failed: Counter[Sizes] = field(default_factory=Counter)
@@ -158,7 +155,7 @@ class Replay:
 
 
 def replay(
-    program: Program, traffic: Iterable[Calls], limit: int, stop_early: bool = False
+    program: Resizable, traffic: Iterable[Calls], limit: int, stop_early: bool = False
 ) -> Replay:
     """`limit` bounds the traces, and apart from them the attempts that fail.
 

@@ -36,7 +36,10 @@ class Split(NamedTuple):
 
 
 class Padding(NamedTuple):
-    """`waste` is how many more elements the inputs have once padded: 0.1 is a tenth more."""
+    """A rule for padding sizes, and what it costs.
+
+    `waste` is how many more elements the inputs have once padded: 0.1 is a tenth more.
+    """
 
     rules: Plan
     traces: int
@@ -60,7 +63,10 @@ class Failure(NamedTuple):
 
 @dataclass(repr=False)
 class Forecast(Explanation):
-    """`shares` is in the order of tracing. `unexamined` counts the calls past `max_traces`."""
+    """The traces that some calls would cost `jit`.
+
+    `shares` is in the order of tracing. `unexamined` counts the calls past `max_traces`.
+    """
 
     calls: int
     shares: list[Share]

@@ -1,6 +1,5 @@
 """Reads observed sizes: from a list, or from CSV or JSON Lines as people really save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -57,11 +56,8 @@ def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if len(data) > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
-    # Excel's "Unicode Text" and PowerShell's `>` write UTF-16, with its mark.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(
-        io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig", "replace"
-    ).read()
+    # Excel's "Unicode Text" and PowerShell's `>` write UTF-16. Three bytes show only a mark.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data[:3]), "replace").read()
     if "\0" in text:
         raise InputError(f"{path} is a workbook or other binary data; save it as CSV in UTF-8")
     if (items := _json_array(text, names)) is not None:

@@ -121,7 +121,7 @@ DAMAGED = {
     "not valid JSON": b"\xff\x00\x80",
     "expected JSON text": None,
     '"format": "symshape.env"': "[]",
-    "version 2.*upgrade": edited(version=2),
+    "version 3.*upgrade": edited(version=3),
     '"version".*must be an integer': edited(version="1"),
     "appears twice": TEXT.replace('"frozen"', '"version": 1, "frozen"'),
     r'symbols\[0\] has no "hint"': edited(symbols=[{"name": "n"}]),

@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 import symshape as ss
 from symshape import nested
+from symshape.nested.core.registry import rule
 from tests.nested.families import EXPRESSIONS, FAMILIES
 from tests.nested.oracle import (
     DOUBLE,
@@ -236,3 +237,8 @@ def test_a_refusal_names_the_cause(text, cause):
     x, y, z = (jagged(random_rows(lengths, 4)) for lengths in ([3, 2], [3, 2], [2, 3]))
     with pytest.raises(ss.SymshapeError, match=cause):
         as_function(text)(x, y, z, None, torch.ones(2, 1, 4), torch.ones(2, 3, 4))
+
+
+def test_a_mistyped_name_fails_when_the_rule_is_declared():
+    with pytest.raises(LookupError, match="softmx"):
+        rule("softmx")(print)

@@ -16,7 +16,13 @@ from typing import Any
 from symshape.algebra.parsing import syntax_tree
 from symshape.algebra.sympy_import import Term
 from symshape.bridge.internals.lines import in_stack_trace
-from symshape.bridge.internals.records import NOWHERE, Input, ProgramRecord, Size, Statement
+from symshape.bridge.internals.records import (
+    NOWHERE,
+    ProgramInput,
+    ProgramRecord,
+    SizeRecord,
+    Statement,
+)
 from symshape.errors import InputError, LimitError, SymshapeError, UnsupportedError
 
 MAX_JSON_BYTES = 512 * 2**20
@@ -76,7 +82,8 @@ def _program(document: Any) -> ProgramRecord:
     if len(paths) != len(described):
         paths = [(name,) for name, _ in described]
     inputs = [
-        Input(name, path, sizes) for (name, sizes), path in zip(described, paths, strict=True)
+        ProgramInput(name, path, sizes)
+        for (name, sizes), path in zip(described, paths, strict=True)
     ]
     ranges = {
         key: (_integer(ends["min_val"]), _integer(ends["max_val"]))
@@ -87,7 +94,7 @@ def _program(document: Any) -> ProgramRecord:
     return ProgramRecord(inputs, ranges, guards, list(_asserts(graph)), [])
 
 
-def _argument(argument: Any, graph: Any) -> tuple[str, dict[str, Size]]:
+def _argument(argument: Any, graph: Any) -> tuple[str, dict[str, SizeRecord]]:
     match argument:
         case {"as_tensor": {"name": str(name)}}:
             meta = graph["tensor_values"][name]
@@ -97,15 +104,15 @@ def _argument(argument: Any, graph: Any) -> tuple[str, dict[str, Size]]:
         case {"as_sym_int": {"as_name": str(name)}}:
             return name, {"": _size(graph["sym_int_values"][name])}
         case {"name": str(name), "value": {"as_int": int(value)}}:
-            return name, {"": Size(value, value)}
+            return name, {"": SizeRecord(value, value)}
     return str(argument.get("name", "input")), {}
 
 
-def _size(size: Any) -> Size:
+def _size(size: Any) -> SizeRecord:
     if "as_int" in size:
-        return Size(int(size["as_int"]), int(size["as_int"]))
+        return SizeRecord(int(size["as_int"]), int(size["as_int"]))
     hint = (size["as_expr"].get("hint") or {}).get("as_int")
-    return Size(_term(syntax_tree(size["as_expr"]["expr_str"])), _integer(hint))
+    return SizeRecord(_term(syntax_tree(size["as_expr"]["expr_str"])), _integer(hint))
 
 
 def _paths(module: Any) -> Iterator[tuple[str, ...]]:

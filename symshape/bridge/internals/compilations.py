@@ -12,7 +12,9 @@ from symshape.bridge.internals.records import EnvRecord
 from symshape.ledger.location import Location
 
 
-class Compiled(NamedTuple):
+class CompiledFrame(NamedTuple):
+    """One compilation of a frame by Dynamo."""
+
     identity: str  # as in torch's logs: "0/2" is the third compilation of the first function
     function: str
     location: Location
@@ -21,7 +23,9 @@ class Compiled(NamedTuple):
 
 
 class _Listener:
-    def __init__(self, tell: Callable[[Compiled], None]) -> None:
+    """A receiver of compilations, with the guard failures that led to each."""
+
+    def __init__(self, tell: Callable[[CompiledFrame], None]) -> None:
         self.tell = tell
         self.misses: dict[str, dict[str, str]] = {}
 
@@ -29,7 +33,7 @@ class _Listener:
 _patches = Patches[_Listener]()
 
 
-def watched_by(tell: Callable[[Compiled], None]) -> AbstractContextManager[None]:
+def watched_by(tell: Callable[[CompiledFrame], None]) -> AbstractContextManager[None]:
     return _patches.applied(_TARGETS, _Listener(tell))
 
 
@@ -60,7 +64,7 @@ def _build_guards(original: Function) -> Function:
             location = Location(f_code.co_filename, f_code.co_firstlineno)
             for listener in _patches.listeners:
                 misses = listener.misses.pop(_identity(), {})
-                listener.tell(Compiled(_identity(), name, location, record, misses))
+                listener.tell(CompiledFrame(_identity(), name, location, record, misses))
 
     return build
 

@@ -21,12 +21,14 @@ from symshape.bridge.internals import different_internals
 Report = Callable[..., Any]
 
 
-class _Calls(threading.local):
+class _CallInProgress(threading.local):
+    """The call of a custom autograd function that this thread is passing on."""
+
     reported: type | None = None  # the class whose call is on its way to C++
     unreported: tuple[type, bool] | None = None  # with the grad mode, which C++ then turns off
 
 
-_calls = _Calls()
+_calls = _CallInProgress()
 
 
 def report_calls(report: Report, is_wanted: Callable[[], bool], undo: ExitStack) -> None:
@@ -71,6 +73,8 @@ def _require_visible_calls() -> None:
     """A call that went unseen would lose its backward without a word."""
 
     class Probe(Function):
+        """A function whose calls show whether the reporting works in this torch."""
+
         forward = staticmethod(lambda ctx, number: number + 1)
 
     seen, bound_earlier, thread = list[bool](), Probe.apply, threading.get_ident()

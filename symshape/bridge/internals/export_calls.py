@@ -11,13 +11,17 @@ from torch.utils import _pytree as pytree
 from symshape.bridge.internals.records import Variable
 
 
-class _Leaf(NamedTuple):
+class _Argument(NamedTuple):
+    """One leaf of the arguments, with torch's name for it and its dynamic shapes."""
+
     source: str
     value: Any
     spec: Any
 
 
 class ExportCall:
+    """The module, arguments and dynamic shapes of one call to `torch.export`."""
+
     def __init__(self, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
         self._module, self._args, self._kwargs, self._shapes = module, args, kwargs, dynamic_shapes
 
@@ -41,15 +45,15 @@ class ExportCall:
         return variable._replace(source=leaf.source + sized + index, bounds=(low, high))
 
     @cached_property
-    def _leaves(self) -> dict[str, _Leaf]:
+    def _leaves(self) -> dict[str, _Argument]:
         """By the source that non-strict export uses, and by the one that strict export does."""
-        leaves: list[_Leaf] = []
+        leaves: list[_Argument] = []
         shapes = self._shapes
         if not isinstance(shapes, (dict, tuple, list)):
             return {}
 
         def note(path: Any, value: Any, spec: Any) -> None:
-            leaves.append(_Leaf(f"L{pytree.keystr(path)}", value, spec))
+            leaves.append(_Argument(f"L{pytree.keystr(path)}", value, spec))
 
         with suppress(torch._dynamo.exc.UserError):  # torch reports a bad spec itself
             named = specs._combine_args(self._module, self._args, self._kwargs)

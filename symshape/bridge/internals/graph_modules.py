@@ -22,7 +22,7 @@ def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:
     filename = type(module).forward.__code__.co_filename
     _loader.eval_cache[filename] = code.src
     weakref.finalize(module, _forget_source, filename)  # fx would keep it for good
-    type(module).forward = compile_in_sections(code.src, filename, code.globals)
+    type(module).forward = compile_in_sections(graph, code, filename)
     return module
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals import custom_functions
+from symshape.ledger.location import Modules
 
 MATH_NAMES = ("sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan", "tanh")
 _WATCHED: dict[ModuleType, tuple[str, ...]] = {
@@ -28,13 +29,15 @@ _WATCHED: dict[ModuleType, tuple[str, ...]] = {
     torch.cuda: ("manual_seed_all",),
 }
 # These ask on their own behalf, or keep tables of the very function objects.
-_INSIDERS = ("symshape.", "torch._", "torch.autograd.", "torch.amp.", "torch.fx.", "sympy.")
+_INSIDERS = Modules("symshape", "torch._*", "torch.autograd", "torch.amp", "torch.fx", "sympy")
 
 # By name, what to call instead. Each gets the original first; "apply" is for autograd functions.
 Handlers = Mapping[str, Callable[..., Any]]
 
 
 class _Current(threading.local):
+    """The handlers of the trace that this thread is running."""
+
     handlers: Handlers | None = None
 
 
@@ -92,8 +95,7 @@ def _watcher(name: str) -> property:
         if handlers is None:
             return original
         frame = sys._getframe(1)
-        importing = frame.f_code.co_name == "<module>"
-        if importing or str(frame.f_globals.get("__name__")).startswith(_INSIDERS):
+        if frame.f_code.co_name == "<module>" or _INSIDERS.run(frame):
             return original
         return partial(_call, name, original)
 

@@ -49,7 +49,10 @@ class Target(NamedTuple):
 
 
 class Patches(Generic[L]):
-    """Threads share the wrappers. Each has listeners of its own, and without any sees no change."""
+    """Wrappers around some of torch's functions.
+
+    Threads share the wrappers. Each has listeners of its own, and without any sees no change.
+    """
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

@@ -7,7 +7,13 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 
 from symshape.bridge.internals import lines, shape_envs
-from symshape.bridge.internals.records import NOWHERE, Input, ProgramRecord, Size, Statement
+from symshape.bridge.internals.records import (
+    NOWHERE,
+    ProgramInput,
+    ProgramRecord,
+    SizeRecord,
+    Statement,
+)
 from symshape.ledger.location import Location
 
 
@@ -24,7 +30,7 @@ def read_program(program: torch.export.ExportedProgram) -> ProgramRecord:
     if len(paths) != len(nodes):
         paths = [(node.name,) for node in nodes]
     inputs = [
-        Input(node.name, path, _sizes(node.meta.get("val")))
+        ProgramInput(node.name, path, _sizes(node.meta.get("val")))
         for node, path in zip(nodes, paths, strict=True)
     ]
     ranges = {
@@ -58,7 +64,7 @@ def _paths(program: Any) -> list[tuple[str, ...]]:
     ]
 
 
-def _sizes(value: Any) -> dict[str, Size]:
+def _sizes(value: Any) -> dict[str, SizeRecord]:
     if isinstance(value, (int, torch.SymInt)):
         return {"": _size(value)}
     if not isinstance(value, torch.Tensor):
@@ -70,13 +76,13 @@ def _sizes(value: Any) -> dict[str, Size]:
     return sizes
 
 
-def _size(value: Any) -> Size:
+def _size(value: Any) -> SizeRecord:
     if not isinstance(value, torch.SymInt):
-        return Size(int(value), int(value))
+        return SizeRecord(int(value), int(value))
     hint = value.node.hint
     if isinstance(hint, torch.SymInt):
-        return Size(None, None, (hint.node.nested_int(), hint.node.nested_int_coeff()))
-    return Size(value.node.expr, hint)
+        return SizeRecord(None, None, (hint.node.nested_int(), hint.node.nested_int_coeff()))
+    return SizeRecord(value.node.expr, hint)
 
 
 def _guard_lines(shape_env: Any) -> dict[str, Location]:

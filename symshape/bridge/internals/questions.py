@@ -41,11 +41,15 @@ _PLAIN = frozenset(
 
 
 class Review(NamedTuple):
+    """A helper's verdict on torch's guards."""
+
     kept: list[Any]  # the guards that do not follow from the declarations and from each other
     advice: Callable[[], str]
 
 
 class Helper(Protocol):
+    """A prover that torch's questions are passed on to."""
+
     def may_overrule(self, shape_env: Any, question: Any, default: bool) -> bool:
         """Whether to ask for an answer, where torch is content to take a default."""
 

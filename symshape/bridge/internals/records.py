@@ -28,6 +28,8 @@ class Variable(NamedTuple):
 
 
 class Statement(NamedTuple):
+    """One of torch's conditions, and the line that it comes from."""
+
     condition: Any
     location: Location
 
@@ -41,24 +43,26 @@ class EnvRecord(NamedTuple):
     example: dict[str, int]  # and its value in the example
 
 
-class Size(NamedTuple):
+class SizeRecord(NamedTuple):
+    """One size of an input: torch's expression, and its value for the example."""
+
     expression: Any
     hint: int | None
     ragged: tuple[int, int] | None = None
 
 
-class Input(NamedTuple):
+class ProgramInput(NamedTuple):
     """An input of an exported program."""
 
     name: str
     path: tuple[str, ...]  # the parameter's name, then the keys that lead into its value
-    sizes: dict[str, Size]  # by what follows the path in a source: "", ".size()[0]", ...
+    sizes: dict[str, SizeRecord]  # by what follows the path in a source: "", ".size()[0]", ...
 
 
 class ProgramRecord(NamedTuple):
     """What an exported program checks when it runs."""
 
-    inputs: list[Input]
+    inputs: list[ProgramInput]
     ranges: dict[str, Bounds]  # by the text of an expression
     guards: list[tuple[str, Location]]  # Python text over sources
     asserts: list[Statement]

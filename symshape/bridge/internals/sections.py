@@ -5,16 +5,18 @@ is several times what tracing took. So each section becomes a function of its ow
 variables that are still needed to the next. Tracebacks show the lines of the whole source.
 """
 
-import re
 from types import FunctionType
-from typing import Any
+
+from torch import fx
+from torch.fx.graph import PythonCode
 
 SECTION_LINES = 64
 
 
-def compile_in_sections(source: str, filename: str, namespace: dict[str, Any]) -> FunctionType:
-    """`source` defines `forward` as fx writes it: a line for each assignment, then `return`."""
-    lines, namespace = source.rstrip().split("\n"), dict(namespace)
+def compile_in_sections(graph: fx.Graph, code: PythonCode, filename: str) -> FunctionType:
+    """`code` defines `forward` as fx writes it: the arguments, and then a line for each node."""
+    source, namespace = code.src, dict(code.globals)
+    lines = source.rstrip().split("\n")
 
     def define(first_index: int, text: list[str]) -> FunctionType:
         defined: dict[str, FunctionType] = {}
@@ -23,26 +25,29 @@ def compile_in_sections(source: str, filename: str, namespace: dict[str, Any]) -
         function.__code__ = function.__code__.replace(co_firstlineno=first_index + 1)
         return function
 
+    nodes = [node for node in graph.nodes if node.op != "placeholder"]
+    names, first = {node.name for node in graph.nodes}, len(lines) - len(nodes)
     head = next(index for index, line in enumerate(lines) if line.startswith("def forward("))
-    starts = range(head + 2, len(lines), SECTION_LINES)  # the first statement may unpack arguments
-    if len(starts) <= 1:
+    # A variable has its node's name, unless a global has taken that.
+    if len(nodes) <= SECTION_LINES or not names.isdisjoint(namespace):
         return define(head, lines[head:])
-    opening, bodies = lines[head : starts[0]], [lines[at : at + SECTION_LINES] for at in starts]
-    given = list(define(head, opening).__code__.co_varnames)
-    variables = {*given, *re.findall(r"^    (\w+) = ", source, re.MULTILINE)}
-    # A word that only looks like a variable, as in `aten.view`, is handed on for nothing.
-    mentioned = [variables.intersection(re.findall(r"\w+", " ".join(body))) for body in bodies]
-    last_use = {name: index for index, names in enumerate(mentioned) for name in names}
+    opening = lines[head:first]
+    given = list(define(head, [*opening, "    pass"]).__code__.co_varnames)
+    last_use = dict.fromkeys(set(given) - names, len(nodes))  # `self`, and the boundary's own
+    last_use |= {used.name: at for at, node in enumerate(nodes) for used in node.all_input_nodes}
     # Variables travel in a list that is emptied, so that a tensor is freed at its last use.
     box = "_live"
     while box in source:
         box += "_"
     sections, live = [], given
-    for index, (start, body) in enumerate(zip(starts, bodies, strict=True)):
-        kept = sorted(n for n in mentioned[index].union(live) if last_use.get(n, 0) > index)
-        entry = f"    {_cleared(kept)}; {_listed(live)} = {box}; {box}.clear()"
+    for start in range(0, len(nodes), SECTION_LINES):
+        stop = start + SECTION_LINES
+        known = [*live, *(node.name for node in nodes[start:stop])]
+        kept = [name for name in known if last_use.get(name, 0) >= stop]
+        body = lines[first + start : first + stop]
+        entry = f"    {_listed(live)} = {box}; {box}.clear()"
         text = [f"def section({box}):", entry, *body, f"    return {_listed(kept)}"]
-        sections.append(define(start - 2, text))
+        sections.append(define(first + start - 2, text))
         live = kept
     namespace[f"{box}_sections"] = tuple(sections)
     running = [

@@ -20,6 +20,7 @@ Kernel = Callable[..., Any]
 
 no_torch_function: Any = torch._C._disabled_torch_function_impl
 CHECK_FUNCTION = "torch._check"
+ASSERT = torch._assert
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 PACK_SEQUENCE = torch._pack_padded_sequence
 # Attributes that tell how a tensor came about, which no guard can cover.
@@ -29,6 +30,8 @@ PARAMETER_MARK = "_is_param"  # `isinstance(x, Parameter)` looks for it on a ten
 
 
 class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that needs no Dynamo."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default wraps every call, and imports all of Dynamo to do so

@@ -20,7 +20,9 @@ _MAX_ITEMS = 64
 def python_text(expression: Any, name_of: Callable[[Any], str | None]) -> str:
     """`name_of` is offered every part, and must know every symbol."""
 
-    class Printer(PythonPrinter):
+    class NamingPrinter(PythonPrinter):
+        """A printer that writes the user's name for each part that has one."""
+
         def _print(self, part: Any, **options: Any) -> str:
             name = name_of(part)
             return super()._print(part, **options) if name is None else f"({name})"
@@ -35,7 +37,7 @@ def python_text(expression: Any, name_of: Callable[[Any], str | None]) -> str:
             return f"({' '.join(texts).removeprefix('+ ')})"
 
     try:
-        text = Printer().doprint(expression)
+        text = NamingPrinter().doprint(expression)
         return ast.unparse(ast.parse(text, mode="eval"))  # without the needless brackets
     except (NotImplementedError, SyntaxError, RecursionError):
         return str(expression)
@@ -44,7 +46,9 @@ def python_text(expression: Any, name_of: Callable[[Any], str | None]) -> str:
 def without_branches(text: str) -> str:
     """`and`, `or`, `not`, `min` and `max` would each ask the question that a check is to settle."""
 
-    class Symbolic(ast.NodeTransformer):
+    class WithoutBranches(ast.NodeTransformer):
+        """A rewriter of Python's logic into operators that ask for no truth value."""
+
         def visit_BoolOp(self, tree: ast.BoolOp) -> ast.expr:
             operator = ast.BitAnd() if isinstance(tree.op, ast.And) else ast.BitOr()
             parts: list[ast.expr] = [self.visit(value) for value in tree.values]
@@ -61,7 +65,7 @@ def without_branches(text: str) -> str:
             parts: list[ast.expr] = [self.visit(part) for part in tree.args]
             return reduce(lambda a, b: ast.Call(ast.Name(f"torch.sym_{name}"), [a, b], []), parts)
 
-    return ast.unparse(Symbolic().visit(ast.parse(text, mode="eval")))
+    return ast.unparse(WithoutBranches().visit(ast.parse(text, mode="eval")))
 
 
 def local_names() -> dict[Any, str]:

@@ -8,7 +8,7 @@ import ipywidgets
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
 from symshape.display.markup import Content, Html, code, faint, fold, joined, section, table, tag
-from symshape.display.sources import Provenance, place, short_places
+from symshape.display.sources import place, short_places
 from symshape.display.text import printable, shape_text, shortened
 from symshape.errors import LimitError
 from symshape.explain.report.axes import (
@@ -19,7 +19,7 @@ from symshape.explain.report.axes import (
     named_symbols,
     usual_window,
 )
-from symshape.explain.report.findings import labelled_shapes
+from symshape.explain.report.findings import Provenance, labelled_shapes
 from symshape.explain.verdict import Verdict
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
@@ -59,7 +59,7 @@ def explorer(
 
     def verdict() -> Verdict:
         sizes = snapshot.hints | {name: slider.value for name, slider in sliders.items()}
-        return Verdict(ledger, provenance, sizes, snapshot)
+        return Verdict(ledger, sizes, snapshot)
 
     def reachable(now: Verdict) -> bool:
         moved = {n for n, value in (now.nearest or {}).items() if value != now.values[n]}
@@ -91,7 +91,7 @@ def _state(ledger: Ledger, provenance: Provenance, verdict: Verdict) -> Html:
         holds = evaluate(entry.predicate)
         mark = faint("not known") if holds is None else marks[bool(holds)]
         where = faint(short_places([place(entry.location)]))
-        rows.append([mark, code(shortened(show(entry.predicate), 200)), where])
+        rows.append([mark, code(shortened(show(entry.predicate), 200)), faint(entry.kind), where])
 
     def sized(shape: Sequence[Any]) -> Content:
         # Past a failing guard the program takes another path, where these formulas do not hold.

@@ -1,22 +1,22 @@
 """All that a report says, as plain data. The text, the page and the JSON are views of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import shift
 from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
-from symshape.display.sources import Provenance, place, source
+from symshape.display.sources import place, source
 from symshape.display.text import printable, shape_text
 from symshape.explain.accepted import Accepted
 from symshape.explain.fixes import Fix, assumptions_for_guards
 from symshape.explain.report.dims import export_dims
-from symshape.ledger.entries import Role
+from symshape.ledger.entries import Kind, Role
 from symshape.ledger.location import Location
 from symshape.ledger.ragged import RaggedDim
 from symshape.ledger.values import SymInt
-from symshape.prover.solver.solving import connected
+from symshape.prover.solver.premises import connected
 from symshape.regions.implication import Judge
 from symshape.regions.integer_sets import IntegerSet
 from symshape.regions.minimal import Minimal, declared
@@ -30,7 +30,15 @@ _MAX_PROJECTED, _MAX_RELATED = 32, 12
 _SIZES = (int, SymInt, RaggedDim)
 
 
-class Requirement(NamedTuple):
+class Provenance(NamedTuple):
+    """The shapes that a tracer leaves with the environment of a trace."""
+
+    inputs: Sequence[tuple[str, Sequence[Any]]] = ()  # a label and a shape
+    output: Any = None  # shapes, in the structure of the result
+    modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
+
+
+class Stated(NamedTuple):
     """A guard, an assumption or a runtime assert, and who asked for it."""
 
     condition: str
@@ -38,11 +46,15 @@ class Requirement(NamedTuple):
     source: str
     module: str
     operation: str
-    implies: tuple["Requirement", ...] = ()  # the redundant guards that are folded under it
+    kind: Kind | None
+    consequence: str  # of being the first to fail
+    implies: tuple["Stated", ...] = ()  # the redundant guards that are folded under it
     together_with: tuple[str, ...] = ()  # for such a guard, what else it takes to imply it
 
 
 class SymbolFinding(NamedTuple):
+    """The accepted values of one symbol, in words, and the lines that decided them."""
+
     name: str
     example: int | None
     declared: str
@@ -52,27 +64,33 @@ class SymbolFinding(NamedTuple):
 
 
 class Pinned(NamedTuple):
+    """A symbol that guards hold to one value."""
+
     name: str
     value: int
-    by: list[Requirement]
+    by: list[Stated]
 
 
 class ModuleShapes(NamedTuple):
+    """The shapes that one call of a module returned."""
+
     path: str
     kind: str
     shapes: list[str]
 
 
 class Findings(NamedTuple):
+    """A whole report. Its fields are the keys of `Report.as_dict`."""
+
     pinned: list[Pinned]
     symbols: list[SymbolFinding]
     relations: list[str]
     recorded_guards: int
-    guards: list[Requirement]
+    guards: list[Stated]
     proved_minimal: bool
-    implied_by_declarations: list[Requirement]
-    assumptions: list[Requirement]
-    runtime_asserts: list[Requirement]
+    implied_by_declarations: list[Stated]
+    assumptions: list[Stated]
+    runtime_asserts: list[Stated]
     fixes: list[Fix]
     shapes: list[tuple[str, str]]
     modules: list[ModuleShapes]
@@ -83,10 +101,18 @@ def investigate(snapshot: Snapshot, provenance: Provenance, minimal: Minimal) ->
     for location in {entry.location for entry in entries}:
         places[location], lines[location] = place(location), source(location)
     stated = [
-        Requirement(show(e.predicate), places[e.location], lines[e.location], *provenance.asker(i))
-        for i, e in enumerate(entries)
+        Stated(
+            show(entry.predicate),
+            places[entry.location],
+            lines[entry.location],
+            printable(entry.origin.module),
+            printable(entry.origin.operation or ""),
+            entry.kind,
+            entry.consequence,
+        )
+        for entry in entries
     ]
-    folded: dict[int | None, list[Requirement]] = {}
+    folded: dict[int | None, list[Stated]] = {}
     for index, reasons in sorted(minimal.implied_by.items()):
         others = tuple(stated[reason].condition for reason in reasons[:-1])
         folded.setdefault(max(reasons, default=None), []).append(
@@ -151,7 +177,7 @@ def _pinned(
     snapshot: Snapshot,
     minimal: Minimal,
     estimates: Mapping[Symbol, Estimate],
-    stated: list[Requirement],
+    stated: list[Stated],
 ) -> Iterator[Pinned]:
     """Symbols that the declarations leave free, and that guards hold to the example's value."""
     judge, kept = Judge(snapshot), {snapshot.conditions[index]: index for index in minimal.kept}

@@ -9,6 +9,7 @@ from symshape.display.markup import (
     faint,
     first_few,
     fold,
+    joined,
     panel,
     section,
     table,
@@ -21,10 +22,10 @@ from symshape.explain.report.findings import (
     Findings,
     ModuleShapes,
     Pinned,
-    Requirement,
+    Stated,
     SymbolFinding,
 )
-from symshape.explain.report.text import by_line, headline
+from symshape.explain.report.text import by_line, headline, legend
 
 _MAX_SYMBOLS, _MAX_LINES, _MAX_PER_LINE, _MAX_ALERTS = 12, 10, 6, 4
 _MAX_CONDITION, _MAX_MODULE_CALLS, _MAX_MODULE_DEPTH = 400, 5000, 24
@@ -74,31 +75,32 @@ def _symbol(symbol: SymbolFinding) -> list[Content]:
     ]
 
 
-def _lines(requirements: list[Requirement]) -> Html:
-    groups = by_line(requirements)
+def _lines(conditions: list[Stated]) -> Html:
+    groups = by_line(conditions)
     # However the guards fall on lines, the section keeps to about a screen.
-    per_line = _MAX_PER_LINE if len(requirements) <= 3 * _MAX_LINES else 2
+    per_line = _MAX_PER_LINE if len(conditions) <= 3 * _MAX_LINES else 2
     rows = [
         [
             [tag("div.faint", group[0].place), code(group[0].source)],
-            first_few(list(map(_requirement, group)), per_line, "condition"),
+            first_few(list(map(_stated, group)), per_line, "condition"),
         ]
         for group in groups
     ]
-    return table((), rows, _MAX_LINES, "line")
+    notes = [tag("div.faint", note) for note in legend(conditions)]
+    return joined([table((), rows, _MAX_LINES, "line"), notes])
 
 
-def _requirement(item: Requirement) -> Html:
+def _stated(item: Stated) -> Html:
     jointly = any(other.together_with for other in item.implies)
     summary = f"{'helps imply' if jointly else 'implies'} {counted(len(item.implies), 'other')}"
-    asker = faint(" ", asked_by(item.module, item.operation))
+    asker = faint(" ", item.kind, " ", asked_by(item.module, item.operation))
     return tag("div", _formula(item.condition), asker, _redundant(summary, list(item.implies)))
 
 
-def _redundant(summary: str, guards: list[Requirement]) -> Html | None:
-    def row(guard: Requirement) -> Html:
+def _redundant(summary: str, guards: list[Stated]) -> Html | None:
+    def row(guard: Stated) -> Html:
         others = [shortened(other, _MAX_CONDITION) for other in guard.together_with]
-        notes = [guard.place, asked_by(guard.module, guard.operation)]
+        notes = [guard.kind or "", guard.place, asked_by(guard.module, guard.operation)]
         notes.append(f"given also {listing(others)}" if others else "")
         return tag(
             "div.nested",
@@ -111,6 +113,8 @@ def _redundant(summary: str, guards: list[Requirement]) -> Html | None:
 
 @dataclass
 class _Module:
+    """One level of the tree of modules."""
+
     calls: dict[tuple[str, ...], None] = field(default_factory=dict)  # a class, then its shapes
     children: dict[str, "_Module"] = field(default_factory=dict)
 

@@ -112,7 +112,7 @@ def _refusals(
     for entry, condition in zip(snapshot.entries, snapshot.conditions, strict=True):
         if not condition.symbols & ~known:
             text = shortened(show(entry.predicate), 48)
-            where = short_places([place(entry.location)])
+            where = ", ".join(filter(None, [entry.kind, short_places([place(entry.location)])]))
             labels.setdefault(condition, f"{text}  ({where})" if where else text)
     test = PointTest(list(labels), symbols)
     texts, rest = list(labels.values()), tuple(held.values())

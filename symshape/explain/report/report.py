@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from functools import cached_property
 from typing import Any
 
 from symshape.display.explanation import Explanation, plain_data
-from symshape.display.sources import Provenance
 from symshape.errors import LimitError, MissingDependencyError
 from symshape.explain.fixes import Fix
-from symshape.explain.report.findings import Findings, investigate
+from symshape.explain.report.findings import Findings, Provenance, investigate
 from symshape.explain.report.html import report_html
 from symshape.explain.report.text import report_text
-from symshape.ledger.guard import Guard
+from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger
-from symshape.ledger.values import SymBool
 from symshape.regions.minimal import Minimal, minimal_guards
 from symshape.regions.region import Snapshot
 
@@ -29,16 +26,15 @@ class Report(Explanation):
     It describes the environment as it was when the report was asked for.
     """
 
-    def __init__(self, ledger: Ledger, provenance: Provenance) -> None:
+    def __init__(self, ledger: Ledger, provenance: Provenance | None) -> None:
         if len(ledger.symbols) > _MAX_SYMBOLS or len(ledger.entries) > _MAX_ENTRIES:
             raise LimitError(
                 f"a report covers at most {_MAX_SYMBOLS} symbols and {_MAX_ENTRIES} conditions, "
                 f"but there are {len(ledger.symbols)} and {len(ledger.entries)}"
             )
-        self._snapshot, self._provenance = Snapshot(ledger), provenance
+        self._snapshot, self._provenance = Snapshot(ledger), provenance or Provenance()
         # A Guard belongs to the live ledger. The explorer needs one that records no more.
-        self._live, self._ledger = ledger, copy(ledger)
-        self._ledger.symbols, self._ledger.entries = dict(ledger.symbols), list(ledger.entries)
+        self._live, self._ledger = ledger, ledger.as_it_stands()
 
     @cached_property
     def _minimal(self) -> Minimal:
@@ -70,8 +66,7 @@ class Report(Explanation):
         return list(self._findings.fixes)
 
     def _guard(self, index: int) -> Guard:
-        entry = self._snapshot.entries[index]
-        return Guard(SymBool(self._live, entry.predicate), entry.location)
+        return guard_for(self._live, self._snapshot.entries[index])
 
     def plot(
         self,

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from symshape.display.sources import asked_by, short_places
 from symshape.display.text import aligned, counted, cut, listing, shortened
-from symshape.explain.report.findings import Findings, ModuleShapes, Requirement
+from symshape.explain.report.findings import Findings, ModuleShapes, Stated
 
 _MAX_ROWS, _MAX_PER_LINE, _MAX_MODULES = 20, 6, 12
 _MAX_CONDITION = 200
@@ -21,11 +21,19 @@ def headline(findings: Findings) -> str:
     return counted(total, "guard") + (f", of which {needed:,} needed" if needed < total else "")
 
 
-def by_line(requirements: Iterable[Requirement]) -> list[list[Requirement]]:
-    lines: dict[str, list[Requirement]] = {}
-    for requirement in requirements:
-        lines.setdefault(requirement.place, []).append(requirement)
+def by_line(conditions: Iterable[Stated]) -> list[list[Stated]]:
+    lines: dict[str, list[Stated]] = {}
+    for stated in conditions:
+        lines.setdefault(stated.place, []).append(stated)
     return list(lines.values())
+
+
+def legend(conditions: Iterable[Stated]) -> list[str]:
+    """What each kind among these means."""
+    kinds = {
+        stated.kind or "guard": stated.consequence for stated in conditions if stated.consequence
+    }
+    return [f"If a {kind} is the first to fail, {then}." for kind, then in sorted(kinds.items())]
 
 
 def report_text(findings: Findings) -> str:
@@ -64,18 +72,19 @@ def report_text(findings: Findings) -> str:
     )
 
 
-def _condition(requirement: Requirement) -> str:
-    return shortened(requirement.condition, _MAX_CONDITION)
+def _condition(stated: Stated) -> str:
+    return shortened(stated.condition, _MAX_CONDITION)
 
 
-def _lines(requirements: list[Requirement]) -> list[str]:
-    groups = by_line(requirements)
+def _lines(conditions: list[Stated]) -> list[str]:
+    groups = by_line(conditions)
     # However the guards fall on lines, the section keeps to about a screen.
     per_line = _MAX_PER_LINE if len(groups) <= _MAX_ROWS // 2 else 2
-    return cut(["\n".join(_line(group, per_line)) for group in groups], _MAX_ROWS, "line")
+    lines = ["\n".join(_line(group, per_line)) for group in groups]
+    return [*cut(lines, _MAX_ROWS, "line"), *legend(conditions)]
 
 
-def _line(group: list[Requirement], shown: int) -> Iterator[str]:
+def _line(group: list[Stated], shown: int) -> Iterator[str]:
     yield f"{group[0].place}  {group[0].source}".rstrip()
     rows = []
     for item in group:
@@ -83,7 +92,7 @@ def _line(group: list[Requirement], shown: int) -> Iterator[str]:
         verb = "helps imply" if any(other.together_with for other in item.implies) else "implies"
         named = listing(implied) if 0 < len(implied) <= 3 else f"{len(implied):,} others"
         notes = [asked_by(item.module, item.operation), f"{verb} {named}" if implied else ""]
-        rows.append([_condition(item), "; ".join(filter(None, notes))])
+        rows.append([_condition(item), "; ".join(filter(None, [item.kind, *notes]))])
     yield from (f"  {row}" for row in cut(aligned(rows), shown, "condition"))
 
 

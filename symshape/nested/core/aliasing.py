@@ -32,7 +32,7 @@ from symshape.nested.core.watching import Watch
 View = Callable[[Tensor], Tensor]
 
 
-class Origin:
+class ViewOf:
     """Some values are `view` of the values of `base`, which is jagged or a user's dense tensor."""
 
     __slots__ = ("base", "history", "view")
@@ -52,8 +52,11 @@ class Origin:
             _rebase(tensor, self.view(base))
 
 
-class Source:
-    """Some selections are copies here, where torch gives views. Writes keep the two in step."""
+class CopyOf:
+    """The link from a copied selection to its source.
+
+    Some selections are copies here, where torch gives views. Writes keep the two in step.
+    """
 
     __slots__ = ("busy", "read", "write")
 
@@ -70,7 +73,7 @@ class Source:
             self.busy = False
 
 
-def keep_in_step(copy: NestedTensor, base: NestedTensor, source: Source) -> None:
+def keep_in_step(copy: NestedTensor, base: NestedTensor, source: CopyOf) -> None:
     copy._origin, copy._source, root = None, source, _root(base)
     if root._copies is None:
         root._copies = WeakValueDictionary()
@@ -117,7 +120,7 @@ def derive(
 def _adopt(base: NestedTensor, values: Tensor, view: View, packing: Packing) -> NestedTensor:
     tensor = wrap(values, packing)
     if shares_storage(values, base._values):
-        tensor._origin, tensor._watch = Origin(base, view), watch_of(base)
+        tensor._origin, tensor._watch = ViewOf(base, view), watch_of(base)
         if base._views is None:
             base._views = WeakValueDictionary()
         base._views[id(tensor)] = tensor
@@ -130,7 +133,7 @@ def wrap_shared(dense: Tensor, view: View, packing: Packing) -> NestedTensor:
     # An alias of our own, so that the user's requires_grad_() or t_() cannot reach it.
     tensor = wrap(values if values.requires_grad else _alias(values), packing)
     if torch.is_grad_enabled():
-        tensor._origin = Origin(dense, view)
+        tensor._origin = ViewOf(dense, view)
     return tensor
 
 
@@ -144,14 +147,14 @@ def expose(tensor: NestedTensor) -> Tensor:
     if torch.compiler.is_exporting():
         return values
     if values.requires_grad:
-        guarded: Tensor = _Guard.apply(values)
+        guarded: Tensor = _ReadOnlyView.apply(values)
         return guarded
     if not torch.is_grad_enabled():
         return values.detach()
     # No history yet. One dense tensor becomes the root, to collect what a later write brings.
     origin = tensor._origin
     if origin is None:
-        origin = tensor._origin = Origin(values.detach(), lambda root: root)
+        origin = tensor._origin = ViewOf(values.detach(), lambda root: root)
     root = expose(origin.base) if isinstance(origin.base, NestedTensor) else origin.base
     return values.detach() if root.requires_grad else origin.view(root.view_as(root))
 
@@ -241,6 +244,8 @@ def _rebase(tensor: NestedTensor, values: Tensor) -> None:
 
 
 class _Rebase(torch.autograd.Function):
+    """An in-place step that gives a jagged tensor the history of its new values."""
+
     @staticmethod
     def forward(ctx: Any, tensor: NestedTensor, values: Tensor) -> NestedTensor:
         ctx.set_materialize_grads(False)
@@ -253,8 +258,11 @@ class _Rebase(torch.autograd.Function):
         return None, gradient_values(gradient, ctx.packing)
 
 
-class _Guard(torch.autograd.Function):
-    """Torch refuses writes to a view made here, and its use after a write to the same memory."""
+class _ReadOnlyView(torch.autograd.Function):
+    """A view that cannot be written to.
+
+    Torch refuses writes to a view made here, and its use after a write to the same memory.
+    """
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:

@@ -16,7 +16,10 @@ from symshape.nested.core.rows import Rows, remembered, rows_from_lengths
 
 
 class Packing(NamedTuple):
-    """With two ragged dimensions, each row holds a matrix, stored with the first as the slower."""
+    """How a jagged tensor's dimensions lie in its packed values.
+
+    With two ragged dimensions, each row holds a matrix, stored with the first as the slower.
+    """
 
     rows: tuple[Rows, ...]
     batch_dim: int = 0

@@ -31,8 +31,8 @@ _NAMESPACES = {
 }
 
 
-def functions_named(name: str) -> Iterator[Any]:
-    """Every public spelling of an operation: `torch.name`, `Tensor.name`, `F.name` and so on."""
+def spellings_of(name: str) -> Iterator[Any]:
+    """Each of `torch.name`, `Tensor.name`, `F.name` and so on that exists."""
     for namespace in _NAMESPACES.values():
         found = getattr(namespace, name, None)
         if callable(found):
@@ -41,9 +41,16 @@ def functions_named(name: str) -> Iterator[Any]:
             yield found.__get__
 
 
+def functions_named(name: str) -> list[Any]:
+    """Every public spelling of an operation. A mistyped name would leave its rule unused."""
+    if not (found := list(spellings_of(name))):
+        raise LookupError(f"no function {name!r} in {', '.join(_NAMESPACES)}")
+    return found
+
+
 def function_named(name: str) -> Any:
     """The first spelling, which is `torch.name` if there is one."""
-    return next(functions_named(name))
+    return functions_named(name)[0]
 
 
 def rule(*targets: Any) -> Callable[[Function], Function]:

@@ -80,7 +80,10 @@ def remembered(compute: Callable[..., Result]) -> Callable[..., Result]:
 
 
 class Rows:
-    """Row `i` is `offsets[i]:offsets[i + 1]`. The offsets are int64, and never given to a user."""
+    """Where each row lies in the packed values.
+
+    Row `i` is `offsets[i]:offsets[i + 1]`. The offsets are int64, and never given to a user.
+    """
 
     def __init__(self, offsets: Tensor, total: Any, host: Lengths | None) -> None:
         self.offsets = offsets

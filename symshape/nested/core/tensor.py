@@ -24,7 +24,7 @@ from symshape.nested.core.watching import LostWriteError, Watch
 if TYPE_CHECKING:
     from weakref import WeakValueDictionary
 
-    from symshape.nested.core.aliasing import Origin, Source
+    from symshape.nested.core.aliasing import CopyOf, ViewOf
 
 OFFSET_NAMES = ("_offsets", "_inner_offsets")
 _KEYWORD_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
@@ -46,9 +46,9 @@ class NestedTensor(Tensor):
     # Whether its gradient goes straight to dense values, and so never into a jagged leaf.
     _wrapped = False
     # Set only on tensors that share their values: see `aliasing`.
-    _origin: Origin | None = None
+    _origin: ViewOf | None = None
     _views: WeakValueDictionary[int, NestedTensor] | None = None
-    _source: Source | None = None
+    _source: CopyOf | None = None
     _copies: WeakValueDictionary[int, NestedTensor] | None = None
     _watch: Watch | None = None
 
@@ -285,6 +285,8 @@ def gradient_values(gradient: NestedTensor | None, packing: Packing) -> Tensor |
 
 
 class _Wrap(torch.autograd.Function):
+    """The differentiable step from packed values to a jagged tensor."""
+
     @staticmethod
     def forward(ctx: Any, values: Tensor, packing: Packing) -> NestedTensor:
         ctx.set_materialize_grads(False)
@@ -298,6 +300,8 @@ class _Wrap(torch.autograd.Function):
 
 
 class _Unwrap(torch.autograd.Function):
+    """The differentiable step from a jagged tensor to its packed values."""
+
     @staticmethod
     def forward(ctx: Any, tensor: NestedTensor) -> Tensor:
         ctx.set_materialize_grads(False)

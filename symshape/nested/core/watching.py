@@ -22,6 +22,8 @@ class LostWriteError(UnsupportedError):
 
 
 class _Copy(NamedTuple):
+    """One dense copy that is being watched for writes."""
+
     # Shares the copy's version counter, and outlives it: `x[:, 0].zero_()` leaves no tensor behind.
     counter: Tensor
     version: int

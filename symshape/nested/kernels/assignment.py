@@ -10,7 +10,7 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import assume_in_graph
 from symshape.errors import RaggedError, ShapeError
-from symshape.nested.core.aliasing import Source, keep_in_step, mutate, watch_of
+from symshape.nested.core.aliasing import CopyOf, keep_in_step, mutate, watch_of
 from symshape.nested.core.rows import require
 from symshape.nested.core.tensor import NestedTensor, assemble
 from symshape.nested.kernels.broadcasting import is_one, pack_like
@@ -57,7 +57,7 @@ def _lists_all_items(value: Tensor, chosen: NestedTensor) -> bool:
 def writing_back(result: Tensor, x: NestedTensor, select: Selection) -> Tensor:
     """`result` is a copy of `select(x)`. Torch would give a view, so no write may be lost."""
     if isinstance(result, NestedTensor):
-        keep_in_step(result, x, Source(lambda: select(x), partial(assign, x, select)))
+        keep_in_step(result, x, CopyOf(lambda: select(x), partial(assign, x, select)))
     else:
         watch_of(x).add(result)
     return result

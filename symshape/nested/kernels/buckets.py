@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     shared: bool = False
 
 
-class _Call(NamedTuple):
+class _Recipe(NamedTuple):
     """Everything about a call but its tensors, as literals, so that a graph can hold it as text."""
 
     kernel: str
@@ -134,7 +134,7 @@ def by_length(
     listed = [*(operand.rows for operand in operands), *results]
     all_rows = list(dict.fromkeys(rows for group in listed for rows in group))
     axes = [tuple(map(all_rows.index, group)) for group in listed]
-    call = _Call(
+    call = _Recipe(
         function.__name__,
         tuple(None if operand.shared else axes[i] for i, operand in enumerate(operands)),
         tuple(axes[len(operands) :]),
@@ -169,7 +169,7 @@ def _operator(
     autocast: torch.dtype | None,
 ) -> list[Tensor]:
     with _autocast(tensors, autocast):
-        results = _Call(*ast.literal_eval(call)).run(tensors, [*map(rows_from_offsets, offsets)])
+        results = _Recipe(*ast.literal_eval(call)).run(tensors, [*map(rows_from_offsets, offsets)])
     return [result.contiguous() for result in results]
 
 
@@ -178,7 +178,7 @@ def _operator_shapes(
     call: str, tensors: list[Tensor], offsets: Any, sizes: list[int], autocast: torch.dtype | None
 ) -> list[Tensor]:
     with _autocast(tensors, autocast):
-        parts = _Call(*ast.literal_eval(call)).dense_parts(tensors)
+        parts = _Recipe(*ast.literal_eval(call)).dense_parts(tensors)
     return [part.new_empty(size, *part.shape[1:]) for part, size in zip(parts, sizes, strict=True)]
 
 
@@ -194,7 +194,9 @@ def _operator_backward(
     with subclass.autograd_inside_operator(), torch.enable_grad():
         leaves = [t.detach().requires_grad_(i in wanted) for i, t in enumerate(tensors)]
         with _autocast(tensors, autocast):
-            results = _Call(*ast.literal_eval(call)).run(leaves, [*map(rows_from_offsets, offsets)])
+            results = _Recipe(*ast.literal_eval(call)).run(
+                leaves, [*map(rows_from_offsets, offsets)]
+            )
         pairs = [pair for pair in zip(results, gradients, strict=True) if pair[0].requires_grad]
         if not pairs:
             return [tensors[i].new_zeros(tensors[i].shape) for i in wanted]

@@ -31,7 +31,7 @@ def plan(*all_rows: Rows) -> Plan:
 
 
 class Permutation(NamedTuple):
-    """Of packed items. Without an order, it leaves them where they are."""
+    """A new order for packed items. Without an order, it leaves them where they are."""
 
     order: Tensor | None = None
     inverse: Tensor | None = None
@@ -47,7 +47,10 @@ class Permutation(NamedTuple):
 
 
 class _Permute(torch.autograd.Function):
-    """The backward pass of `index_select` adds into zeros, which is slower than a second gather."""
+    """A differentiable permutation.
+
+    The backward pass of `index_select` adds into zeros, which is slower than a second gather.
+    """
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:

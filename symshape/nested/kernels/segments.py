@@ -16,7 +16,10 @@ _LONG_ROW = 1024
 
 
 class Segments(NamedTuple):
-    """Item `i` is number `places()[i]` of segment `ids[i]`, and segments run along `along`."""
+    """Packed items in groups.
+
+    Item `i` is number `places()[i]` of segment `ids[i]`, and segments run along `along`.
+    """
 
     ids: Tensor
     lengths: Tensor

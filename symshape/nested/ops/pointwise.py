@@ -16,9 +16,9 @@ from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import (
     KERNELS,
     RULES,
-    functions_named,
     name_of,
     rule,
+    spellings_of,
     unsupported,
 )
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
@@ -104,8 +104,10 @@ def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _register() -> None:
     for name in (*_tagged_names(), *_UNTAGGED.split()):
+        if not any(spellings_of(name)):
+            rule(f"{name}_")(in_place)  # as `uniform_`, or else the name is mistyped
         for spelling, handler in ((name, elementwise), (f"{name}_", in_place)):
-            for function in functions_named(spelling):
+            for function in spellings_of(spelling):
                 RULES.setdefault(function, handler)
             for op in _tagged(spelling):
                 RULES[op], KERNELS[op] = handler, _kernel

@@ -23,6 +23,8 @@ from symshape.nested.kernels.buckets import Operand, by_length, kernel
 
 
 class _Schedule(NamedTuple):
+    """The order in which a recurrent layer visits the items of a batch."""
+
     longest_first: Tensor
     # The shape of each block, as (steps, rows).
     blocks: list[tuple[int, int]]

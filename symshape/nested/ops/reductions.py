@@ -66,6 +66,8 @@ def _count(flags: Tensor, segments: Segments) -> Tensor:
 
 
 class _Reduction(NamedTuple):
+    """How one reduction takes its arguments, and runs over each row."""
+
     # The order of its positional arguments.
     parameters: str
     # Of values, segments and options. Without one, the reduction runs on buckets of equal length.

@@ -33,7 +33,10 @@ def _single(option: Any, default: Any = None) -> Any:
 
 
 class _Windows(NamedTuple):
-    """Window `i` of the rows `result` covers `places[i]` of a row whose length is `lengths[i]`."""
+    """The sliding windows over each row.
+
+    Window `i` of the rows `result` covers `places[i]` of a row whose length is `lengths[i]`.
+    """
 
     source: Rows
     result: Rows

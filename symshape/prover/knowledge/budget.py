@@ -6,6 +6,8 @@ class OutOfBudget(Exception):
 
 
 class Budget:
+    """The steps that one question has left."""
+
     __slots__ = ("steps",)
 
     def __init__(self, steps: int) -> None:

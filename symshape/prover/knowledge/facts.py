@@ -25,6 +25,8 @@ class Mentions(NamedTuple):
 
 
 class Facts(NamedTuple):
+    """All that is known at one moment."""
+
     # Inequalities and equalities, as the range of a primitive form.
     ranges: Mapping[Expr, Interval] = {}
     # Everything else: disequalities, disjunctions and tests on floats. An ordered set.

@@ -41,6 +41,8 @@ def _end_power(end: End, degree: int) -> End:
 
 
 class Interval(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
     low: End
     high: End
 

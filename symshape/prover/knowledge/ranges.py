@@ -37,6 +37,8 @@ def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -
 
 
 class Ranges:
+    """The interval of each integer node under one set of facts, worked out once."""
+
     def __init__(self, algebra: Algebra, known: Mapping[Expr, Interval]) -> None:
         self._algebra, self._known = algebra, known
         self._atoms: dict[int, Interval] = {}  # by serial

@@ -117,26 +117,26 @@ def _substituted(system: System, definition: _Definition) -> System:
 
 def _cheapest_column(system: System) -> tuple[Monomial, bool]:
     """The column whose elimination adds the fewest rows, and whether that is exact."""
-    # For each column: how many lower and upper bounds it has, and their largest coefficients.
-    tallies: dict[Monomial, list[int]] = {}
+    # For each column, its coefficients in the rows that bound it from below, and from above.
+    coefficients: dict[Monomial, tuple[list[int], list[int]]] = {}
     for form, (low, high) in system.items():
         has_low, has_high = type(low) is int, type(high) is int
         for column, coefficient in form:
-            tally = tallies.get(column)
-            if tally is None:
-                tally = tallies[column] = [0, 0, 1, 1]
-            side, size = (0, coefficient) if coefficient > 0 else (1, -coefficient)
-            tally[side] += has_low
-            tally[1 - side] += has_high
-            if size > 1:
-                if has_low and size > tally[2 + side]:
-                    tally[2 + side] = size
-                if has_high and size > tally[3 - side]:
-                    tally[3 - side] = size
+            lower, upper = coefficients.get(column) or coefficients.setdefault(column, ([], []))
+            if coefficient < 0:
+                lower, upper, coefficient = upper, lower, -coefficient
+            if has_low:
+                lower.append(coefficient)
+            if has_high:
+                upper.append(coefficient)
     slack, _, column = min(
         [
-            (min(below, above), lower * upper - lower - upper, column)
-            for column, (lower, upper, below, above) in tallies.items()
+            (
+                min(max(lower), max(upper)) if lower and upper else 1,
+                len(lower) * len(upper) - len(lower) - len(upper),
+                column,
+            )
+            for column, (lower, upper) in coefficients.items()
         ]
     )
     return column, slack == 1

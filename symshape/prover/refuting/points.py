@@ -16,6 +16,8 @@ _NEIGHBOURS = 8
 
 
 class Points:
+    """A search for integers that meet a question and the facts connected to it."""
+
     def __init__(
         self, question: Predicate, connected: Sequence[Fact], facts: Facts, ranges: Ranges
     ) -> None:

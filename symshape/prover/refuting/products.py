@@ -26,7 +26,7 @@ _LEMMAS_AT_ONCE = 4
 
 
 class Lemma(NamedTuple):
-    """`0 <= row <= high`."""
+    """A linear fact about products. `0 <= row <= high`."""
 
     row: Row
     high: End

@@ -1,7 +1,8 @@
 """Points within the declared bounds, nearest first, and whether conditions hold at them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
+from itertools import chain, count, islice, takewhile
 from typing import Literal
 
 from symshape.algebra.evaluation import Evaluator
@@ -23,26 +24,65 @@ def nearest_point(symbols: Sequence[Symbol], origin: Point) -> Point:
     return {s.name: Interval.between(s.low, s.high).nearest(origin.get(s.name, 0)) for s in symbols}
 
 
-def points_around(symbols: Sequence[Symbol], origin: Point) -> Iterator[Point]:
-    """Nearest first. Of two equally near, the first keeps early symbols nearer, or goes upwards."""
-    start = nearest_point(symbols, origin)
-    ranges = [Interval.between(s.low, s.high).affine(1, -start[s.name]) for s in symbols]
-    heap: list[tuple[int, list[int], tuple[int, ...], int]] = []
+def nearest_first(axes: Sequence[Iterator[int]], origin: Sequence[int]) -> Iterator[list[int]]:
+    """The product of `axes`, each of which runs nearest first, by the sum of the distances.
 
-    def offer(steps: tuple[int, ...], first_movable: int) -> None:
-        ranks = [2 * abs(step) + (step < 0) for step in steps]
-        heappush(heap, (sum(map(abs, steps)), ranks, steps, first_movable))
-
-    offer((0,) * len(symbols), 0)
+    Of two points that are equally near, the first keeps early axes nearer.
+    """
+    choices = [list(islice(axis, 1)) for axis in axes]
+    heap = [(0, (0,) * len(origin), 0)] if all(choices) else []
     while heap:
-        _, _, steps, first_movable = heappop(heap)
-        yield {name: start[name] + step for name, step in zip(start, steps, strict=True)}
-        # Moving the symbols in order, each away from the start, reaches every point just once.
-        for position in range(first_movable, len(steps)):
-            step, (low, high) = steps[position], ranges[position]
-            for moved in (step + 1, step - 1):
-                if abs(moved) > abs(step) and low <= moved <= high:
-                    offer((*steps[:position], moved, *steps[position + 1 :]), position)
+        farther, ranks, first_movable = heappop(heap)
+        yield [options[rank] for options, rank in zip(choices, ranks, strict=True)]
+        # Moving along the axes in order reaches every point just once.
+        for at in range(first_movable, len(ranks)):
+            options, rank = choices[at], ranks[at] + 1
+            if rank == len(options):
+                options.extend(islice(axes[at], 1))
+            if rank < len(options):
+                extra = abs(options[rank] - origin[at]) - abs(options[rank - 1] - origin[at])
+                heappush(heap, (farther + extra, (*ranks[:at], rank, *ranks[at + 1 :]), at))
+
+
+def points_around(symbols: Sequence[Symbol], origin: Point) -> Iterator[Point]:
+    """The points within the declared bounds, nearest first."""
+
+    def axis(symbol: Symbol, middle: int) -> Iterator[int]:
+        yield middle
+        steps = (list(filter(symbol.admits, (middle + n, middle - n))) for n in count(1))
+        yield from chain.from_iterable(takewhile(bool, steps))
+
+    start = nearest_point(symbols, origin)
+    for values in nearest_first([axis(s, start[s.name]) for s in symbols], list(start.values())):
+        yield dict(zip(start, values, strict=True))
+
+
+def ever_nearer(
+    point: Point,
+    origin: Point,
+    within: Callable[[int], Outcome],
+    rounds: int,
+    likely_best: bool = False,
+) -> tuple[list[Point], bool]:
+    """`point`, then solutions nearer to `origin`, and whether the last is the nearest.
+
+    It bisects on the distance. `within` looks for a solution that is at most so far away.
+    """
+    found, too_near = [point], -1
+    for attempt in range(rounds):
+        reached = distance(found[-1], origin)
+        if reached == too_near + 1:
+            return found, True
+        limit = min((too_near + reached) // 2, 16 * too_near + 256)
+        limit = reached - 1 if likely_best and not attempt else limit
+        outcome = within(limit)
+        if outcome is None:
+            break
+        if outcome is False:
+            too_near = limit
+        else:
+            found.append({name: outcome[name] for name in point})
+    return found, False
 
 
 def holds_at(conditions: Iterable[Predicate], point: Point) -> bool | None:

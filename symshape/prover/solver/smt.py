@@ -7,7 +7,7 @@ import z3
 
 from symshape.algebra.nodes import Predicate, Symbol
 from symshape.algebra.z3_export import Translator
-from symshape.prover.solver.enumeration import Outcome, Point, distance
+from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer
 
 # z3 counts its own steps, so that answers repeat. These take it a second or two.
 _STEPS_TO_DECIDE = 3_000_000
@@ -24,7 +24,7 @@ def limited_solver(context: Any, steps: int) -> Any:
 
 
 class Smt:
-    """Has a z3 context of its own, since threads cannot share one."""
+    """z3, with a context of its own, since threads cannot share one."""
 
     def __init__(self) -> None:
         self._context = z3.Context()
@@ -44,21 +44,14 @@ class Smt:
         point: Point,
         origin: Point,
     ) -> list[Point]:
-        """`point` and solutions ever nearer to `origin`, found by bisecting on the distance."""
+        """`point` and solutions ever nearer to `origin`, as far as z3 finds them quickly."""
         terms = self._terms(conditions, symbols)
         total = z3.Sum([z3.Abs(self._translate(s) - origin.get(s.name, 0)) for s in symbols])
-        found, too_small = [point], -1
-        for _ in range(_MAX_SHRINKING_ROUNDS):
-            best = distance(found[-1], origin)
-            if best - too_small < 2:
-                break
-            limit = min((too_small + best) // 2, 16 * too_small + 256)
-            smaller = self._check([*terms, total <= limit], symbols, _STEPS_TO_SHRINK)
-            if isinstance(smaller, dict):
-                found.append(smaller)
-            else:
-                too_small = limit
-        return found
+
+        def within(limit: int) -> Outcome:
+            return self._check([*terms, total <= limit], symbols, _STEPS_TO_SHRINK) or False
+
+        return ever_nearer(point, origin, within, _MAX_SHRINKING_ROUNDS)[0]
 
     def core(
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]

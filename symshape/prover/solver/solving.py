@@ -18,6 +18,7 @@ from symshape.prover.solver.enumeration import (
     nearest_point,
     points_around,
 )
+from symshape.prover.solver.premises import linked, symbols_in
 
 if TYPE_CHECKING:
     from symshape.prover.solver.smt import Smt
@@ -28,29 +29,9 @@ _LONG_ENUMERATION = 30_000
 _MAX_FALSE_MODELS = 4
 
 
-def connected(facts: Sequence[Predicate], symbols: int) -> list[Predicate]:
-    """The facts that share symbols with a bit set, directly or not, in their order."""
-    waiting = [fact for fact in facts if fact.symbols]
-    while True:
-        before, apart = symbols, []
-        for fact in waiting:
-            if fact.symbols & symbols:
-                symbols |= fact.symbols
-            else:
-                apart.append(fact)
-        if symbols == before:
-            return [fact for fact in facts if fact.symbols & symbols]
-        waiting = apart[::-1]  # a chain is followed in one pass, whichever way it runs
-
-
-def symbols_in(conditions: Sequence[Predicate]) -> list[Symbol]:
-    bits = 0
-    for condition in conditions:
-        bits |= condition.symbols
-    return conditions[0].algebra.symbols_in(bits) if conditions else []
-
-
 class Solver:
+    """A source of points that meet conditions. It loads z3 only when trying points fails."""
+
     @cached_property
     def smt(self) -> Smt:
         from symshape.prover.solver.smt import Smt
@@ -79,8 +60,8 @@ class Solver:
     ) -> Outcome:
         """Like `solve`, with a value for each of `symbols`. Unrelated parts are solved apart."""
         point, still_open = nearest_point(symbols, origin or {}), False
-        while conditions:
-            part = connected(conditions, conditions[0].symbols) or [conditions[0]]
+        for group in linked(condition.symbols for condition in conditions):
+            part = [c for c in conditions if c.symbols & group or c.symbols == group]
             outcome = self.solve(part, origin)
             if outcome is False:
                 return False
@@ -88,8 +69,6 @@ class Solver:
                 point |= outcome
             else:
                 still_open = True
-            solved = set(part)
-            conditions = [condition for condition in conditions if condition not in solved]
         return None if still_open else point
 
     def _ask_z3(

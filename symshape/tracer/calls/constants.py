@@ -1,4 +1,4 @@
-"""Snapshots of constant arguments, which stay as they are when the object is changed later."""
+"""Fingerprints of constant arguments, which stay as they are when the object is changed later."""
 
 import copy
 from collections.abc import Hashable
@@ -14,7 +14,7 @@ TORCH_NAMES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
 class OfClass:
-    """Stands for a class in a snapshot."""
+    """Stands for a class in a fingerprint."""
 
     def __init__(self, cls: type) -> None:
         self.cls = cls
@@ -36,7 +36,7 @@ class Opaque:
         return self.value is other.value or (self.value == other.value) is True
 
 
-def snapshot(value: Any, above: tuple[int, ...] = ()) -> Any:
+def fingerprint(value: Any, above: tuple[int, ...] = ()) -> Any:
     """Nested tuples that are equal just when no program can tell the values apart by content."""
     cls = type(value)
     if cls in ATOMS or cls in TORCH_NAMES or cls is range or value is ...:
@@ -48,14 +48,18 @@ def snapshot(value: Any, above: tuple[int, ...] = ()) -> Any:
         raise LimitError(f"a constant argument is nested more than {MAX_DEPTH} deep")
     above = (*above, id(value))
     if isinstance(value, Enum):
-        return OfClass(cls), snapshot(value.value, above)
+        return OfClass(cls), fingerprint(value.value, above)
     if cls.__module__ == "numpy" and hasattr(value, "tobytes"):
-        data = snapshot(value.tolist(), above) if value.dtype.hasobject else value.tobytes().hex()
+        data = (
+            fingerprint(value.tolist(), above) if value.dtype.hasobject else value.tobytes().hex()
+        )
         return cls.__name__, str(value.dtype), value.shape, data
     if cls in (set, frozenset):
-        return cls.__name__, *[snapshot(item, above) for item in value]
+        return cls.__name__, *[fingerprint(item, above) for item in value]
     if isinstance(value, (tuple, list, dict)) or is_record(cls):
-        found = [(snapshot(k.name, above), snapshot(v, above)) for k, v in parts(value).items()]
+        found = [
+            (fingerprint(k.name, above), fingerprint(v, above)) for k, v in parts(value).items()
+        ]
         # An object without state, such as a sentinel, is nothing but its identity.
         defines_equality = any("__eq__" in vars(base) for base in cls.__mro__[:-1])
         if found or defines_equality:

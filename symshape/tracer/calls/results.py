@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -15,15 +14,17 @@ import torch
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import UnsupportedError
 from symshape.tracer.calls.constants import TORCH_NAMES
+from symshape.tracer.calls.reach import Reach
 from symshape.tracer.calls.trees import ATOMS, Tree
-from symshape.tracer.fakes.fake import TRACED_TYPES, tracks_grad
+from symshape.tracer.fakes.fake import tracks_grad
 
 # Nobody expects a new one of these from each call.
 _LASTING = (*TORCH_NAMES, type, ModuleType, Enum, torch.nn.Module, torch.Generator)
-_MAX_SEARCHED_OBJECTS = 10_000
 
 
 class From(Enum):
+    """The kinds of `Source`."""
+
     GRAPH = "graph"
     ARGUMENT = "argument"
     CONSTANT = "constant"
@@ -112,30 +113,17 @@ def sources_of(
 def _copy_of(value: Any) -> Any:
     problem = f"the program returns a {type(value).__name__}"
     advice = "Return tuples, lists, dicts, dataclasses or other plain objects"
-    if _hides_traced_values(value):
-        raise UnsupportedError(f"{problem} with traced tensors or sizes inside. {advice}")
+    if found := Reach([value]).problem:
+        raise UnsupportedError(f"{problem} with traced tensors or sizes inside ({found}). {advice}")
     try:
         return copy.deepcopy(value)
     except Exception as error:
         raise UnsupportedError(f"{problem}, which cannot be made again. {advice}") from error
 
 
-def _hides_traced_values(root: Any) -> bool:
-    pending, seen = [root], set[int]()
-    while pending and len(seen) < _MAX_SEARCHED_OBJECTS:
-        value = pending.pop(0)
-        if issubclass(type(value), TRACED_TYPES):
-            return True
-        if id(value) not in seen and type(value) not in ATOMS and not isinstance(value, _LASTING):
-            seen.add(id(value))
-            if type(value) is FunctionType:
-                pending += [value.__closure__, value.__defaults__]
-            else:
-                pending += gc.get_referents(value)
-    return False
-
-
 class _NoBackward(torch.autograd.Function):
+    """An identity whose backward pass raises with the reason."""
+
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, reason: str, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.reason = reason
@@ -147,6 +135,8 @@ class _NoBackward(torch.autograd.Function):
 
 
 class _NoBackwardInPlace(_NoBackward):
+    """The same, for an input that the graph has written to."""
+
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, reason: str, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.reason = reason

@@ -15,7 +15,7 @@ from symshape.errors import GuardError, InputError
 from symshape.ledger.values import SymInt
 from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size
-from symshape.tracer.calls.constants import snapshot
+from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.trees import Tree
 from symshape.tracer.ir.meta import Meta
 
@@ -29,7 +29,7 @@ class Leaf:
     label: str
     meta: Meta | None = None
     size: Size | None = None
-    constant: Any = None  # a snapshot
+    constant: Any = None  # a fingerprint
     shown: str = ""  # the constant, for messages
     requires_grad: bool = False
     inner: bool = False  # whether it is a part of a tensor subclass
@@ -77,6 +77,8 @@ class Parameters:
 
 @dataclass
 class Signature:
+    """The arguments that a trace takes: a tree for each name, and the leaves of them all."""
+
     parameters: Parameters
     positional_count: int
     trees: dict[str, Tree]
@@ -97,7 +99,7 @@ class Signature:
             return args
         named, defaults = self.parameters.by_name(args, kwargs), self.parameters.defaults
         for name in named.keys() - self.trees.keys():
-            if name in defaults and snapshot(named[name]) == snapshot(defaults[name]):
+            if name in defaults and fingerprint(named[name]) == fingerprint(defaults[name]):
                 del named[name]
         named = {n: defaults[n] for n in self.trees if n in defaults} | named
         # The program can see in which order it got the arguments that it does not declare.
@@ -124,7 +126,7 @@ def size_binder(env: ShapeEnv, leaves: Sequence[Leaf]) -> Binder:
     sizes, labels = list[Expr](), list[str]()
     for leaf in leaves:
         for dim, size in enumerate(leaf.shape or ()):
-            sizes.append(env._ledger.algebra.integer(size) if type(size) is int else size._node)
+            sizes.append(env._integer(size))
             labels.append(f"dimension {dim} of {leaf.label}" if leaf.meta else leaf.label)
     return Binder(sizes, labels)
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
@@ -115,15 +115,21 @@ def parts(value: Any, differentiable: bool = False) -> dict[Key, Any]:
     return found
 
 
-def contents(value: Any) -> Iterator[Any]:
-    """`value` and everything that can be reached from it through `parts` and sets."""
-    pending, seen = [value], {}
-    while pending:
-        value = pending.pop()
+def walk(
+    roots: Iterable[Any], held_by: Callable[[Any], Iterable[Any]], seen: dict[int, Any]
+) -> Iterator[Any]:
+    """Each object that `roots` lead to and that is not yet `seen`, nearest first, less atoms."""
+    pending = list(roots)
+    for value in pending:
         if type(value) not in ATOMS and id(value) not in seen:
             seen[id(value)] = value
             yield value
-            pending += value if type(value) in (set, frozenset) else parts(value).values()
+            pending += held_by(value)
+
+
+def contents(value: Any) -> Iterator[Any]:
+    """`value` and the data in it, through `parts` and sets. A `Reach` also follows code."""
+    return walk([value], lambda v: v if type(v) in (set, frozenset) else parts(v).values(), {})
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -25,6 +25,8 @@ Flat = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Compiled(NamedTuple):
+    """One trace, ready to serve the calls that match it."""
+
     guards: Guards
     match: Match
     # From the values of the leaves to the model's result. None if the model itself must run.
@@ -32,6 +34,8 @@ class Compiled(NamedTuple):
 
 
 class Compiler:
+    """The back end and the cache of one `jit` function."""
+
     def __init__(self, backend: str | Backend, cache: DiskCache | None, stats: Stats) -> None:
         self._backend, self._cache, self.stats = backend, cache, stats
         self._inductor = Inductor(cache, stats, self._fall_back)
@@ -140,7 +144,7 @@ def _cached_program(
             program, read, conditions = parse_program(payload, guards.env, captured.attributes)
             if all(condition.hint for condition in conditions):
                 for condition in conditions:
-                    guards.env.check(condition)
+                    bool(condition)  # asked only for the guard
                 cache.note_hit(path)
                 return program, read
     return None

@@ -25,7 +25,10 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 
 class DiskCache:
-    """A key may have several variants, such as one for each set of a compiler's own guards."""
+    """A folder of compiled code and pure programs.
+
+    A key may have several variants, such as one for each set of a compiler's own guards.
+    """
 
     def __init__(self, directory: FilePath, max_bytes: int, strict: bool, stats: Stats) -> None:
         try:

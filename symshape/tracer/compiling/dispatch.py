@@ -6,7 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from symshape.bridge.internals.interception import is_tracing
 from symshape.bridge.internals.tracing import autocasts, without_autocast
@@ -16,6 +16,9 @@ from symshape.tracer.api import assumptions, record, require_callable
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler
 from symshape.tracer.compiling.cache import DEFAULT_MAX_BYTES, DiskCache
 from symshape.tracer.compiling.stats import Stats, log
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 DEFAULT_MAX_TRACES = 32
 
@@ -76,7 +79,7 @@ class Jit:
                 raise LimitError(
                     f"{self._name} has been traced {self._max_traces} times, which is the limit, "
                     f"and no trace covers this call: {reason}. Give what varies a name in shapes, "
-                    "or raise max_traces"
+                    f"or raise max_traces.\n{self._reason(args, kwargs, in_full=True)}"
                 )
             if reason:
                 log.info("tracing %s again: %s", self._name, reason)
@@ -94,16 +97,31 @@ class Jit:
                 self.stats.retraces += [reason] if reason else []
                 return self._run(compiled, values, args, kwargs)
 
-    def _reason(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-        refusals = (compiled.guards.refusal(args, kwargs) for compiled in self._compiled[:3])
-        return "; ".join(dict.fromkeys(filter(None, refusals)))
+    def _reason(self, args: Sequence[Any], kwargs: Mapping[str, Any], in_full: bool = False) -> str:
+        refusals = (
+            compiled.guards.refusal(args, kwargs, in_full=in_full)
+            for compiled in self._compiled[:3]
+        )
+        return ("\n" if in_full else "; ").join(dict.fromkeys(filter(None, refusals)))
+
+
+class _Options(TypedDict, total=False):
+    """The keywords of `jit`."""
+
+    shapes: Any
+    assume: Sequence[str] | str | None
+    backend: str | Backend
+    max_traces: int
+    cache_dir: FilePath | None
+    cache_max_bytes: int
+    strict_cache: bool
 
 
 @overload
-def jit(model: Callable[..., Any], **options: Any) -> Jit: ...
+def jit(model: Callable[..., Any], **options: Unpack[_Options]) -> Jit: ...
 @overload
-def jit(model: None = None, **options: Any) -> Callable[[Callable[..., Any]], Jit]: ...
-def jit(  # type: ignore[misc]
+def jit(model: None = None, **options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jit]: ...
+def jit(
     model: Callable[..., Any] | None = None,
     *,
     shapes: Any = None,

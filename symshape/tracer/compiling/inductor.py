@@ -23,6 +23,7 @@ from symshape.tracer.compiling.keys import graph_key, versions
 from symshape.tracer.compiling.pieces import Pieces
 from symshape.tracer.compiling.stats import Stats
 from symshape.tracer.guarding.guards import grad_mode
+from symshape.tracer.ir.info import info_of
 
 MAX_VARIANTS = 16
 _REMEMBERED_CALLS = 4096
@@ -31,6 +32,8 @@ _compiling = threading.RLock()  # torch's compiler keeps its state in globals
 
 
 class Inductor:
+    """The back end that compiles with torch's inductor, and the variants that it has made."""
+
     def __init__(
         self, cache: DiskCache | None, stats: Stats, fall_back: Callable[[str], None]
     ) -> None:
@@ -43,11 +46,13 @@ class Inductor:
         """`fixed` marks the inputs whose metadata the trace's own guards cover in full."""
         inputs = graph.find_nodes(op="placeholder")
         steady = {node for node, is_fixed in zip(inputs, fixed, strict=True) if is_fixed}
-        pieces = Pieces(graph, lambda piece, nodes: _Piece(self, piece, nodes, steady).run)
+        pieces = Pieces(graph, lambda piece, nodes: _CompiledPiece(self, piece, nodes, steady).run)
         return graph_module({**attributes, **pieces.callables}, pieces.outer).forward
 
 
-class _Piece:
+class _CompiledPiece:
+    """One piece of a graph, with a kernel for each kind of input that it has met."""
+
     def __init__(
         self, owner: Inductor, graph: fx.Graph, inputs: Sequence[fx.Node], steady: set[fx.Node]
     ) -> None:
@@ -142,7 +147,6 @@ class _Piece:
 
 def _size_names(node: fx.Node, steady: bool) -> Sequence[Hashable | None] | None:
     """For each size, None if it is fixed, or else something that is equal for equal sizes."""
-    if "tensor" not in node.meta:
+    if (meta := info_of(node).tensor) is None:
         return None
-    shape = node.meta["tensor"].shape
-    return [size._node if isinstance(size, SymInt) and not steady else None for size in shape]
+    return [size._node if isinstance(size, SymInt) and not steady else None for size in meta.shape]

@@ -30,6 +30,8 @@ def versions() -> str:
 
 
 class _KeyWriter(Writer):
+    """A writer that gives equal text for equal expressions."""
+
     def expression(self, node: Node) -> Any:
         return show(node)  # the rows of a table would depend on what the prover did in between
 
@@ -49,7 +51,6 @@ def trace_key(guards: Guards, captured: Capture, history: bool) -> str:
         [(entry.role.value, show(entry.predicate)) for entry in ledger.entries],
         [(leaf.meta, leaf.size, leaf.requires_grad) for leaf in guards.signature.leaves],
         [(name, tensor.requires_grad) for name, tensor in tensors.items()],
-        [node.meta.get("tracked") for node in captured.graph.nodes if "written" in node.meta],
         sorted(what.value for what in guards.read),
         (guards.settings, guards.grad_mode, history),
     )

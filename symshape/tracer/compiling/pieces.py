@@ -12,8 +12,10 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
+from symshape.ledger.values import SymFloat
 from symshape.tracer import runtime
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
+from symshape.tracer.ir.info import NodeInfo, describe, info_of
 
 aten = torch.ops.aten
 
@@ -24,7 +26,7 @@ CompilePiece = Callable[[fx.Graph, Sequence[fx.Node]], Callable[..., Sequence[An
 
 
 class Pieces:
-    """`outer` is a graph with the same inputs and outputs, which calls the compiled pieces."""
+    """A graph in compiled pieces. `outer` has the same inputs and outputs, and calls them."""
 
     def __init__(self, graph: fx.Graph, compile_piece: CompilePiece) -> None:
         self.outer, self._compile_piece = fx.Graph(), compile_piece
@@ -38,7 +40,8 @@ class Pieces:
 
     def _place(self, node: fx.Node) -> None:
         tainted = not self._uncompilable.isdisjoint(node.all_input_nodes)
-        if node.op == "get_attr" or node.meta.get("float"):
+        info = info_of(node)
+        if node.op == "get_attr" or (info.reads_data and isinstance(info.number, SymFloat)):
             self._uncompilable.add(node)
         if _is_number(node):
             if tainted:
@@ -73,18 +76,21 @@ class Pieces:
             return
         piece, inputs = fx.Graph(), [n for n in _sources(members, ()) if n not in members]
         values = {node: piece.placeholder(f"input{i}") for i, node in enumerate(inputs)}
+        names: dict[str | None, str] = {node.name: new.name for node, new in values.items()}
         for node, placeholder in values.items():
-            placeholder.meta = {k: v for k, v in node.meta.items() if k == "tensor"}
+            describe(placeholder, NodeInfo(tensor=info_of(node).tensor))
 
         def value(node: fx.Node) -> fx.Node:
             if node not in values:
                 values[node] = piece.node_copy(node, value)
+                names[node.name] = values[node].name
+                describe(values[node], alias=names.get(info_of(node).alias))
             return values[node]
 
         outputs = [node for node in members if _is_used_beyond(node, members)]
         for node in members:
             value(node)
-        piece.output(tuple(values[node] for node in outputs))
+        describe(piece.output(tuple(values[node] for node in outputs)), NodeInfo())
         name = f"piece{len(self.callables)}"
         self.callables[name] = self._compile_piece(piece, inputs)
         arguments = (self.outer.create_node("get_attr", name), *map(self._outer_value, inputs))
@@ -95,7 +101,7 @@ class Pieces:
 
 def _is_number(node: fx.Node) -> bool:
     """Whether it computes a number from sizes and other numbers."""
-    return node.op == "call_function" and node.target in _GIVE_NUMBERS and "float" not in node.meta
+    return node.target in _GIVE_NUMBERS and not info_of(node).reads_data
 
 
 def _operator(node: fx.Node) -> Any:
@@ -104,7 +110,7 @@ def _operator(node: fx.Node) -> Any:
 
 def _stays_outside(node: fx.Node) -> bool:
     op = _operator(node)
-    if node.op != "call_function" or node.meta.get("reads_data") or "float" in node.meta:
+    if node.op != "call_function" or info_of(node).reads_data:
         return True
     if isinstance(op, OpOverload):
         only_checks = not (schema_of(op).returned or schema_of(op).written)

@@ -20,7 +20,9 @@ def description(tensor: torch.Tensor) -> Hashable:
 
 
 class Converter:
-    """The same tensor gives the same fake, and shared storage stays shared.
+    """A maker of fakes from real tensors.
+
+    The same tensor gives the same fake, and shared storage stays shared.
 
     Real tensors and storages are held weakly, so a new one at an old address is never mistaken.
     """

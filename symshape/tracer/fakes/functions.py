@@ -81,6 +81,8 @@ _COMPARISONS = {
 
 
 class FunctionMode(TorchFunctionMode):
+    """The torch function mode of a trace, for the calls that reach no operator."""
+
     def __init__(self, mode: FakeMode) -> None:
         super().__init__()
         self._mode = mode

@@ -36,7 +36,10 @@ VIEWS_WITHOUT_HISTORY = frozenset({aten.detach.default, aten.view.dtype})
 
 
 class FakeMode(internals.DispatchMode):
-    """Every operator gives fake tensors. Real ones may be arguments, and are never changed."""
+    """A dispatch mode that runs without data.
+
+    Every operator gives fake tensors. Real ones may be arguments, and are never changed.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()

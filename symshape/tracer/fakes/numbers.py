@@ -1,28 +1,26 @@
 """The sizes that a traced program sees: torch's symbolic scalars, made to act as Python's do."""
 
-import ast
-import linecache
 import operator
-import re
 import sys
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from numbers import Integral
 from types import FrameType
 from typing import Any
 
 import torch
 
-from symshape.algebra.calls import MATH_FUNCTIONS, constant
+from symshape.algebra.calls import MATH_FUNCTIONS, TESTS, constant
+from symshape.bridge.internals.tracing import ASSERT
 from symshape.bridge.internals.wrappers import has_plain_factor, is_ragged
 from symshape.bridge.node import TorchNode
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import UnsupportedError
-from symshape.tracer.fakes.assertions import passing_answer
+from symshape.ledger.location import Modules
+from symshape.tracer.fakes.bytecode import only_reports, passing_answer, raises_after
 
 # torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
-_INSIDER = re.compile(r"(symshape|torch(?!\.nn\.modules|\.distributions))(\.|$)")
-_REPORTING_CALL = re.compile(r"print|log|warn|info|debug|error|check|assert", re.IGNORECASE)
+_INSIDERS = Modules("symshape", "torch", but=("torch.nn.modules", "torch.distributions"))
+_GO_BETWEENS = Modules("abc", __name__)
 
 # numpy's functions that agree with an operation on sizes.
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -38,39 +36,13 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 
 def _caller() -> FrameType | None:
     """The frame that asks about a number, unless it knows about symbols."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("abc", __name__):
-        frame = frame.f_back
-    return None if _INSIDER.match(str(frame.f_globals.get("__name__"))) else frame
-
-
-@lru_cache(maxsize=32)
-def _reporting_lines(source: str) -> frozenset[int]:
-    """The lines of statements whose text is only shown to people: `raise`, `print` and the like."""
-    try:
-        statements = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return frozenset()
-    lines: set[int] = set()
-    for statement in statements:
-        match statement:
-            case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
-                if not _REPORTING_CALL.search(name):
-                    continue
-            case ast.Raise() | ast.Assert():
-                pass
-            case _:
-                continue
-        lines.update(range(statement.lineno, (statement.end_lineno or statement.lineno) + 1))
-    return frozenset(lines)
-
-
-def _only_reports(frame: FrameType) -> bool:
-    source = "".join(linecache.getlines(frame.f_code.co_filename))
-    return frame.f_lineno in _reporting_lines(source)
+    frame = _GO_BETWEENS.caller_of(sys._getframe(2))
+    return None if _INSIDERS.run(frame) else frame
 
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    compares = symbol in TESTS
+
     def method(self: Any, other: Any) -> Any:
         node = self.node
         scalars = node.scalars
@@ -87,7 +59,10 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]
         else:
             return NotImplemented
         left, right = (operand, node) if reflected else (node, operand)
-        return scalars.number(scalars.binary(symbol, left, right))
+        result = scalars.number(scalars.binary(symbol, left, right))
+        if compares and type(result) is not bool:
+            result.comparison = symbol
+        return result
 
     return method
 
@@ -119,7 +94,7 @@ def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
 
 
 class Traced:
-    """Whatever needs the value itself, as a hash or a text does, fixes it with a guard."""
+    """A number in a trace. What needs its value, as a hash or a text does, fixes it by a guard."""
 
     node: Any
 
@@ -139,7 +114,7 @@ class Traced:
 
     def __format__(self, spec: str) -> str:
         frame = _caller() if self.node.scalars.active else None
-        if frame is None or _only_reports(frame):
+        if frame is None or only_reports(frame):
             return str(self.node)
         return format(self._value(), spec)
 
@@ -191,25 +166,37 @@ class Traced:
 
 
 class TracedInt(Traced, torch.SymInt):
-    pass
+    """A size."""
 
 
 class TracedFloat(Traced, torch.SymFloat):
-    pass
+    """A float that comes from sizes or from data."""
 
 
 class TracedBool(Traced, torch.SymBool):
+    """A condition. A guard on it is a requirement if the program raises on the other answer."""
+
+    comparison: str | None = None  # the operator whose result it is
+
     def __bool__(self) -> bool:
-        """An `assert` on data states a fact, as `torch._check` does."""
         node = self.node
-        if node.hint is None and (passes := passing_answer()) is not None:
+        # An `assert` on data states a fact, as `torch._check` does.
+        if node.hint is None and (passes := passing_answer(self.comparison)) is not None:
             fact = node if passes else node.sym_not()
             return passes == bool(node.scalars.expect(fact.value))
-        return bool(node.bool_())
+        ledger = node.scalars.ledger
+        count, answer = len(ledger.entries), bool(node.bool_())
+        if len(ledger.entries) > count and raises_after(
+            sys._getframe(1), not answer, self.comparison
+        ):
+            ledger.amend(count, kind="requirement")
+        return answer
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Stays symbolic where torch allows that. A flag such as `is_causal` is a branch."""
+        if func is ASSERT and type(args[0]) is cls:
+            args[0].node.scalars.expect(args[0].node.value)
 
         def call(convert: Callable[[Any], Any]) -> Any:
             def walk(value: Any) -> Any:

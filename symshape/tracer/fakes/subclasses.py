@@ -103,6 +103,8 @@ def _row_major(sizes: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class _TakeApart(torch.autograd.Function):
+    """The differentiable step from a tensor subclass to its inner tensors."""
+
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ctx.inner, ctx.context = _inner(tensor)
@@ -116,6 +118,8 @@ class _TakeApart(torch.autograd.Function):
 
 
 class _PutTogether(torch.autograd.Function):
+    """The differentiable step from inner tensors to their tensor subclass."""
+
     @staticmethod
     def forward(ctx: Any, cls: Any, names: list[str], context: Any, sizes: Any, *parts: Any) -> Any:
         ctx.set_materialize_grads(False)

@@ -2,7 +2,7 @@
 
 `aliasing` finds out who shares memory with whom, `inverses` how a write to a view reaches its base,
 `replay` which views to take again afterwards, and `rewriting` builds the `Program`. They read
-the metadata that tracing left on the nodes.
+each node's `NodeInfo`, and `describing` works out those of the new nodes.
 """
 
 from symshape.tracer.functional.aliasing import Impure

@@ -17,6 +17,7 @@ from symshape.errors import DataDependentError
 from symshape.shapes.sizes import known
 from symshape.shapes.strides import view_strides
 from symshape.tracer import runtime
+from symshape.tracer.ir.info import info_of, tensor_of
 from symshape.tracer.ir.layouts import dense_in, format_order
 from symshape.tracer.ir.meta import Meta, Sharing
 
@@ -54,7 +55,7 @@ class Step(NamedTuple):
 class Handle:
     """A tensor with fixed metadata. Most are a `step` away from a `parent`."""
 
-    meta: Meta
+    node: fx.Node  # that gave it
     parent: Handle | None = None
     step: Step | None = None  # None for a view that cannot be replayed
     shares: bool = False  # whether it is sure to share its parent's memory
@@ -64,6 +65,10 @@ class Handle:
     children: list[Handle] = field(default_factory=list)
     last_read: float = -1
     writes: list[int] = field(default_factory=list)
+
+    @property
+    def meta(self) -> Meta:
+        return tensor_of(self.node)
 
     def lineage(self) -> Iterator[Handle]:
         handle: Handle | None = self
@@ -103,7 +108,10 @@ class Operation(NamedTuple):
 
 
 class Aliasing:
-    """Settling whether a `reshape` copies may add guards, and then sets `needs_layouts`."""
+    """The handles and operations of one traced graph.
+
+    Settling whether a `reshape` copies may add guards, and then sets `needs_layouts`.
+    """
 
     def __init__(self, graph: fx.Graph, tensor_names: Sequence[str]) -> None:
         self.operations: list[Operation] = []
@@ -113,6 +121,7 @@ class Aliasing:
         self.restrides: dict[Handle, OpOverload] = {}
         self.needs_layouts = False
         self._now: dict[fx.Node, Handle] = {}  # in-place views give a node another handle
+        self._named: dict[str, fx.Node] = {node.name: node for node in graph.nodes}
         placeholders = graph.find_nodes(op="placeholder")
         self.given.update({node: position for position, node in enumerate(placeholders)})
         positions = {name: len(placeholders) + i for i, name in enumerate(tensor_names)}
@@ -136,26 +145,26 @@ class Aliasing:
         return fx.node.map_arg(value, handle_of)
 
     def _visit(self, node: fx.Node, time: int) -> None:
-        target, meta = node.target, node.meta.get("tensor")
-        if node.meta.get("redundant"):
+        target, info = node.target, info_of(node)
+        if info.redundant:
             return
         if target in _WITHOUT_PURE_FORM:
             raise Impure(_WITHOUT_PURE_FORM[target])
-        if "alias" in node.meta:
+        if info.sharing not in (None, Sharing.SELF):
             return self._view(node, time)
         if isinstance(target, OpOverload) and schema_of(target).restrides:
             return self._view_in_place(node, target, time)
-        if _only_gives_views(node):
+        if self._only_gives_views(node):
             return
         read_at = -1 if target is aten.sym_size.int else time  # a size shows no write
         args, kwargs = self._operands((node.args, node.kwargs), read_at)
-        written, resized = [self._now[other] for other in node.meta.get("written", ())], None
+        written, resized = [self._now[self._named[name]] for name in info.writes], None
         for handle in written:
             handle.writes.append(time)
-        if node.meta.get("resizes"):
+        if info.resizes:
             resized = self._resize(node, written)
-        elif meta is not None and not (written and not node.users):
-            handle = self._now[node] = self.made[node] = Handle(meta, given=self.given.get(node))
+        elif info.tensor is not None and not (written and not node.users):
+            handle = self._now[node] = self.made[node] = Handle(node, given=self.given.get(node))
             handle.last_read = inf if node in self.given else -1
         self.operations.append(Operation(node, args, dict(kwargs), written, resized))
 
@@ -164,36 +173,55 @@ class Aliasing:
         alone = target.parent is None and target.given is None and not target.children
         if len(written) > 1 or not alone or not known(target.meta.numel == 0):
             raise Impure(f"{node.target} resizes a tensor that is in use")
-        resized = self._now[node.meta["written"][0]] = self.made[node] = Handle(node.meta["tensor"])
-        self._now[node] = resized
+        resized = self._now[node] = self.made[node] = Handle(node)
+        self._now[self._named[info_of(node).writes[0]]] = resized
         return resized
 
     def _child(
         self, parent: Handle, node: fx.Node, step: Step | None, sure: bool, time: int
     ) -> Any:
-        child = Handle(node.meta["tensor"], parent, step, sure and step is not None, time)
+        child = Handle(node, parent, step, sure and step is not None, time)
         parent.children.append(child)
         self.made[node] = child
         return child
 
     def _view(self, node: fx.Node, time: int) -> None:
-        source, sharing = node.meta["alias"]
-        call, part = node.args if node.target is operator.getitem else (node, None)
-        assert isinstance(call, fx.Node)
-        step = _step(call, source, node.meta["tensor"], part)
-        parent = self._operands(source, time)
-        child = self._now[node] = self._child(parent, node, step, sharing is Sharing.VIEW, time)
-        child.split = None if part is None else call
+        parent, sure = self._operands(self._source(node), time), _is_sure_view(node)
+        child = self._now[node] = self._child(parent, node, self._step(node), sure, time)
+        child.split = node.all_input_nodes[0] if node.target is operator.getitem else None
         if not child.shares:  # if it is a copy, it has the values of this moment
             args, kwargs = self._operands((node.args, node.kwargs), time)
             self.operations.append(Operation(node, args, dict(kwargs), [], None))
+
+    def _source(self, view: fx.Node) -> fx.Node:
+        return self._named[str(info_of(view).alias)]
+
+    def _step(self, view: fx.Node) -> Step | None:
+        call, part = view.args if view.target is operator.getitem else (view, None)
+        assert isinstance(call, fx.Node) and isinstance(part, int | None)
+        op, source, used = call.target, self._source(view), list[fx.Node]()
+        if op in _BY_SHAPE:
+            return Step(_BY_SHAPE[op], (list(tensor_of(view).shape),), {})
+        if not isinstance(op, OpOverload) or op.namespace != "aten" or call.args[0] is not source:
+            return None
+        fx.node.map_arg((call.args[1:], call.kwargs), used.append)
+        if any(info_of(other).tensor for other in used):
+            return None
+        return Step(op, call.args[1:], dict(call.kwargs), part)
+
+    def _only_gives_views(self, node: fx.Node) -> bool:
+        """Whether it returns several tensors, each of which a step of its own makes again."""
+        return bool(node.users) and all(
+            user.target is operator.getitem and _is_sure_view(user) and self._step(user)
+            for user in node.users
+        )
 
     def _view_in_place(self, node: fx.Node, op: OpOverload, time: int) -> None:
         view, (source, *args) = functional_form(op), node.args
         if view is None or not any(schema_of(view).returned):
             raise Impure(f"it calls {op}")
         assert isinstance(source, fx.Node)
-        unchanged = node.meta.get("tensor") is self._now[source].meta
+        unchanged = info_of(node).tensor is self._now[source].meta
         if unchanged and view not in (aten.detach.default, aten.as_strided.default):
             return
         step = Step(view, tuple(args), dict(node.kwargs))
@@ -243,26 +271,5 @@ def _sees_write(writers: Sequence[Handle], readers: Sequence[Handle], since: flo
     return first is not None and any(handle.last_read >= first for handle in readers)
 
 
-def _step(call: fx.Node, source: fx.Node, meta: Meta, part: Any) -> Step | None:
-    op = call.target
-    if op in _BY_SHAPE:
-        return Step(_BY_SHAPE[op], (list(meta.shape),), {})
-    if not isinstance(op, OpOverload) or op.namespace != "aten" or call.args[0] is not source:
-        return None
-    if any("tensor" in other.meta for other in call.all_input_nodes if other is not source):
-        return None
-    used: list[fx.Node] = []
-    fx.node.map_arg((call.args, call.kwargs), used.append)
-    return None if used.count(source) > 1 else Step(op, call.args[1:], dict(call.kwargs), part)
-
-
-def _only_gives_views(node: fx.Node) -> bool:
-    """Whether it returns several tensors, each of which a step of its own makes again."""
-    if "tensor" in node.meta or not node.users:
-        return False
-    return all(
-        user.target is operator.getitem
-        and user.meta.get("alias", (None, None))[1] is Sharing.VIEW
-        and _step(node, user.meta["alias"][0], user.meta["tensor"], user.args[1]) is not None
-        for user in node.users
-    )
+def _is_sure_view(node: fx.Node) -> bool:
+    return info_of(node).sharing is Sharing.VIEW

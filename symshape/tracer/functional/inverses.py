@@ -1,14 +1,16 @@
 """Given new values for a view, the new values of the tensor that it is a view of."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
 
 from symshape.ledger.functions import sym_ite, sym_sum
+from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import decide, follow, roughly, wrap_dim
 from symshape.tracer.functional.aliasing import Handle
+from symshape.tracer.ir.info import info_of, tensor_of
 from symshape.tracer.ir.meta import Meta
 
 aten = torch.ops.aten
@@ -90,7 +92,7 @@ def _selected(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
 @_inverts(aten.narrow.default)
 def _narrowed(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
     dim, start = _argument(view, 0, "dim"), _argument(view, 1, "start")
-    start = start.meta["number"] if isinstance(start, fx.Node) else start
+    start = cast(SymInt, info_of(start).number) if isinstance(start, fx.Node) else start
     negative = decide(start < 0)
     size = _parent(view).shape[dim]
     first = sym_ite(start < 0 if negative is None else negative, start + size, start)
@@ -102,7 +104,7 @@ def _narrowed(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
 def _split(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
     assert view.split is not None and view.step is not None
     dim, earlier = _argument(view, 1, "dim", 0), list(view.split.users)[: view.step.part]
-    first = sym_sum([part.meta["shape"][dim] for part in earlier])
+    first = sym_sum([tensor_of(part).shape[dim] for part in earlier])
     return _window(emit, view, old(), new, dim, first)
 
 

@@ -15,10 +15,12 @@ from symshape.tracer import runtime
 from symshape.tracer.functional import inverses
 from symshape.tracer.functional.aliasing import Handle, Impure, is_strided
 from symshape.tracer.functional.inverses import INVERSES, Emit
-from symshape.tracer.ir.graph import describe
 from symshape.tracer.ir.meta import Meta
 
 aten = torch.ops.aten
+
+# Takes a new node, the traced node whose value it has, and the new node that it is a view of.
+StandsFor = Callable[[fx.Node, fx.Node, fx.Node], None]
 
 NEED_A_LAYOUT = (aten.view.default, aten._unsafe_view.default)
 _CHANGE_VALUES = ("conj", "neg_view")
@@ -27,8 +29,10 @@ _CHANGE_VALUES = ("conj", "neg_view")
 class Memory:
     """One block of memory, whose `value` is that of its first tensor, the `root`."""
 
-    def __init__(self, root: Handle, emit: Emit, first: Callable[[], fx.Node]) -> None:
-        self.root, self._emit, self._first = root, emit, first
+    def __init__(
+        self, root: Handle, emit: Emit, stands_for: StandsFor, first: Callable[[], fx.Node]
+    ) -> None:
+        self.root, self._emit, self._stands_for, self._first = root, emit, stands_for, first
         self.is_written = False
         self.is_hidden = True  # whether every write so far went through a `detach`
         self._values: dict[Handle, fx.Node] = {}
@@ -41,21 +45,19 @@ class Memory:
     def read(self, handle: Handle) -> fx.Node:
         unknown = takewhile(lambda other: other not in self._values, [*handle.views(), self.root])
         for other in reversed(list(unknown)):
-            value = self._values[other] = self._compute(other)
-            value.meta.setdefault("tensor", other.meta)
+            self._values[other] = self._compute(other)
         return self._values[handle]
 
     def _compute(self, handle: Handle) -> fx.Node:
         if handle is self.root:
             return self._first()
         assert handle.parent is not None and handle.step is not None
-        op, args, kwargs, part = handle.step
-        if part is None:
-            return self._emit(op, self._values[handle.parent], *args, **kwargs)
-        key = handle.split
-        if key not in self._splits:
-            self._splits[key] = self._emit(op, self._values[handle.parent], *args, **kwargs)
-        return self._emit(operator.getitem, self._splits[key], part)
+        (op, args, kwargs, part), source = handle.step, self._values[handle.parent]
+        value = self._splits.get(handle.split) or self._emit(op, source, *args, **kwargs)
+        if part is not None:
+            self._splits[handle.split], value = value, self._emit(operator.getitem, value, part)
+        self._stands_for(value, handle.node, source)
+        return value
 
     def write(self, handle: Handle, new: fx.Node, keeps_layout: bool, history: bool) -> None:
         """`history` says whether autograd may be recording."""
@@ -72,7 +74,6 @@ class Memory:
             if history and _op(view) is aten.detach.default:
                 new = self._emit(runtime.keep_history, old(), new)
         new = new if keeps_layout else laid_out(self._emit, new, self.root.meta)
-        describe(new, self.root.meta)
         self._values, self._splits = {self.root: new}, {}
 
     def _note_write(self, views: list[Handle]) -> None:
@@ -113,9 +114,7 @@ class StridedMemory(Memory):
     So the graph relies on no layout or offset that a compiler chooses for its own tensors.
     """
 
-    def __init__(self, root: Handle, emit: Emit, first: Callable[[], fx.Node]) -> None:
-        super().__init__(root, emit, first)
-        self._flat: fx.Node | None = None
+    _flat: fx.Node | None = None
 
     def result(self) -> fx.Node:
         return self.flat if self.root.given is not None else self.read(self.root)
@@ -139,7 +138,6 @@ class StridedMemory(Memory):
             value = laid_out(emit, emit(aten.reshape.default, value, list(meta.shape)), meta)
             if is_detached(handle.views()):
                 value = emit(aten.detach.default, value)
-            describe(value, meta)
             self._values[handle] = value
         return self._values[handle]
 

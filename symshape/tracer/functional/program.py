@@ -19,12 +19,16 @@ class Slot(NamedTuple):
 
 
 class Among(IntEnum):
+    """The lists of values that a call of a program has."""
+
     GIVEN = 0  # the traced graph's inputs, and then its tensors
     RESULTS = 1  # of the pure graph
     VIEWS = 2
 
 
 class Place(NamedTuple):
+    """Where a call finds one value."""
+
     among: Among
     position: int
 
@@ -39,6 +43,8 @@ class View(NamedTuple):
 
 
 class Take(Enum):
+    """What an input of the graph takes from a given tensor."""
+
     VALUE = "value"
     STORAGE = "storage"  # all the memory of the tensor, as a vector
     OFFSET = "offset"
@@ -63,7 +69,10 @@ class Write(NamedTuple):
 
 @dataclass
 class Program:
-    """It holds no tensor. Weights are inputs, and `attributes` names the other things it calls."""
+    """A pure graph, with the writes and views that follow it.
+
+    It holds no tensor. Weights are inputs, and `attributes` names the other things it calls.
+    """
 
     graph: fx.Graph
     attributes: dict[str, Any]

@@ -11,9 +11,10 @@ from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, functional_form, schema_of
 from symshape.ledger.ledger import Ledger
-from symshape.ledger.values import Symbolic
+from symshape.ledger.values import Symbolic, SymInt
 from symshape.tracer import runtime
 from symshape.tracer.functional.aliasing import Aliasing, Handle, Impure, Operation
+from symshape.tracer.functional.describing import describe_new_nodes
 from symshape.tracer.functional.memory import (
     NEED_A_LAYOUT,
     Memory,
@@ -27,17 +28,20 @@ from symshape.tracer.functional.program import Among, Input, Place, Program, Slo
 from symshape.tracer.functional.replay import plan_replay
 from symshape.tracer.ir.effects import written_names
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS, GraphBuilder
+from symshape.tracer.ir.info import NodeInfo, describe, info_of
+from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.capture import Capture
+from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
 
 _LAYOUT_READS = (aten.sym_stride.int, aten.sym_storage_offset.default, runtime.is_contiguous)
 _FILLS = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.copy_.default)
 _WITHOUT_EFFECT = NUMBER_FUNCTIONS | {operator.getitem, runtime.get_rng_state}
+_NO_WRITES: dict[str, Any] = {"writes": (), "tracked": False, "resizes": False}
 # The plain forms of these give bools, which would end the history of a tensor of floats.
 _COMPARES = re.compile(r"logical_|greater|less|not_equal|(eq|ne|lt|le|gt|ge)_")
-_KEPT_META = ("tensor", "shape", "dtype", "reads_data", "float")
 
 
 def functionalize(captured: Capture, ledger: Ledger, history: bool) -> tuple[Program, set[Read]]:
@@ -51,6 +55,8 @@ def functionalize(captured: Capture, ledger: Ledger, history: bool) -> tuple[Pro
 
 
 class _Rewriter:
+    """One pure graph in the making."""
+
     def __init__(self, captured: Capture, ledger: Ledger, history: bool) -> None:
         self._captured, self._ledger, self._history = captured, ledger, history
         self._aliasing = Aliasing(captured.graph, list(captured.state.tensors))
@@ -59,8 +65,10 @@ class _Rewriter:
         self._inputs: dict[Input, fx.Node] = {}
         self._nodes: dict[fx.Node, Any] = {}  # what stands for a node that gave no tensor
         self._memories: dict[Handle, Memory] = {}  # by root
+        self._new: set[fx.Node] = set()  # the calls that stand for no traced node
         self._results: dict[Any, int] = {}
         self._new_layouts = False  # whether a value so far may be laid out unlike eager's
+        self._has_written = False  # from then on, a value may at least start at another offset
 
     def program(self) -> Program:
         aliasing = self._aliasing
@@ -74,7 +82,7 @@ class _Rewriter:
         written = [m for m in self._memories.values() if m.is_written and m.root.given is not None]
         results = [self._result(memory.result()) for memory in written]
         graph = self._builder.graph
-        graph.output(tuple(value for value, _ in self._results))
+        self._builder.output(tuple(value for value, _ in self._results))
         _drop_dead_code(graph)
         inputs = [source for source, node in self._inputs.items() if node.users]
         writes = []
@@ -84,17 +92,25 @@ class _Rewriter:
                 inputs.append(source)
             writes.append(Write(inputs.index(source), result, memory.is_hidden))
         _arrange_placeholders(graph, [self._inputs[source] for source in inputs])
+        for source in inputs:
+            if source.take is Take.STORAGE:
+                self._describe_storage(source)
+        describe_new_nodes([node for node in graph.nodes if node in self._new], self._ledger)
         return Program(graph, self._builder.attributes, inputs, writes, views, outputs)
 
     # Values.
 
     def _emit(self, function: Any, /, *args: Any, **kwargs: Any) -> fx.Node:
         args, kwargs = self._value(args), {k: self._value(v) for k, v in kwargs.items()}
-        if not isinstance(function, OpOverload):
-            return self._builder.call(function, *args, **kwargs)
         if self._new_layouts and function in NEED_A_LAYOUT:
             function = aten.reshape.default
-        return self._builder.operator(function, tuple(args), kwargs)
+        if isinstance(function, OpOverload):
+            node = self._builder.operator(function, tuple(args), kwargs)
+        else:
+            node = self._builder.call(function, *args, **kwargs)
+        if isinstance(function, OpOverload) or function is runtime.keep_history:
+            self._new.add(node)
+        return node
 
     def _value(self, value: Any) -> Any:
         if type(value) is Handle:
@@ -112,16 +128,38 @@ class _Rewriter:
             self._inputs[source] = self._builder.placeholder(name + suffix)
         return self._inputs[source]
 
+    def _describe_storage(self, source: Input) -> None:
+        """No guard says how much memory lies around an argument, so that gets a symbol."""
+        root = next(root for root in self._memories if root.given == source.given)
+        ledger = self._ledger
+        size = SymInt(ledger, ledger.declare(unused_name(ledger, "storage"), None, 0, None))
+        describe(self._inputs[source], tensor=root.meta.new([size]))
+
+    def _stands_for(self, value: fx.Node, node: fx.Node, source: fx.Node | None = None) -> None:
+        """Give `value` the record of the traced `node`, as far as that holds in the pure graph."""
+        self._new.discard(value.all_input_nodes[0] if value.target is operator.getitem else value)
+        info = info_of(node)
+        tensor, sharing = info.tensor, info.sharing
+        if tensor and (self._has_written or self._new_layouts) and value.op != "placeholder":
+            tensor = tensor.doubted()
+        if sharing is Sharing.SELF or value.target is not node.target:  # it is another operator
+            sharing = Sharing.VIEW_OR_COPY if source else None
+        alias = source.name if source else None
+        describe(value, info, tensor=tensor, sharing=sharing, alias=alias, **_NO_WRITES)
+        if info.number is not None:
+            self._builder.bind(info.number._node, value)
+
     def _add_memory(self, root: Handle, first: Any, name: str = "") -> None:
         views = strided_views(root) if root.children else []
         if not views or not self._by_address(root, views):
-            self._memories[root] = Memory(root, self._emit, first)
+            self._memories[root] = Memory(root, self._emit, self._stands_for, first)
             return
         if root.given is not None:
             first = partial(self._input, Input(root.given, Take.STORAGE), name)
             self.read.update((Read.OFFSET, Read.STORAGE))
         self.read.update((Read.LAYOUT, Read.REQUIRES_GRAD, Read.GRAD_MODE))
-        self._memories[root], self._new_layouts = StridedMemory(root, self._emit, first), True
+        self._memories[root] = StridedMemory(root, self._emit, self._stands_for, first)
+        self._new_layouts = True
 
     def _by_address(self, root: Handle, views: Sequence[Handle]) -> bool:
         written = any(handle.writes for handle in root.family(sure=True))
@@ -146,6 +184,7 @@ class _Rewriter:
         if handle is not None and handle.shares:
             return  # it was settled to be a view
         value: Any
+        self._builder.place = NodeInfo(info_of(node).module, info_of(node).location)
         if node in given:
             value = self._input(Input(given[node]), str(node.target))
         elif node.op == "get_attr":
@@ -167,9 +206,7 @@ class _Rewriter:
         if type(value) is _Parts and handle is not None:
             value = value.part(0) if operation.resized is None else value.copy(0)
         if type(value) is fx.Node and not (operation.written and handle is None):
-            value.meta.update({key: node.meta[key] for key in _KEPT_META if key in node.meta})
-            if "symbol" in node.meta:
-                self._builder.bind(node.meta["symbol"], value)
+            self._stands_for(value, node, self._value(handle and handle.parent))
         if handle is not None:
             self._add_memory(handle, lambda: value, str(node.target))
 
@@ -187,7 +224,7 @@ class _Rewriter:
         op, target = node.target, written[0]
         assert isinstance(op, OpOverload)
         self._check_write(operation)
-        plain = _plain_form(op)
+        plain, self._has_written = _plain_form(op), True
         result: Any = None
         if op in _FILLS:
             values = [self._filled(target, args[1] if len(args) > 1 else 0)]
@@ -204,9 +241,12 @@ class _Rewriter:
                 if name in kwargs or names.index(name) < len(args)
             ]
             call = self._emit(runtime.on_copies, op, keys, *args, **kwargs)
-            call.meta["reads_data"] = node.meta.get("reads_data", False)
+            describe(call, reads_data=info_of(node).reads_data)
             result = _Parts(self._builder, call, len(written))
-            values = [result.copy(index) for index in range(len(written))]
+            values = [
+                describe(result.copy(index), tensor=(resized or handle).meta.new(certain=False))
+                for index, handle in enumerate(written)
+            ]
         for handle, value in zip(written, values, strict=True) if resized is None else ():
             whole = all(h.step and h.step.op is aten.detach.default for h in handle.views())
             keeps = whole and (result is not None or op in _FILLS or torch.Tag.pointwise in op.tags)
@@ -221,7 +261,7 @@ class _Rewriter:
         for handle in written:
             if is_detached(handle.views()):
                 self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
-                if node.meta["tracked"]:
+                if info_of(node).tracked:
                     raise Impure("a detached tensor gets a history of its own by a write")
             if handle.root.parent is None:
                 require_distinct_elements(handle.root.meta)

@@ -13,9 +13,10 @@ from symshape.bridge.internals.interception import has_own_name_for_grad_mode
 from symshape.bridge.internals.tracing import autocasts
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, ShapeError
-from symshape.ledger.acceptance import refusal
+from symshape.ledger.acceptance import describe_broken, first_broken
+from symshape.ledger.entries import CONSEQUENCES, Entry
 from symshape.ledger.functions import evaluate
-from symshape.tracer.calls.constants import snapshot
+from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.signature import Leaf, Signature, layout_symbols, size_binder
 from symshape.tracer.fakes.fake import attributes_of
 from symshape.tracer.fakes.mode import ORDINARY_TYPES
@@ -49,7 +50,7 @@ def grad_mode() -> str:
 
 @dataclass
 class Guards:
-    """Call `seal` before `match` or `refusal`."""
+    """All that a call must meet for one trace to serve it. `seal` completes it."""
 
     env: ShapeEnv
     signature: Signature
@@ -214,7 +215,12 @@ def _failed_size_guard(
         symbols = size_binder(env, leaves)(sizes) | layout
     except ShapeError as error:
         return str(error)
-    return str(env.explain(symbols) if in_full else refusal(env._ledger, symbols))
+    broken = first_broken(env._ledger, symbols)
+    if in_full or broken is None:
+        return str(env.explain(symbols))
+    # A new trace follows a branch, and says so itself.
+    raises = isinstance(broken, Entry) and broken.kind == "requirement"
+    return describe_broken(broken, symbols) + (f": {CONSEQUENCES['requirement']}" if raises else "")
 
 
 def _mismatch(leaf: Leaf, value: Any) -> str | None:
@@ -222,7 +228,7 @@ def _mismatch(leaf: Leaf, value: Any) -> str | None:
     if leaf.size is not None:
         return None if type(value) is int else f"is a {type(value).__name__}, not an int"
     if meta is None:
-        if snapshot(value) == leaf.constant:
+        if fingerprint(value) == leaf.constant:
             return None
         shown = reprlib.repr(value)
         if shown == leaf.shown:
@@ -280,6 +286,6 @@ def _other_attributes(
     for index, leaf in leaves:
         attributes = attributes_of(values[index])
         for name, expected in leaf.attributes.items():
-            if (snapshot(attributes[name]) if name in attributes else None) != expected:
+            if (fingerprint(attributes[name]) if name in attributes else None) != expected:
                 return f"the attribute {name} of {leaf.label} differs from the example's"
     return None

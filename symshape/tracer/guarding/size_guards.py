@@ -1,7 +1,4 @@
-"""The guards on the kinds and sizes of the arguments, as one generated function.
-
-The code holds only integers and names of our own. All else reaches it through its globals.
-"""
+"""The guards on the kinds and sizes of the arguments, as one generated function."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -9,10 +6,11 @@ from typing import Any
 
 import torch
 
+from symshape.algebra.compiling import Function
 from symshape.algebra.nodes import Symbol
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ShapeError
-from symshape.tracer.calls.constants import snapshot
+from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.signature import Leaf, layout_symbols, size_binder
 from symshape.tracer.fakes.mode import ORDINARY_TYPES
 
@@ -23,14 +21,10 @@ SizeGuards = Callable[[Sequence[Any]], dict[str, int] | None]
 
 
 def compile_size_guards(env: ShapeEnv, leaves: Sequence[Leaf]) -> SizeGuards:
-    scope: dict[str, Any] = {"ordinary": ORDINARY_TYPES, "strided": torch.strided}
-    scope |= {"snapshot": snapshot, "accepts": env.compile_guards()}
-
-    def named(value: object) -> str:
-        scope[name := f"g{len(scope)}"] = value
-        return name
-
-    lines = [f"[{', '.join(f'a{i}' for i in range(len(leaves)))}] = values"]
+    function, accepts = Function("size_guards", "values"), env.compile_guards()
+    add, named = function.add, function.name_for
+    ordinary, strided = named(ORDINARY_TYPES), named(torch.strided)
+    add(f"[{', '.join(f'a{i}' for i in range(len(leaves)))}] = values")
     sizes: list[tuple[str, Any]] = []  # each variable, with the size that it should hold
     layout: list[tuple[str, str]] = []  # each symbol's name, with the code that reads it
     for index, leaf in enumerate(leaves):
@@ -38,39 +32,36 @@ def compile_size_guards(env: ShapeEnv, leaves: Sequence[Leaf]) -> SizeGuards:
         if meta is not None:
             device = "is_cpu" if meta.device.type == "cpu" else f"device == {named(meta.device)}"
             dims = [f"{value}_{dim}" for dim in range(meta.rank)]
-            lines += [
-                f"if not (type({value}) in ordinary and {value}.dtype is {named(meta.dtype)} and "
-                f"{value}.{device} and {value}.layout is strided) or {value}.is_nested: return",
+            add(
+                f"if not (type({value}) in {ordinary} and {value}.dtype is {named(meta.dtype)} and "
+                f"{value}.{device} and {value}.layout is {strided}) or {value}.is_nested: return",
                 f"try: [{', '.join(dims)}] = {value}.shape",
                 "except ValueError: return",
-            ]
+            )
             sizes += zip(dims, meta.shape, strict=True)
             for symbol, dim in layout_symbols(leaf):
                 read = "storage_offset()" if dim is None else f"stride({dim})"
                 layout.append((symbol.name, f"{value}.{read}"))
         elif leaf.size is not None:
-            lines.append(f"if type({value}) is not int: return")
+            add(f"if type({value}) is not int: return")
             sizes.append((value, leaf.size))
         else:
-            lines.append(f"if snapshot({value}) != {named(leaf.constant)}: return")
+            add(f"if {named(fingerprint)}({value}) != {named(leaf.constant)}: return")
     # With data-dependent symbols, `accepts` may ask the prover whether any data could pass.
     if env._ledger.algebra.unbacked or not all(_is_bare(size) for _, size in sizes):
-        solve = _remembering_solver(env, leaves, [name for name, _ in layout], scope["accepts"])
+        solve = _remembering_solver(env, leaves, [name for name, _ in layout], accepts)
         numbers = [variable for variable, _ in sizes] + [code for _, code in layout]
-        lines.append(f"return {named(solve)}({', '.join(numbers)})")
+        add(f"return {named(solve)}({', '.join(numbers)})")
     else:
         found = dict(layout)
         for variable, size in sizes:
             plain = type(size) is int
             first = named(size) if plain else found.setdefault(size._node.atom.name, variable)
             if first != variable:
-                lines.append(f"if {variable} != {first}: return")
+                add(f"if {variable} != {first}: return")
         entries = ", ".join(f"{named(name)}: {code}" for name, code in found.items())
-        lines += [f"symbols = {{{entries}}}", "if accepts(symbols): return symbols"]
-    source = "\n    ".join(["def size_guards(values):", *lines])
-    exec(compile(source, "<size guards>", "exec"), scope)
-    function: SizeGuards = scope.pop("size_guards")
-    return function
+        add(f"symbols = {{{entries}}}", f"if {named(accepts)}(symbols): return symbols")
+    return function.compiled()
 
 
 def _is_bare(size: Any) -> bool:

@@ -32,9 +32,10 @@ from symshape.algebra.nodes import (
 from symshape.algebra.printing import show
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import user_location
 from symshape.ledger.values import wrap
 from symshape.tracer import runtime
-from symshape.tracer.ir.meta import Meta
+from symshape.tracer.ir.info import NodeInfo, describe, info_of
 
 # Where the plain function would branch or fix a size, torch has one that stays symbolic.
 SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
@@ -63,15 +64,15 @@ def _paths_to(name: str) -> Iterator[str]:
     return accumulate(name.split("."), "{}.{}".format)
 
 
-def describe(node: fx.Node, meta: Meta) -> None:
-    node.meta.update(tensor=meta, shape=meta.shape, dtype=meta.dtype)
-
-
 class GraphBuilder:
+    """A graph in the making, in which each distinct expression is computed once."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.graph = fx.Graph()
         self.attributes: dict[str, Any] = {}
         self.attribute_nodes: dict[int, fx.Node] = {}  # by the id of the value
+        # What each new node's record starts from. None is the running module and the user's line.
+        self.place: NodeInfo | None = None
         self._ledger = ledger
         self._scalars: dict[Node, Any] = {}
         self._entries_seen = 0
@@ -83,7 +84,7 @@ class GraphBuilder:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
         if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
             name = f"arg_{name}"
-        node = self.graph.placeholder(name)
+        node = self._placed(self.graph.placeholder(name))
         if name in self._parameters:
             node.target = node.name
         self._parameters.add(node.target)
@@ -98,7 +99,7 @@ class GraphBuilder:
         self.attributes[name] = tensor
         self._prefixes.update(_paths_to(name))
         short = "_".join(name.rsplit(".", 2)[-2:])  # fx is slow to check a long name
-        node = self.graph.create_node("get_attr", name, name=short)
+        node = self._placed(self.graph.create_node("get_attr", name, name=short))
         self.attribute_nodes[id(tensor)] = node
         return node
 
@@ -131,15 +132,22 @@ class GraphBuilder:
         )
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
-        return self.graph.create_node("call_function", function, args, kwargs)
+        return self._placed(self.graph.create_node("call_function", function, args, kwargs))
 
     def operator(self, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> fx.Node:
         name = op.overloadpacket.__name__.strip("_")
-        return self.graph.create_node("call_function", op, args, dict(kwargs), name=name)
+        return self._placed(self.graph.create_node("call_function", op, args, dict(kwargs), name))
 
-    def bind(self, symbol: Node, value: fx.Node) -> None:
-        """From here on, the graph gets `symbol` from `value`."""
-        self._scalars[symbol], value.meta["symbol"] = value, symbol
+    def output(self, values: tuple[Any, ...]) -> None:
+        describe(self.graph.output(values), NodeInfo())
+
+    def _placed(self, node: fx.Node) -> fx.Node:
+        return describe(node, self.place or NodeInfo(self._ledger.module_path, user_location()))
+
+    def bind(self, number: Node, value: fx.Node) -> None:
+        """From here on, the graph gets `number` from `value`."""
+        self._scalars.setdefault(getattr(number, "atom", None) or number, value)
+        describe(value, number=wrap(self._ledger, number))
 
     def scalar(self, node: Node) -> Any:
         """The graph's value for an expression: a node, or a plain number."""
@@ -148,8 +156,8 @@ class GraphBuilder:
     def exactly(self, node: Node) -> Any:
         """Like `scalar`, but computed as written."""
         value = fold(node, self._emit, self._scalars)
-        if type(value) is fx.Node:
-            value.meta["number"] = wrap(self._ledger, node)
+        if type(value) is fx.Node and info_of(value).number is None:
+            describe(value, number=wrap(self._ledger, node))
         return value
 
     def flush_asserts(self) -> None:
@@ -159,7 +167,8 @@ class GraphBuilder:
             if entry.role is Role.RUNTIME_ASSERT:
                 # Not simplified: by now it is a fact, and would prove itself.
                 holds = self.exactly(entry.predicate)
-                self.call(runtime.require, holds, f"{show(entry.predicate)} ({entry.location})")
+                claim = f"{show(entry.predicate)} ({entry.location})"
+                self.call(runtime.require, holds, claim, entry.consequence)
         self._entries_seen = len(entries)
 
     def _emit(self, node: Node) -> Any:
@@ -182,9 +191,9 @@ class GraphBuilder:
         if isinstance(node, RealTest):
             result = self.call(SCALAR_FUNCTIONS[node.function], *operands)
             return result if node.expected else self.call(torch.sym_not, result)
-        if isinstance(node, (IntCall, RealCall)) and node.function != "unknown_float":
+        if isinstance(node, (IntCall, RealCall)):
             return self.call(SCALAR_FUNCTIONS[node.function], *operands)
-        return operands[0]  # a bracket, or a float that its symbol stands for
+        return operands[0]  # a bracket
 
     def _polynomial(self, expr: Expr) -> Any:
         terms = []

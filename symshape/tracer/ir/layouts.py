@@ -48,7 +48,8 @@ def meta_like(
     `symbol` declares a name with a hint. Given that, a view into a larger tensor gets symbols for
     its offset and for the strides that its shape does not imply.
     """
-    dtype, device, offset = example.dtype, example.device, example.storage_offset()
+    dtype, device = example.dtype, example.device
+    offset: Size = int(example.storage_offset())
     strides: Shape = example.stride()
     if symbol and offset:
         offset = symbol("offset", int(offset))
@@ -56,7 +57,7 @@ def meta_like(
     if order is not None:
         return Meta(shape, dtype, device, order=order, offset=offset)
     if symbol:
-        strides = [symbol(f"stride{d}", s) if s > 1 else s for d, s in enumerate(strides)]
+        strides = [symbol(f"stride{d}", s) if s > 1 else s for d, s in enumerate(example.stride())]
     return Meta(shape, dtype, device, strides=strides, offset=offset)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import Shape, Size, roughly
 from symshape.shapes.strides import dense_strides, stride_order
 
@@ -124,7 +125,7 @@ def is_differentiable(dtype: torch.dtype) -> bool:
 
 
 def _nodes(sizes: Shape) -> tuple[Any, ...]:
-    return tuple([size if type(size) is int else size._node for size in sizes])
+    return tuple([size._node if type(size) is SymInt else size for size in sizes])
 
 
 class Sharing(Enum):
@@ -132,7 +133,9 @@ class Sharing(Enum):
 
     VIEW = "a view"
     VIEW_OR_COPY = "a view or a copy"  # `reshape`, where the layout decides
-    SELF_OR_COPY = "the argument itself or a copy"  # `contiguous`, likewise
+    SELF = "the argument itself"  # `add_`; `t_` also gives it another shape
+    SELF_OR_COPY = "the argument itself or a copy"  # `contiguous`, where the layout decides
+    UNKNOWN = "perhaps the memory of any argument"
 
 
 class Alias(NamedTuple):

@@ -4,6 +4,8 @@ from enum import Enum
 
 
 class Read(Enum):
+    """Something besides sizes that a program has looked at."""
+
     LAYOUT = "layout"  # the strides of the dimensions that have more than one element
     STRIDES = "strides"
     OFFSET = "offset"

@@ -13,10 +13,10 @@ from symshape.bridge.internals.interception import intercepting
 from symshape.bridge.internals.wrappers import bare_size, is_ragged
 from symshape.bridge.stack import on_roomy_stack
 from symshape.errors import DataDependentError, UnsupportedError
-from symshape.ledger.entries import Origin
+from symshape.ledger.location import PLUMBING
 from symshape.ledger.ragged import RaggedDim
 from symshape.shapes.sizes import Shape, simplified_shape
-from symshape.tracer.calls.constants import snapshot
+from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.results import From, Results, sources_of
 from symshape.tracer.calls.trees import Tree, contents, parts
 from symshape.tracer.fakes.fake import FakeTensor, attributes_of
@@ -30,7 +30,7 @@ from symshape.tracer.recording import interventions
 from symshape.tracer.recording.custom_functions import CustomFunctions
 from symshape.tracer.recording.inputs import Inputs
 from symshape.tracer.recording.recorder import Recorder
-from symshape.tracer.state.backups import Snapshot, clear_polluted_caches, fakes_in
+from symshape.tracer.state.backups import Backup, clear_polluted_caches, fakes_in
 from symshape.tracer.state.generators import SEEDING
 from symshape.tracer.state.isolation import Surroundings, stateful
 from symshape.tracer.state.model import ModelState
@@ -48,6 +48,8 @@ class ModuleCall(NamedTuple):
 
 @dataclass
 class Capture:
+    """One run of a program: its graph, its results, and what it read and wrote."""
+
     graph: fx.Graph
     attributes: dict[str, Any]  # the values of the graph's `get_attr` nodes
     results: Results
@@ -56,13 +58,16 @@ class Capture:
     read: set[Read]
     written_leaves: list[int]
     written_attributes: list[str]
-    origins: list[Origin]
     module_calls: list[ModuleCall]
 
 
 def capture(model: Callable[..., Any], inputs: Inputs, no_backward: str | None = None) -> Capture:
-    """With a reason to refuse gradients from the start, it never raises `StaleCall`."""
-    run = _Run(model, inputs)
+    """The graph of one run of `model` on fakes of `inputs`.
+
+    It raises `StaleCall` if a custom autograd function cannot stay in the graph. A second try that
+    gives that reason as `no_backward` keeps none.
+    """
+    run = _Recording(model, inputs)
     run.recorder.no_backward = no_backward
     try:
         return on_roomy_stack(run.capture)
@@ -78,7 +83,9 @@ class _Rehearsed(Exception):
     """Ends the transaction of a run that is only watched."""
 
 
-class _Run:
+class _Recording:
+    """A run in progress, with the state around the model noted so that it can be put back."""
+
     def __init__(self, model: Callable[..., Any], inputs: Inputs) -> None:
         self._model, self._inputs = model, inputs
         self._around = Surroundings(model)
@@ -103,7 +110,6 @@ class _Run:
                 given = zip(leaves, sources, strict=True)
                 outputs = [self._output(leaf) for leaf, s in given if s.kind is From.GRAPH]
                 shapes = self._shapes(tree, result)
-                recorder.note_origins(None)
                 self._require_stateless()
         finally:
             seeded = around.generators.restore()
@@ -125,7 +131,7 @@ class _Run:
             for position, (node, is_written) in enumerate(self._differentiable_inputs()):
                 outputs.append(node)
                 results.written += [position] if is_written else []
-        builder.graph.output(tuple(outputs))
+        builder.output(tuple(outputs))
         return Capture(
             builder.graph,
             builder.attributes,
@@ -135,14 +141,13 @@ class _Run:
             recorder.read,
             written,
             [name for name, t in tensors.items() if recorder.memory_of(t) in recorder.written],
-            recorder.origins,
             self._calls,
         )
 
     def _call(self, functions: CustomFunctions) -> tuple[Any, Tree, list[Any]]:
         recorder, signature = self.recorder, self._inputs.signature
         values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
-        containers = {name: Snapshot(into_modules=False) for name in signature.trees}
+        containers = {name: Backup(into_modules=False) for name in signature.trees}
         try:
             with intercepting(interventions.handlers(recorder, functions)), running(recorder):
                 named = [(name, tree.build(values)) for name, tree in signature.trees.items()]
@@ -183,18 +188,16 @@ class _Run:
                 yield node, not is_inner and recorder.memory_of(value) in recorder.written_with_grad
 
     def _enter(self, path: str) -> None:
-        self.recorder.note_origins(None)
-        self._paths.append(self.recorder.module_path)
-        self.recorder.module_path = path
+        self._paths.append(self.recorder.ledger.module_path)
+        self.recorder.ledger.module_path = path
 
     def _leave(self, module: torch.nn.Module, result: Any) -> None:
-        recorder = self.recorder
-        recorder.note_origins(None)
+        ledger = self.recorder.ledger
         found = result.values() if isinstance(result, dict) else result
         found = found if isinstance(result, (dict, tuple, list)) else [result]
         shapes = tuple([part._meta.shape for part in found if type(part) is FakeTensor])
-        self._calls.append(ModuleCall(recorder.module_path, type(module).__name__, shapes))
-        recorder.module_path = self._paths.pop() if self._paths else ""
+        self._calls.append(ModuleCall(ledger.module_path, type(module).__name__, shapes))
+        ledger.module_path = self._paths.pop() if self._paths else ""
 
     def _output(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor) and type(leaf) is not FakeTensor:
@@ -243,7 +246,7 @@ class _Run:
         mark, calls = builder.last, len(self._calls)
         for _, tensor in kept:  # a node of its own tells its uses from those of the same argument
             tensor._source = builder.call(tuple)
-        saved = (recorder.written, set(recorder.read), recorder.no_backward, len(recorder.origins))
+        saved = (recorder.written, set(recorder.read), recorder.no_backward)
         recorder.written = set()
         with suppress(_Rehearsed), recorder.scalars.attempt():
             with suppress(Exception):
@@ -257,8 +260,8 @@ class _Run:
             if tensor._source.users and (tensor._memory.varies or not lasting):
                 raise stateful(key)
         builder.rewind(mark)
-        recorder.written, recorder.read, recorder.no_backward, origins = saved
-        del self._calls[calls:], recorder.origins[origins:]
+        recorder.written, recorder.read, recorder.no_backward = saved
+        del self._calls[calls:]
 
     def _guard_attributes(self) -> None:
         inputs = self._inputs
@@ -271,7 +274,9 @@ class _Run:
                         f"the program reads a tensor from the attribute {name} of {leaf.label}. "
                         "Pass it as an argument"
                     )
-                leaf.attributes[name] = snapshot(attributes[name]) if name in attributes else None
+                leaf.attributes[name] = (
+                    fingerprint(attributes[name]) if name in attributes else None
+                )
 
 
 def _name_library_function(error: Exception) -> None:
@@ -281,7 +286,7 @@ def _name_library_function(error: Exception) -> None:
         module = str(frame.f_globals.get("__name__"))
         if frame.f_code is FunctionMode.__torch_function__.__code__:
             called = called or name_of(frame.f_locals["func"])
-        elif not module.startswith(("torch.", "symshape.")) and module != "torch":
+        elif not PLUMBING.run(frame):
             called = None
         elif module.startswith("torch._functorch."):
             called = called or "a torch.func transform"

@@ -16,14 +16,15 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import runtime
+from symshape.tracer.calls.reach import Reach
 from symshape.tracer.calls.trees import contents
 from symshape.tracer.fakes.fake import FakeTensor, History, Storage, tracks_grad
 from symshape.tracer.fakes.subclasses import dense_tensors, is_wrapper
-from symshape.tracer.ir.graph import LITERALS, describe
+from symshape.tracer.ir.graph import LITERALS
+from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.recorder import Recorder
-from symshape.tracer.state.reach import Reach
 
 aten = torch.ops.aten
 
@@ -139,10 +140,10 @@ class CustomFunctions:
             memory, meta = recorder.memory_of(value), recorder.meta_of(value)
             tensor = recorder.fake(meta, Storage(memory), History(True))
             tensor._source, tensor._memory.varies = node, True
-            describe(node, meta)
+            describe(node, tensor=meta)
             for source in given:
                 if memory.may_be(recorder.memory_of(source)):
-                    node.meta["alias"] = (recorder.value(source), Sharing.VIEW_OR_COPY)
+                    describe(node, sharing=Sharing.VIEW_OR_COPY, alias=recorder.value(source).name)
             return tensor
 
         if type(result) is not tuple:

@@ -11,16 +11,17 @@ from torch import fx
 
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
+from symshape.ledger.values import SymInt
 from symshape.shapes import ShapePattern
 from symshape.shapes.sizes import Size, require
-from symshape.tracer.calls.constants import snapshot
+from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.signature import Leaf, Parameters, Signature, layout_symbols, size_binder
 from symshape.tracer.calls.specs import Ragged, Specs, by_argument
 from symshape.tracer.calls.trees import Key, Tree, parts
 from symshape.tracer.fakes import subclasses
 from symshape.tracer.fakes.fake import attributes_of
 from symshape.tracer.fakes.mode import require_ordinary
-from symshape.tracer.ir.graph import describe
+from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.layouts import meta_like
 from symshape.tracer.ir.meta import is_differentiable
 from symshape.tracer.recording.recorder import Recorder
@@ -74,7 +75,7 @@ class Inputs:
             elif spec is not None and type(spec) is not Ragged:
                 specs[leaf.label], examples[leaf.label] = spec, (value,)
             else:
-                leaf.constant, leaf.shown = snapshot(value), reprlib.repr(value)
+                leaf.constant, leaf.shown = fingerprint(value), reprlib.repr(value)
         shapes = ShapePattern(self.env, specs, examples, self._specs.assume).shapes
         first: dict[int, int] = {}
         for index, (leaf, value) in enumerate(zip(leaves, self.values, strict=True)):
@@ -87,7 +88,9 @@ class Inputs:
                 leaf.same_as = first[id(value)]
                 leaf.meta = meta_like(value, shapes[leaf.label])
                 for a, b in zip(leaf.meta.shape, shapes[leaves[leaf.same_as].label], strict=True):
-                    require(a == b, "{} repeats a tensor, with another spec", leaf.label)
+                    require(
+                        a == b, "{} repeats a tensor, with another spec", leaf.label, unless=True
+                    )
                 continue
 
             def symbol(role: str, hint: int, place: str = self._places[index]) -> Size:
@@ -116,6 +119,8 @@ class Inputs:
             leaf = leaves[index]
             if leaf.same_as is None:
                 leaf.in_graph, self.nodes[index] = True, builder.placeholder(self._places[index])
+                if isinstance(leaf.size, SymInt):
+                    describe(self.nodes[index], number=leaf.size)
             node = self.nodes[index if leaf.same_as is None else leaf.same_as]
             sources += [(node, d) for d in (range(leaf.meta.rank) if leaf.meta else [None])]
         for symbol, position, factor, rest in binder.steps:
@@ -126,16 +131,17 @@ class Inputs:
                 node = builder.call(operator.sub, node, builder.exactly(rest))
             if factor.value != 1:
                 node = builder.call(operator.floordiv, node, builder.exactly(factor))
-            builder.bind(symbol, node)
+            builder.bind(symbol.expr, node)
         for index, node in self.nodes.items():
             if meta := leaves[index].meta:
-                describe(node, meta)
+                describe(node, tensor=meta)
                 recorder.attributes[node] = attributes_of(self.values[index])
                 for symbol, dim in layout_symbols(leaves[index]):
                     if dim is None:
-                        builder.bind(symbol, builder.call(aten.sym_storage_offset.default, node))
+                        value = builder.call(aten.sym_storage_offset.default, node)
                     else:
-                        builder.bind(symbol, builder.call(aten.sym_stride.int, node, dim))
+                        value = builder.call(aten.sym_stride.int, node, dim)
+                    builder.bind(symbol.expr, value)
 
     def fake_values(self, recorder: Recorder) -> list[Any]:
         """What the program gets for each leaf: new fakes each time, over the same placeholders."""

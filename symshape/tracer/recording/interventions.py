@@ -13,6 +13,7 @@ from symshape.bridge.internals.interception import MATH_NAMES
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import runtime
 from symshape.tracer.fakes.numbers import as_traced
+from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.custom_functions import CustomFunctions
 from symshape.tracer.recording.recorder import Recorder
@@ -37,7 +38,8 @@ def handlers(recorder: Recorder, functions: CustomFunctions) -> dict[str, Callab
 
     def get_rng_state(original: Callable[[], torch.Tensor]) -> torch.Tensor:
         state = original()
-        states[id(state)] = state, recorder.builder.call(runtime.get_rng_state)
+        node = recorder.builder.call(runtime.get_rng_state)
+        states[id(state)] = state, describe(node, tensor=recorder.meta_of(state))
         return state
 
     def set_rng_state(original: Any, new_state: torch.Tensor) -> None:

@@ -12,21 +12,30 @@ from torch import fx
 
 from symshape.tracer import runtime
 from symshape.tracer.fakes.fake import FakeTensor, History
+from symshape.tracer.ir.info import describe, info_of
 from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
 
 
-class _View(NamedTuple):
+class _DetachedView(NamedTuple):
+    """A view of a detached operand."""
+
     detached: fx.Node  # the operand that stands for its source
     source: fx.Node
     tracked: bool  # whether the example's source requires grad
     sure: bool  # whether it is a view for every layout
 
 
+def _call_of(node: fx.Node) -> fx.Node:
+    return node.all_input_nodes[0] if node.target is getitem else node
+
+
 class NoGradViews:
+    """The views that one run has taken under `no_grad`."""
+
     def __init__(self) -> None:
         self.is_in_use = False  # until then, nothing has run under `no_grad`
-        self._views: dict[fx.Node, _View] = {}
+        self._views: dict[fx.Node, _DetachedView] = {}
         self._new: set[fx.Node] = set()  # tensors that require no grad, whatever the inputs do
         self._released_unsure = False
 
@@ -36,13 +45,14 @@ class NoGradViews:
 
     def note_view(self, tensor: FakeTensor, sharing: Sharing, tracked: bool) -> None:
         """`tensor` comes from a detached operand. `tracked` is for the tensor behind that."""
-        detached = tensor._source.meta["alias"][0]
-        source = detached.args[0]
+        alias = info_of(tensor._source).alias
+        detached = next(n for n in _call_of(tensor._source).all_input_nodes if n.name == alias)
+        source = detached.all_input_nodes[0]
         if source in self._new and not tracked:
             return self.note_new(tensor)
         self.is_in_use, parent = True, self._views.get(source)
         sure = sharing is Sharing.VIEW and (parent is None or parent.sure)
-        self._views[tensor._source] = _View(detached, source, tracked, sure)
+        self._views[tensor._source] = _DetachedView(detached, source, tracked, sure)
         if tracked and sharing is not Sharing.VIEW:
             tensor._history = History(True)  # a gradient may pass through it
 
@@ -54,8 +64,11 @@ class NoGradViews:
                 read.add(Read.REQUIRES_GRAD)
                 return
             self._released_unsure |= not view.sure
-            call = node.all_input_nodes[0] if node.target is getitem else node
+            call = _call_of(node)
             call.replace_input_with(view.detached, view.source)
+            for given in (call, *call.users):  # each part of a `split` has lost that operand
+                if info_of(given).alias == view.detached.name:
+                    describe(given, alias=view.source.name)
             if call.target is not runtime.without_grad:
                 op: Any = call.target
                 call.target, call.args = runtime.without_grad, (op, *call.args)

@@ -1,18 +1,4 @@
-"""The fake mode that also writes down, as a graph, each operator that the program calls.
-
-The `meta` of a node holds what later passes need, so that none has to run a shape rule again:
-
-    tensor      the `Meta` of its value
-    alias       the node whose memory it may share, and the `Sharing`
-    written     the nodes whose values it changes
-    tracked     whether autograd records that write
-    resizes     whether the written tensors change their shapes too
-    number      the size that it computes
-    symbol      the symbol that it gives a value
-    reads_data  whether it makes symbols
-    float       for a number that is read from a tensor, whether it is a float
-    redundant   whether it only checks what the guards imply
-"""
+"""The fake mode that also writes down, as a graph, each operator that the program calls."""
 
 import operator
 import re
@@ -29,7 +15,6 @@ from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.internals.wrappers import is_torch_jagged
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.errors import DataDependentError, SymshapeError, UnsupportedError
-from symshape.ledger.entries import Origin
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import user_location
 from symshape.ledger.values import Symbolic, SymBool, SymInt
@@ -40,7 +25,8 @@ from symshape.tracer.fakes.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_pa
 from symshape.tracer.fakes.subclasses import acts_on_each_part, is_wrapper, tensors_in
 from symshape.tracer.ir import layouts
 from symshape.tracer.ir.effects import written_arguments
-from symshape.tracer.ir.graph import LITERALS, GraphBuilder, describe
+from symshape.tracer.ir.graph import LITERALS, GraphBuilder
+from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.meta import Alias, Same, Sharing, is_differentiable
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.no_grad import NoGradViews
@@ -66,8 +52,9 @@ def _resizes(described: Any) -> bool:
 
 
 class Recorder(FakeMode):
-    """The graph replays the very operators that the program called, so it shares memory, writes in
-    place and differentiates just as the program does. Only branches need guards.
+    """A fake mode that builds a graph of the very operators that the program calls.
+
+    So the graph shares memory, writes in place and differentiates just as the program does.
     """
 
     def __init__(self, ledger: Ledger, name_of: Callable[[torch.Tensor], str | None]) -> None:
@@ -78,8 +65,6 @@ class Recorder(FakeMode):
         self.written_with_grad: set[Storage] = set()
         self.no_backward: str | None = None  # why gradients through the graph would be wrong
         self.began_with_grad = torch.is_grad_enabled()
-        self.origins: list[Origin] = []  # one for each entry of the ledger
-        self.module_path = ""
         # For each argument's node, the attributes of the example; and those that were looked up.
         self.attributes: dict[fx.Node, Mapping[str, Any]] = {}
         self.attributes_read: set[tuple[fx.Node, str]] = set()
@@ -96,8 +81,8 @@ class Recorder(FakeMode):
                 "cannot trace a program that changes the default dtype: the graph would not repeat "
                 "that. Pass dtype= to the functions that make tensors"
             )
-        schema = internals.schema_of(op)
-        self.note_origins(None)
+        schema, outer = internals.schema_of(op), self.ledger.operation
+        self.ledger.operation = op
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
             if _autocast_reaches_parts(op) and internals.caller_autocasts():
@@ -114,14 +99,10 @@ class Recorder(FakeMode):
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
             raise self.refusal(f"cannot trace {op}: {error}") from error
         finally:
-            self.note_origins(op)
+            self.ledger.operation = outer
         if schema.written or not (args and result is args[0]):
             self._record(op, args, kwargs, result)
         return result
-
-    def note_origins(self, op: OpOverload | None) -> None:
-        if missing := len(self.ledger.entries) - len(self.origins):
-            self.origins += [Origin(self.module_path, str(op) if op else None)] * missing
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
@@ -192,11 +173,10 @@ class Recorder(FakeMode):
             op, tuple([operand(arg) for arg in args]), {k: operand(v) for k, v in kwargs.items()}
         )
         if self.made:
-            node.meta["reads_data"] = True
+            describe(node, reads_data=True)
         if changed := written_arguments(op, args, kwargs):
-            node.meta["written"] = written_arguments(op, node.args, node.kwargs)
-            node.meta["tracked"] = self.tracked
-            node.meta["resizes"] = _resizes(self.described)
+            writes = tuple([other.name for other in written_arguments(op, node.args, node.kwargs)])
+            describe(node, writes=writes, tracked=self.tracked, resizes=_resizes(self.described))
             memories = [s for t in changed for s in self.memory_of(t).candidates()]
             self.written.update(memories)
             if self.tracked:
@@ -234,9 +214,8 @@ class Recorder(FakeMode):
         if not is_differentiable(tensor.dtype):
             return node
         detached = self.builder.operator(aten.detach.default, (node,), {})
-        describe(detached, self.meta_of(tensor))
-        detached.meta["alias"] = (node, Sharing.VIEW)
-        return detached
+        meta = self.meta_of(tensor)
+        return describe(detached, tensor=meta, sharing=Sharing.VIEW, alias=node.name)
 
     def value(self, value: Any) -> Any:
         """What stands for an operator's argument in the graph."""
@@ -255,7 +234,7 @@ class Recorder(FakeMode):
             tensor = issubclass(kind, torch.Tensor)
             node = self.builder.attribute(value, self._name_of(value) if tensor else None)
             if tensor:
-                describe(node, self.meta_of(value))
+                describe(node, tensor=self.meta_of(value))
         return node
 
     def _adopt(self, result: Any, described: Any, node: fx.Node, tensors: list[fx.Node]) -> None:
@@ -265,21 +244,24 @@ class Recorder(FakeMode):
                 if item is not None:
                     part = self.builder.call(operator.getitem, node, position)
                     self._adopt(item, described[position], part, tensors)
-        elif type(result) is FakeTensor:
-            if result._source is None:
+        elif isinstance(result, torch.Tensor):
+            if type(result) is FakeTensor and result._source is None:
                 result._source = node
-            describe(node, result._meta)
-            if type(described) is Alias:
-                node.meta["alias"] = (tensors[described.source], described.sharing)
-            for dim, size in enumerate(result._meta.shape if self.made else ()):
-                if any(size._node is s._node for s in self.made if isinstance(size, SymInt)):
+            meta = self.meta_of(result)
+            if type(described) is Alias or type(described) is Same:
+                sharing = described.sharing if type(described) is Alias else Sharing.SELF
+                describe(node, tensor=meta, sharing=sharing, alias=tensors[described.source].name)
+            else:
+                describe(node, tensor=meta)
+            for dim, size in enumerate(meta.shape if self.made else ()):
+                if isinstance(size, SymInt) and any(size._node is s._node for s in self.made):
                     size_node = self.builder.call(aten.sym_size.int, node, dim)
-                    self.builder.bind(size._node.atom, size_node)
+                    self.builder.bind(size._node, size_node)
         elif self.made and isinstance(result, TORCH_SCALARS):
+            number = self.scalars.expression(result)
             if isinstance(result, torch.SymBool):
-                node = self.builder.call(torch.sym_ite, node, 1, 0)
-            node.meta["float"] = isinstance(result, torch.SymFloat)
-            self.builder.bind(self.made[0]._node.atom, node)
+                number, node = self.made[0]._node, self.builder.call(torch.sym_ite, node, 1, 0)
+            self.builder.bind(number, describe(node, reads_data=True))
 
     # A program that reads a layout gets our formula where that is certain, and the graph checks it.
     # Elsewhere it gets a symbol that the graph reads from the real tensor.
@@ -320,7 +302,7 @@ class Recorder(FakeMode):
         name = unused_name(self.ledger, what.value.removesuffix("s"))
         symbol = SymInt(self.ledger, self.ledger.declare(name, None, 0, None))
         self.ledger.guesses[name] = roughly(formula)
-        self.builder.bind(self.ledger.symbols[name], real)
+        self.builder.bind(symbol._node, real)
         return self.scalars.to_torch(symbol)
 
     def _check_layout(self, real: fx.Node, expected: Any, what: Read, certain: bool) -> None:
@@ -328,7 +310,7 @@ class Recorder(FakeMode):
         claim = f"the assumption about the {what.value} that {user_location()} read"
         holds = self.builder.call(operator.eq, real, expected)
         for node in (real, holds, self.builder.call(runtime.require, holds, claim)):
-            node.meta["redundant"] = certain
+            describe(node, redundant=certain)
 
     def requires_grad(self, tensor: torch.Tensor) -> bool:
         tracked = tracks_grad(tensor)
@@ -352,7 +334,7 @@ class Recorder(FakeMode):
             copy = self.fake(meta.doubted() if tensor._memory.perhaps else meta)
         copy._source = self.builder.call(runtime.deep_copy, self.value(tensor))
         copy._memory.varies = tensor._memory.varies
-        describe(copy._source, copy._meta)
+        describe(copy._source, tensor=copy._meta)
         return copy
 
     def missing_attribute(self, tensor: FakeTensor, name: str) -> Any:

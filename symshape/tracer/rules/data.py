@@ -74,14 +74,14 @@ def unique(call: Call, x: Meta, *args: Any) -> tuple[Meta, Meta, Meta]:
 
 
 @rule("repeat_interleave.Tensor")
-def repeated_positions(call: Call, counts: Meta, output_size: Size = None) -> Meta:
+def repeated_positions(call: Call, counts: Meta, output_size: Size | None = None) -> Meta:
     require(counts.rank == 1, "the repeats must be a vector, got {}", counts)
     return counts.new([call.unknown() if output_size is None else output_size])
 
 
 @rule("repeat_interleave.self_Tensor repeat_interleave.self_int")
 def repeat_interleave(
-    call: Call, x: Meta, counts: Any, dim: int | None = None, output_size: Size = None
+    call: Call, x: Meta, counts: Any, dim: int | None = None, output_size: Size | None = None
 ) -> Meta:
     shape = (x.numel,) if dim is None else x.shape
     dim = wrap_dim(dim or 0, len(shape))

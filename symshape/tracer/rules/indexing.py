@@ -88,7 +88,7 @@ def gather(call: Call, x: Meta, dim: int, index: Meta, sparse_grad: bool = False
         problem, dim = "cannot gather from {} with the indices {}", wrap_dim(dim, x.rank)
         require(max(x.rank, 1) == max(index.rank, 1), problem, x, index)
         for other, (size, taken) in enumerate(zip(x.shape, index.shape, strict=False)):
-            require(other == dim or taken <= size, problem, x, index)
+            require(other == dim or taken <= size, problem, x, index, unless=index.numel == 0)
     return x.new(index.shape)
 
 

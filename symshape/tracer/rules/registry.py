@@ -8,9 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-import torch
-
-from symshape.bridge.internals.tracing import OpOverload
+from symshape.bridge.internals.tracing import OpOverload, find_operator
 
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
@@ -24,8 +22,12 @@ def rule(names: str) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for name in names.split():
-            packet, _, overload = name.partition(".")
-            _BY_OPERATOR[getattr(getattr(torch.ops.aten, packet), overload or "default")] = function
+            op = find_operator(f"aten.{name}" if "." in name else f"aten.{name}.default")
+            if op is None:
+                raise LookupError(
+                    f"{function.__name__} is a rule for aten.{name}, which torch lacks"
+                )
+            _BY_OPERATOR[op] = function
         return function
 
     return register

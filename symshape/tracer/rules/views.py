@@ -72,7 +72,7 @@ def view(call: Call, x: Meta, target: Shape) -> Alias:
             raise ShapeError(problem.format(x, x.strides, shape))
         return Alias(x.viewed(shape, certain=False))
     for condition in relied_on if x.certain else ():
-        require(condition, problem, x, x.strides, shape)
+        require(condition, problem, x, x.strides, shape, unless=True)
     return Alias(result)
 
 
@@ -176,7 +176,12 @@ def _from_start(index: Size, size: Size) -> Size:
 
 @rule("slice.Tensor")
 def slice_(
-    call: Call, x: Meta, dim: int = 0, start: Size = None, end: Size = None, step: Size = 1
+    call: Call,
+    x: Meta,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
 ) -> Alias:
     dim = _axis(x, dim)
     require(step > 0, "the step of a slice must be positive, got {}", step)
@@ -214,7 +219,8 @@ def split_with_sizes(call: Call, x: Meta, sizes: Shape, dim: int = 0) -> list[Al
     for size in sizes:
         require(size >= 0, problem, dim, x, sizes)
     require(sym_sum(sizes) == x.shape[dim], problem, dim, x, sizes)
-    parts, first = [], 0
+    parts = []
+    first: Size = 0
     for size in sizes:
         parts.append(_window(x, dim, first, simplified(size)))
         first = first + size
@@ -238,8 +244,8 @@ def _part_count(size: Size, length: Size) -> int:
     count = example(sym_max((size + length - 1) // length, 1))
     if count is None:
         return int(sym_max((size + length - 1) // length, 1))
-    require(size <= count * length, "")
-    require(count == 1 or size > (count - 1) * length, "")
+    require(size <= count * length, "", unless=True)
+    require(count == 1 or size > (count - 1) * length, "", unless=True)
     return int(count)
 
 
@@ -311,7 +317,9 @@ def unfold(call: Call, x: Meta, dim: int, length: int, step: int) -> Any:
 
 
 @rule("as_strided")
-def as_strided(call: Call, x: Meta, shape: Shape, strides: Shape, offset: Size = None) -> Alias:
+def as_strided(
+    call: Call, x: Meta, shape: Shape, strides: Shape, offset: Size | None = None
+) -> Alias:
     require(len(shape) == len(strides), "there are {} sizes but {} strides", shape, strides)
     for size in shape:
         require(size >= 0, "a size cannot be negative, got {}", shape)

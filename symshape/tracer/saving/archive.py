@@ -34,6 +34,8 @@ def write_archive(path: FilePath, document: str, storages: Sequence[torch.Tensor
 
 
 class Archive:
+    """A saved trace that is open for reading."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
 

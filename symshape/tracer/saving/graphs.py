@@ -11,9 +11,14 @@ from typing import Any
 from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
+from symshape.files.documents import Record
+from symshape.ledger.location import Location
+from symshape.ledger.values import Symbolic
 from symshape.tracer import runtime
-from symshape.tracer.ir.graph import LITERALS, NUMBER_FUNCTIONS, GraphBuilder, describe
-from symshape.tracer.ir.meta import Meta
+from symshape.tracer.ir.effects import written_arguments
+from symshape.tracer.ir.graph import LITERALS, NUMBER_FUNCTIONS, GraphBuilder
+from symshape.tracer.ir.info import NodeInfo, describe, info_of
+from symshape.tracer.ir.meta import Meta, Sharing
 from symshape.tracer.saving.values import Reader, Writer
 
 _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
@@ -21,7 +26,10 @@ _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(runtime.apply_function, runtime.keep_history, runtime.on_copies),
     *(runtime.without_grad, runtime.deep_copy, *runtime.GENERATOR_FUNCTIONS),
 )
-_FLAGS = ("reads_data", "float")
+_PLAIN_FIELDS: dict[str, type] = {
+    **{"tensor": Meta, "number": Symbolic},
+    **dict.fromkeys(("tracked", "resizes", "reads_data", "redundant"), bool),
+}
 
 
 def _function_name(function: Any) -> str:
@@ -33,7 +41,7 @@ _FUNCTIONS = {_function_name(f): f for f in (*NUMBER_FUNCTIONS, *_OTHER_FUNCTION
 
 def write_graph(graph: fx.Graph, write: Writer) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
-    write.positions = {node: position for position, node in enumerate(graph.nodes)}
+    write.positions = {node.name: position for position, node in enumerate(graph.nodes)}
     for node in graph.nodes:
         row: dict[str, Any]
         if node.op == "placeholder":
@@ -48,15 +56,36 @@ def write_graph(graph: fx.Graph, write: Writer) -> list[dict[str, Any]]:
             row = {"call": name, "args": write(node.args)}
             if node.kwargs:
                 row["kwargs"] = {key: write(value) for key, value in node.kwargs.items()}
-        if "tensor" in node.meta:
-            row["tensor"] = write(node.meta["tensor"])
-        rows.append(row | {flag: node.meta[flag] for flag in _FLAGS if flag in node.meta})
+        info = info_of(node)
+        for name in _PLAIN_FIELDS:
+            if (value := getattr(info, name)) is not None and value is not False:
+                row[name] = write(value)
+        if info.sharing:
+            row["sharing"] = [info.sharing.name, info.alias and write.positions[info.alias]]
+        rows.append(row)
     return rows
+
+
+def write_places(graph: fx.Graph) -> dict[str, Any]:
+    """The module and line of each node. They stand apart, since no cache may depend on them."""
+    places: dict[Any, int] = {}
+    infos = map(info_of, graph.nodes)
+    positions = [places.setdefault((i.module, i.location), len(places)) for i in infos]
+    return {"places": list(places), "node_places": positions}
+
+
+def read_places(graph: fx.Graph, document: Record, read: Reader) -> None:
+    places = [
+        (read(module, str), line and Location(read(line[0], str), read(line[1], int)))
+        for module, line in document.get("places", list)
+    ]
+    for node, position in zip(graph.nodes, document.get("node_places", list), strict=True):
+        describe(node, module=places[position][0], location=places[position][1] or None)
 
 
 def read_graph(rows: list[Any], read: Reader, attributes: Mapping[str, Any]) -> GraphBuilder:
     builder = GraphBuilder(read.env._ledger)
-    read.nodes = []
+    builder.place, read.nodes = NodeInfo(), []
     *body, last = rows
     for row in body:
         if "input" in row:
@@ -65,12 +94,36 @@ def read_graph(rows: list[Any], read: Reader, attributes: Mapping[str, Any]) -> 
             node = builder.attribute(attributes[row["attribute"]], read(row["attribute"], str))
         else:
             node = _read_call(row, read, builder)
-        if "tensor" in row:
-            describe(node, read(row["tensor"], Meta))
-        node.meta.update({flag: bool(row[flag]) for flag in _FLAGS if flag in row})
+        _read_record(node, row, read)
         read.nodes.append(node)
-    builder.graph.output(tuple(_operand(read(last["output"], tuple))))
+    builder.output(tuple(_operand(read(last["output"], tuple))))
     return builder
+
+
+def _read_record(node: fx.Node, row: Any, read: Reader) -> None:
+    fields = {name: read(row[name], kind) for name, kind in _PLAIN_FIELDS.items() if name in row}
+    if isinstance(node.target, OpOverload):
+        written = written_arguments(node.target, node.args, node.kwargs)
+        fields["writes"] = tuple(other.name for other in written)
+    if "sharing" in row:
+        name, position = row["sharing"]
+        fields["sharing"] = Sharing[name]
+        fields["alias"] = None if position is None else read.nodes[position].name
+    describe(node, **fields)
+    if read.version == 1 and node.op == "call_function":
+        _fill_in_version_1(node, row)
+
+
+def _fill_in_version_1(node: fx.Node, row: Any) -> None:
+    """It stored no aliasing, and no tensor for a write to a buffer."""
+    info = info_of(describe(node, reads_data=info_of(node).reads_data or "float" in row))
+    op, first = node.target, node.args[0] if node.args else None
+    in_place = isinstance(op, OpOverload) and schema_of(op).written == ("self",)
+    if in_place and isinstance(first, fx.Node):
+        tensor = info.tensor or info_of(first).tensor
+        describe(node, tensor=tensor, sharing=Sharing.SELF, alias=first.name)
+    elif info.tensor:
+        describe(node, sharing=Sharing.UNKNOWN)
 
 
 def _read_call(row: Any, read: Reader, builder: GraphBuilder) -> fx.Node:

@@ -9,11 +9,12 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.files.documents import dump_document, parse_document
 from symshape.ledger.values import SymBool
 from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, View, Write
+from symshape.tracer.ir.info import tensor_of
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.saving.graphs import read_graph, write_graph
 from symshape.tracer.saving.values import Reader, Writer
 
-FORMAT, VERSION = "symshape.program", 1
+FORMAT, VERSION = "symshape.program", 2
 
 
 def dump_program(program: Program, read: set[Read], conditions: Sequence[Predicate]) -> str:
@@ -28,7 +29,9 @@ def dump_program(program: Program, read: set[Read], conditions: Sequence[Predica
         named = {name: argument(value) for name, value in view.kwargs.items()}
         return [view.source, write(view.op), argument(view.args), named]
 
+    sources = zip(program.inputs, program.graph.find_nodes(op="placeholder"), strict=True)
     fields = {
+        "symbols": [str(tensor_of(n).shape[0]) for s, n in sources if s.take is Take.STORAGE],
         "conditions": [write.expression(condition) for condition in conditions],
         "read": sorted(what.value for what in read),
         "inputs": [[given, take.value, dim] for given, take, dim in program.inputs],
@@ -45,6 +48,9 @@ def parse_program(
 ) -> tuple[Program, set[Read], list[SymBool]]:
     """`env` and `attributes` are those of a trace with the same graph as the program's."""
     document = parse_document(text, FORMAT, VERSION)
+    for name in document.get("symbols", list) if "symbols" in document else ():
+        if name not in env._ledger.symbols:
+            env._ledger.declare(name, None, 0, None)
     read = Reader(document, env)
 
     def rows(key: str) -> Any:

@@ -21,12 +21,12 @@ from symshape.tracer.ir.meta import Meta
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.capture import Capture, ModuleCall
 from symshape.tracer.saving.archive import Archive, open_archive, write_archive
-from symshape.tracer.saving.graphs import read_graph, write_graph
+from symshape.tracer.saving.graphs import read_graph, read_places, write_graph, write_places
 from symshape.tracer.saving.tensors import read_tensors, write_tensors
 from symshape.tracer.saving.values import DAMAGE, Reader, Writer
 from symshape.tracer.state.model import ModelState
 
-FORMAT, VERSION = "symshape.trace", 1
+FORMAT, VERSION = "symshape.trace", 2
 
 _NONE = type(None)
 _LEAF_FIELDS: dict[str, tuple[type, ...]] = {
@@ -91,12 +91,12 @@ def _fields(guards: Guards, captured: Capture) -> tuple[dict[str, Any], list[tor
         "overlapping": write(guards.overlapping),
         "tensors": tensors,
         "graph": write_graph(captured.graph, write),
+        **write_places(captured.graph),
         "result": [write(results.tree)],
         "sources": [[s.kind.value, s.position, write(s.value)] for s in results.sources],
         "no_backward": results.no_backward,
         **({"written_with_grad": write(results.written)} if results.no_backward else {}),
         "output_shapes": [write(captured.output_shapes)],
-        "origins": [list(origin) for origin in captured.origins],
         "module_calls": [[c.path, c.kind, write(c.shapes)] for c in captured.module_calls],
     }
     return fields | write.tables(), storages
@@ -121,9 +121,16 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
     env = restore_env(ShapeEnv, document.records("env")[0])
     env.freeze()
     read = Reader(document, env)
+    if read.version == 1:  # since then, the entries hold their origins
+        entries = env._ledger.entries
+        for index, (path, op) in enumerate(rows("origins")[: len(entries)]):
+            origin = Origin(read(path, str), read(op, str, _NONE))
+            entries[index] = entries[index]._replace(origin=origin)
     signature = _signature(document, read)
     tensors = read_tensors(rows("tensors"), read, archive.storage)
     builder = read_graph(rows("graph"), read, tensors)
+    if read.version > 1:
+        read_places(builder.graph, document, read)
     sources = [Source(From(kind), read(at, int), read(v)) for kind, at, v in rows("sources")]
     results = Results(
         read(rows("result")[0], Tree), sources, document.get("no_backward", str, _NONE)
@@ -162,7 +169,6 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
         read=guards.read,
         written_leaves=guards.written_leaves,
         written_attributes=guards.written_attributes,
-        origins=[Origin(read(path, str), read(op, str, _NONE)) for path, op in rows("origins")],
         module_calls=[
             ModuleCall(read(path, str), read(kind, str), read(shapes, tuple))
             for path, kind, shapes in rows("module_calls")

@@ -33,17 +33,19 @@ def _torch_constants() -> dict[str, Any]:
 
 
 class Writer:
-    """Call it on each value, and store `tables()` beside the results."""
+    """A function from values to JSON. Store its `tables()` beside the results."""
 
     def __init__(self) -> None:
-        self.positions: dict[fx.Node, int] = {}  # of the nodes of the graph that is being written
+        self.positions: dict[
+            str, int
+        ] = {}  # of the nodes of the graph that is being written, by name
         self._expressions: dict[Node, int] = {}
         self._metas: dict[Meta, int] = {}
 
     def __call__(self, value: Any) -> Any:
         cls = type(value)
         if cls is fx.Node:
-            return ["node", self.positions[value]]
+            return ["node", self.positions[value.name]]
         if value is None or cls in (bool, int, str):
             return value
         if cls in _COLLECTIONS.values() or cls is fx.immutable_collections.immutable_list:
@@ -113,7 +115,7 @@ class Reader:
     """The inverse of `Writer`. Malformed data raises one of `DAMAGE`."""
 
     def __init__(self, document: Record, env: ShapeEnv) -> None:
-        self.env, ledger = env, env._ledger
+        self.env, self.version, ledger = env, document.get("version", int), env._ledger
         self.nodes: list[fx.Node] = []  # of the graph that is being read
         rows = decode(document.get("expression_rows", list), ledger.algebra, ledger.lookup)
         self._expressions = [wrap(ledger, rows[i]) for i in document.get("expressions", list)]

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from symshape.tracer.calls.trees import ATOMS, contents, is_record
+from symshape.tracer.calls.trees import contents, is_record, walk
 from symshape.tracer.fakes.fake import TRACED_TYPES, FakeTensor
 
 _MUTABLE = (dict, list, set, deque)
@@ -31,7 +31,7 @@ class Change:
         self.gained = [entry for identity, entry in new.items() if identity not in old]
 
 
-class Snapshot:
+class Backup:
     """A shallow copy of every container, attribute tables included, below some objects."""
 
     def __init__(self, into_modules: bool) -> None:
@@ -46,30 +46,25 @@ class Snapshot:
         return id(value) in self._seen
 
     def add(self, root: object) -> None:
-        pending, seen = [root], self._seen
-        while pending:
-            value: Any = pending.pop()
-            cls = type(value)
-            if cls in ATOMS or id(value) in seen:
-                continue
-            seen[id(value)] = value
-            if issubclass(cls, _MUTABLE):
-                if not value:
-                    self._empty.append(value)
-                else:
-                    self._copies.append((value, _contents(value)))
-                    pending += dict.values(value) if issubclass(cls, dict) else value
-            elif issubclass(cls, tuple):
-                pending += value
-            elif issubclass(cls, torch.nn.Module):
-                pending += [vars(value)] if self._into_modules else []
-            elif cls is torch.Generator:
-                self.generators.append(value)
-            elif cls is np.ndarray:
-                if value.flags.writeable and value.nbytes <= _MAX_ARRAY_BYTES:
-                    self._arrays.append((value, value.copy()))
-            elif is_record(cls):
-                pending.append(getattr(value, "__dict__", None))
+        deque(walk([root], self._note, self._seen), maxlen=0)
+
+    def _note(self, value: Any) -> Any:
+        """Copies `value` if it can change, and gives what it holds."""
+        cls = type(value)
+        if issubclass(cls, _MUTABLE):
+            if not value:
+                self._empty.append(value)
+                return ()
+            self._copies.append((value, _contents(value)))
+            return dict.values(value) if issubclass(cls, dict) else value
+        if issubclass(cls, tuple):
+            return value
+        if cls is torch.Generator:
+            self.generators.append(value)
+        elif cls is np.ndarray and value.flags.writeable and value.nbytes <= _MAX_ARRAY_BYTES:
+            self._arrays.append((value, value.copy()))
+        is_open = self._into_modules if issubclass(cls, torch.nn.Module) else is_record(cls)
+        return [getattr(value, "__dict__", None)] if is_open else ()
 
     def _changed(self) -> Iterator[tuple[Any, list[Any]]]:
         yield from ((container, []) for container in self._empty if container)

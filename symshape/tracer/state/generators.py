@@ -11,7 +11,10 @@ SEEDING = (
 
 
 class Generators:
-    """A graph draws from the very generators that the program used, and cannot seed those."""
+    """The random generators that a run can reach.
+
+    A graph draws from the very generators that the program used, and cannot seed those.
+    """
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[torch.Generator, torch.Tensor, torch.Tensor]] = {}

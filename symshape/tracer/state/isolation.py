@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from symshape.bridge.internals.modules import GLOBAL_HOOKS, has_backward_hooks, own_tensors
 from symshape.errors import UnsupportedError
 from symshape.tracer.calls.trees import is_record
-from symshape.tracer.state.backups import Change, Namespaces, Snapshot
+from symshape.tracer.state.backups import Backup, Change, Namespaces
 from symshape.tracer.state.generators import Generators
 
 
@@ -25,7 +25,7 @@ class Surroundings:
         # By the id of a tensor: its name, and each table and key under which a module holds it.
         self.tensors: dict[int, tuple[str, list[tuple[dict[str, Any], str]]]] = {}
         self.generators = Generators()
-        self._owned, self._namespaces = Snapshot(into_modules=True), Namespaces()
+        self._owned, self._namespaces = Backup(into_modules=True), Namespaces()
         self._named: dict[int, Any] = {}
         self._add_callable(model)
 

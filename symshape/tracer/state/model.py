@@ -14,7 +14,10 @@ _training = operator.itemgetter("training")
 
 
 class ModelState:
-    """Checking it is a few passes over flat lists, since that happens in every call."""
+    """What a trace relies on in its model.
+
+    Checking it is a few passes over flat lists, since that happens in every call.
+    """
 
     def __init__(self, tensors: Mapping[str, torch.Tensor], around: Surroundings | None) -> None:
         self.tensors = dict(tensors)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import symshape as ss
 from tests.tracer.oracle import assert_acts_alike, mutating_calls, observe
+from tests.tracer.verifier import verifying_backend
 
 
 def dim(x, k):
@@ -128,7 +129,7 @@ def check_program(seed, backend):
 
 def pure(graph, examples):
     assert mutating_calls(graph) == []
-    return graph
+    return verifying_backend(graph, examples)
 
 
 @settings(max_examples=settings().max_examples // 2)

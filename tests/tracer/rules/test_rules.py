@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import symshape as ss
+from symshape.tracer.rules.registry import rule
 from tests.tracer.oracle import assert_matches, assert_shapes
+from tests.tracer.verifier import verify_run
 
 W = torch.randn(4, 2, 3)
 RECURRENT = [
@@ -115,6 +117,22 @@ def test_rule_agrees_with_eager(name):
     assert served >= 9
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_records_and_kinds_agree_with_eager(name):
+    program = PROGRAMS[name]
+    trace = ss.trace(program, (torch.randn(3, 2, 8),), shapes="b, 2, n")
+    for b, n in product((1, 2, 3), (1, 2, 3, 5, 8, 10)):
+        x = torch.randn(b, 2, n)
+        verdict = trace.env.explain({"b": b, "n": n})
+        if verdict:
+            verify_run(trace.graph, x)
+        elif verdict.kind == "requirement":
+            with pytest.raises((RuntimeError, IndexError, ValueError, ZeroDivisionError)):
+                program(x)
+    assert trace.accepts(torch.randn(3, 2, 8))
+
+
 @pytest.mark.parametrize("split", [lambda x: x.chunk(3), lambda x: x.split(4), torch.unbind])
 def test_the_number_of_parts_is_guarded(split):
     trace = ss.trace(split, (torch.randn(10),), shapes="n")
@@ -148,3 +166,9 @@ def test_what_eager_rejects_is_rejected(program):
     for run in (lambda: program(x), lambda: ss.trace(program, (x,))):
         with pytest.raises((RuntimeError, IndexError)):
             run()
+
+
+@pytest.mark.parametrize("name", ["softmx", "select.integer", "select"])
+def test_a_mistyped_name_fails_when_the_rule_is_declared(name):
+    with pytest.raises(LookupError, match=name):
+        rule(name)(written)

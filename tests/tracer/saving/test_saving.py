@@ -184,7 +184,7 @@ def first_call(document):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "version 2.*upgrade"),
+        (lambda d: d.update(version=3), "version 3.*upgrade"),
         (lambda d: d.update(format="symshape.env"), "symshape.trace"),
         (lambda d: d.pop("graph"), 'no "graph"'),
         (lambda d: d["leaves"].clear(), "damaged"),

@@ -3,7 +3,6 @@
 import gc
 import sys
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -12,8 +11,8 @@ from typing import Any
 
 import torch
 
-from symshape.tracer.calls.trees import ATOMS
-from symshape.tracer.fakes.fake import TRACED_TYPES
+from symshape.tracer.calls.trees import ATOMS, walk
+from symshape.tracer.fakes.fake import TRACED_TYPES, FakeTensor
 
 _MAX_OBJECTS = 200_000
 _LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "symshape"})
@@ -33,22 +32,18 @@ class Reach:
         self.problem: str | None = None  # what was found that cannot outlive the trace
         self.tensors: list[torch.Tensor] = []
         self._held = [(value, _held_by(value)) for value in watched]
-        pending, seen = deque(roots), set[int]()
-        while pending and not self.problem:
-            value = pending.popleft()
-            cls = type(value)
-            if cls in ATOMS or id(value) in seen:
-                continue
-            seen.add(id(value))
-            is_tensor = issubclass(cls, torch.Tensor)
-            if issubclass(cls, TRACED_TYPES):
-                self.problem = "a traced tensor" if is_tensor else "a traced size"
-            elif len(seen) > _MAX_OBJECTS:
+        for count, value in enumerate(walk(roots, self._note, {})):
+            if issubclass(type(value), TRACED_TYPES):
+                self.problem = "a traced tensor" if type(value) is FakeTensor else "a traced size"
+            elif count >= _MAX_OBJECTS:
                 self.problem = "too many objects to search for traced values"
-            else:
-                self.tensors += [value] if is_tensor else []
-                self._held.append((value, held := _held_by(value)))
-                pending += held
+            if self.problem:
+                break
+
+    def _note(self, value: Any) -> list[Any]:
+        self.tensors += [value] if issubclass(type(value), torch.Tensor) else []
+        self._held.append((value, held := _held_by(value)))
+        return held
 
     def has_changed(self) -> bool:
         return not all(_same(before, _held_by(value)) for value, before in self._held)
