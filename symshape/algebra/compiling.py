@@ -13,26 +13,16 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from symshape.algebra.calls import FUNCTIONS
+from symshape.algebra.calls import FUNCTIONS, constant_value
 from symshape.algebra.nodes import (
     Algebra,
-    Choice,
     Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
     Node,
     Predicate,
-    Quotient,
-    RealCall,
-    RealConstant,
     RealTest,
     Relation,
-    Remainder,
     Symbol,
     Term,
-    Truth,
     fold,
 )
 from symshape.algebra.remainders import with_remainders
@@ -40,7 +30,8 @@ from symshape.algebra.remainders import with_remainders
 _MAX_NESTING = 12
 # Python nests `a + b + c` to the left, so longer chains are written as calls on a tuple.
 _MAX_CHAIN = 12
-_INFIX = frozenset({"+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="})
+_INFIX = {"+", "-", "*", "/", "//", "%", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="}
+_INFIX |= {"and", "or", "group"}
 
 
 class _Code(NamedTuple):
@@ -138,10 +129,6 @@ class _PredicateCode:
         match node:
             case Symbol():
                 return self._variables[node]
-            case Truth():
-                return str(node.value)
-            case RealConstant():
-                return self._function.name_for(node.value)
             case Expr():
                 return self._sum(node.algebra, with_remainders(node).terms)
             case Relation():
@@ -152,22 +139,11 @@ class _PredicateCode:
                     left = [((), -right.pop()[1])]
                 sides = [self._sum(node.algebra, side) for side in (left, right)]
                 return self._call(node.operator, sides)
+        if not node.children:
+            return self._function.name_for(constant_value(node))
         parts = [self._codes[child].text for child in node.children]
-        match node:
-            case Quotient() | Remainder():
-                return self._call("//" if isinstance(node, Quotient) else "%", parts)
-            case Extremum():
-                return f"{'max' if node.sign == 1 else 'min'}({', '.join(parts)})"
-            case Junction():
-                return f"({(' and ' if node.conjunctive else ' or ').join(parts)})"
-            case Choice():
-                return self._call("select", parts)
-            case Group():
-                return parts[0]
-            case RealTest(expected=False):
-                return f"(not {self._call(node.function, parts)})"
-        assert isinstance(node, (IntCall, RealCall, RealTest))
-        return self._call(node.function, parts)
+        called = self._call(node.function, parts)
+        return f"(not {called})" if isinstance(node, RealTest) and not node.expected else called
 
     def _sum(self, algebra: Algebra, terms: Sequence[Term]) -> str:
         added = [self._product(algebra, m, c) for m, c in terms if c > 0]
@@ -188,7 +164,7 @@ class _PredicateCode:
 
     def _call(self, function: str, parts: Sequence[str]) -> str:
         if function in _INFIX:
-            return f"({parts[0]} {function} {parts[1]})"
+            return f"({f' {function} '.join(parts)})"
         if function == "select":
             return f"({parts[1]} if {parts[0]} else {parts[2]})"
         return f"{self._function.name_for(FUNCTIONS[function])}({', '.join(parts)})"

@@ -3,24 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from symshape.algebra.calls import Number, compute
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
-    Node,
-    Quotient,
-    RealCall,
-    RealConstant,
-    RealTest,
-    Relation,
-    Symbol,
-    Truth,
-    fold,
-)
+from symshape.algebra.calls import Number, compute, constant_value
+from symshape.algebra.nodes import Expr, Junction, Node, RealTest, Relation, Symbol, fold
 from symshape.errors import LimitError
 
 # Each squaring doubles the length of a value, so a short program could fill the memory.
@@ -41,31 +25,19 @@ class Evaluator:
     def _visit(self, node: Node) -> Any:
         if isinstance(node, Symbol):
             return self._values.get(node.name)
-        if isinstance(node, (RealConstant, Truth)):
-            return node.value
+        if not node.children:
+            return constant_value(node)
         operands = [self._results[child] for child in node.children]
+        if isinstance(node, Expr):
+            return None if None in operands else self._polynomial(node)
+        if isinstance(node, Relation):
+            return compute(node.operator, (operands[0], 0))
         if isinstance(node, Junction):
             if (not node.conjunctive) in operands:
                 return not node.conjunctive
             return None if None in operands else node.conjunctive
-        if isinstance(node, Choice):
-            return compute("select", operands)
-        if isinstance(node, (IntCall, RealCall)):
-            return compute(node.function, operands)
-        if None in operands:
-            return None
-        if isinstance(node, Expr):
-            return self._polynomial(node)
-        if isinstance(node, Relation):
-            return compute(node.operator, (operands[0], 0))
-        if isinstance(node, Quotient):
-            return compute("//", operands)
-        if isinstance(node, Extremum):
-            return max(operands) if node.sign == 1 else min(operands)
-        if isinstance(node, RealTest):
-            return compute(node.function, operands) == node.expected
-        assert isinstance(node, Group)
-        return operands[0]
+        value = operands[0] if node.function == "group" else compute(node.function, operands)
+        return value == node.expected if isinstance(node, RealTest) and value is not None else value
 
     def _polynomial(self, expr: Expr) -> int:
         atoms, total = expr.algebra.atoms, 0

@@ -24,6 +24,7 @@ class Node:
     """Anything in an `Algebra`. Ordering by `serial` keeps results free of hash seeds."""
 
     __slots__ = ("algebra", "children", "depth", "serial", "symbols")
+    function = ""  # what it computes from its children, unless it is a polynomial or a relation
 
     def __init__(self, algebra: Algebra, children: tuple[Node, ...]) -> None:
         self.algebra = algebra
@@ -112,6 +113,7 @@ class Quotient(Atom):
     """`numerator // divisor`. A constant divisor is at least 2."""
 
     __slots__ = ()
+    function = "//"
     children: tuple[Expr, Expr]
 
 
@@ -119,24 +121,26 @@ class Remainder(Atom):
     """`numerator % divisor`. Only `remainders.with_remainders` makes these, as a second view."""
 
     __slots__ = ()
+    function = "%"
     children: tuple[Expr, Expr]
 
 
 class Extremum(Atom):
     """The largest (`sign` 1) or smallest (`sign` -1) of two or more polynomials."""
 
-    __slots__ = ("sign",)
+    __slots__ = ("function", "sign")
     children: tuple[Expr, ...]
 
     def __init__(self, algebra: Algebra, children: tuple[Expr, ...], sign: int) -> None:
         super().__init__(algebra, children)
-        self.sign = sign
+        self.sign, self.function = sign, "max" if sign == 1 else "min"
 
 
 class Choice(Atom):
     """`then if condition else otherwise`, with the children in the order condition, then, else."""
 
     __slots__ = ()
+    function = "select"
     children: tuple[Predicate, Expr, Expr]
 
 
@@ -144,6 +148,7 @@ class Group(Atom):
     """A sum in brackets: a factor of a product that is too large to multiply out."""
 
     __slots__ = ()
+    function = "group"
     children: tuple[Expr]
 
 
@@ -215,14 +220,14 @@ class Relation(Predicate):
 class Junction(Predicate):
     """`and` (when `conjunctive`) or `or` of two or more predicates, none of its own kind."""
 
-    __slots__ = ("conjunctive",)
+    __slots__ = ("conjunctive", "function")
     children: tuple[Predicate, ...]
 
     def __init__(
         self, algebra: Algebra, children: tuple[Predicate, ...], conjunctive: bool
     ) -> None:
         super().__init__(algebra, children)
-        self.conjunctive = conjunctive
+        self.conjunctive, self.function = conjunctive, "and" if conjunctive else "or"
 
 
 class RealTest(Predicate):

@@ -6,26 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from symshape.algebra.arithmetic import scale, shift
-from symshape.algebra.calls import TESTS
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
-    Monomial,
-    Node,
-    Quotient,
-    RealCall,
-    RealConstant,
-    RealTest,
-    Relation,
-    Remainder,
-    Symbol,
-    Truth,
-    fold,
-)
+from symshape.algebra.calls import TESTS, constant_value
+from symshape.algebra.nodes import Expr, Extremum, Monomial, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.remainders import lone_remainder, with_remainders
 
 # Shared subexpressions can double the text at every level, so longer parts are elided.
@@ -79,27 +61,16 @@ class _Printer:
     def _describe(self, node: Node) -> Text:
         if isinstance(node, Symbol):
             return Text(node.name, Binding.ATOM)
-        if isinstance(node, (Truth, RealConstant)):
-            text = repr(node.value)
-            return Text(text, Binding.SIGN if text.startswith("-") else Binding.ATOM)
         if isinstance(node, Expr):
             return self._sum(with_remainders(node))
         if isinstance(node, Relation):
             return self._relation(node.operator, node.expr)
-        parts = [self._texts[child] for child in node.children]
-        if isinstance(node, (Quotient, Remainder)):
-            return _call("//" if isinstance(node, Quotient) else "%", parts)
         if isinstance(node, Extremum):
             return self._extremum(node)
-        if isinstance(node, Junction):
-            word, binding = (" and ", Binding.AND) if node.conjunctive else (" or ", Binding.OR)
-            return Text(word.join(part.within(Binding.NOT) for part in parts), binding)
-        if isinstance(node, Choice):
-            return _call("select", parts)
-        if isinstance(node, Group):
-            return parts[0]
-        assert isinstance(node, (IntCall, RealCall, RealTest))
-        called = _call(node.function, parts)
+        if not node.children:
+            text = repr(constant_value(node))
+            return Text(text, Binding.SIGN if text.startswith("-") else Binding.ATOM)
+        called = _call(node.function, [self._texts[child] for child in node.children])
         if isinstance(node, RealTest) and not node.expected:
             return Text(f"not {called.within(Binding.ATOM)}", Binding.NOT)
         return called
@@ -109,7 +80,7 @@ class _Printer:
         if node.sign == 1 and len(node.children) == 2 and scale(first, -1) is last:
             return _call("abs", [self._texts[first if first.terms[0][1] > 0 else last]])
         operands = sorted(node.children, key=lambda operand: operand.value is not None)
-        return _call("max" if node.sign == 1 else "min", [self._texts[o] for o in operands])
+        return _call(node.function, [self._texts[o] for o in operands])
 
     def _sum(self, expr: Expr) -> Text:
         if expr.value is not None:
@@ -178,6 +149,11 @@ class _Printer:
 
 def _call(function: str, parts: list[Text]) -> Text:
     first, last = parts[0], parts[-1]
+    if function == "group":
+        return first
+    if function in ("and", "or"):
+        text = f" {function} ".join(part.within(Binding.NOT) for part in parts)
+        return Text(text, Binding[function.upper()])
     if function in _INFIX:
         binding = _INFIX[function]
         return Text(f"{first.within(binding)} {function} {last.within(binding + 1)}", binding)

@@ -7,23 +7,8 @@ values: sympy 1.14 makes `Mod(128*Mod(x, 3), 356)` 156 at `x = 2`, where it is 2
 from collections.abc import Mapping
 from typing import Any
 
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
-    Node,
-    Quotient,
-    Real,
-    RealConstant,
-    RealTest,
-    Relation,
-    Symbol,
-    Truth,
-    fold,
-)
+from symshape.algebra.calls import constant_value
+from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.errors import LimitError, UnsupportedError
 
@@ -51,30 +36,29 @@ def _translate(node: Node, images: Mapping[Node, Any]) -> Any:
                 for monomial, coefficient in node.terms
             ]
             return sympy.Add(*products)
-        case Quotient():
-            # sympy's look for a simpler form takes time that is cubic in the depth.
-            return sympy.floor(parts[0] / parts[1], evaluate=node.depth <= 4)
-        case Extremum():
-            return (sympy.Max if node.sign == 1 else sympy.Min)(*parts, evaluate=False)
-        case Choice():
-            return sympy.Piecewise((parts[1], parts[0]), (parts[2], True), evaluate=False)
-        case Group():
-            return parts[0]
-        case IntCall(function="natural_power"):
-            return sympy.Pow(*parts)
-        case Truth():
-            return sympy.true if node.value else sympy.false
         case Relation():
             offset = node.expr.constant_term
             return sympy.Rel(parts[0] - offset, -offset, node.operator, evaluate=False)
-        case Junction():
-            return (sympy.And if node.conjunctive else sympy.Or)(*parts)
-        case RealConstant():
-            return sympy.Float(node.value)
+        case _ if not parts:
+            return sympy.sympify(constant_value(node))
         case Real() | RealTest():
             raise UnsupportedError(
                 f"cannot convert {show(node)} to sympy, whose arithmetic does not round as floats "
                 "do. Use //, or bound the sizes and call env.simplify to turn a rounded quotient "
                 "into integer division"
             )
+    match node.function:
+        case "//":
+            # sympy's look for a simpler form takes time that is cubic in the depth.
+            return sympy.floor(parts[0] / parts[1], evaluate=node.depth <= 4)
+        case "max" | "min":
+            return (sympy.Max if node.function == "max" else sympy.Min)(*parts, evaluate=False)
+        case "and" | "or":
+            return (sympy.And if node.function == "and" else sympy.Or)(*parts)
+        case "select":
+            return sympy.Piecewise((parts[1], parts[0]), (parts[2], True), evaluate=False)
+        case "group":
+            return parts[0]
+        case "natural_power":
+            return sympy.Pow(*parts)
     raise UnsupportedError(f"cannot convert {show(node)} to sympy, which has no such operation")

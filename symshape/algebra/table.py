@@ -20,12 +20,8 @@ from symshape.algebra.calls import MATH_FUNCTIONS, TESTS, call
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import (
     Algebra,
-    Choice,
     Expr,
-    Extremum,
-    Group,
     IntCall,
-    Junction,
     Node,
     Predicate,
     Quotient,
@@ -124,22 +120,13 @@ def _row(node: Node, positions: Mapping[Node, int]) -> Row:
         case Expr():
             atoms = node.algebra.atoms
             return ["sum", *[[c, *[positions[atoms[s]] for s in m]] for m, c in node.terms]]
-        case Quotient():
-            return ["//", *operands]
-        case Extremum():
-            return ["max" if node.sign == 1 else "min", *operands]
-        case Choice():
-            return ["if", *operands]
-        case Group():
-            return ["group", *operands]
         case Relation():
             return [f"{node.operator} 0", *operands]
-        case Junction():
-            return ["and" if node.conjunctive else "or", *operands]
         case RealTest(expected=False):
             return ["not call", node.function, *operands]
-    assert isinstance(node, (IntCall, RealCall, RealTest))
-    return ["call", node.function, *operands]
+        case IntCall() | RealCall() | RealTest():
+            return ["call", node.function, *operands]
+    return ["if" if node.function == "select" else node.function, *operands]
 
 
 def decode(rows: Sequence[object], algebra: Algebra, lookup: Callable[[str], Node]) -> list[Node]:

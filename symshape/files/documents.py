@@ -3,7 +3,8 @@
 import json
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from symshape.errors import InputError, LimitError
@@ -121,22 +122,21 @@ def _check_size(text: str | bytes) -> None:
         raise LimitError(f"a JSON document may have at most {MAX_BYTES // 2**20} MiB")
 
 
-def read_file(path: FilePath) -> bytes:
+def read_file(path: FilePath, limit: int = MAX_BYTES) -> bytes:
     """The file's content, or just enough of it to be refused as too large."""
-    try:
-        with open(os.fspath(path), "rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except (OSError, TypeError, ValueError) as error:
-        raise _file_error("read", path, error) from error
+    with file_errors(f"cannot read {path}: "), open(os.fspath(path), "rb") as file:
+        return file.read(limit + 1)
 
 
 def write_file(path: FilePath, text: str) -> None:
+    with file_errors(f"cannot write {path}: "), replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def file_errors(prefix: str = "") -> Iterator[None]:
+    """Inside, a bad path or a failure of the file system is an `InputError` with the cause."""
     try:
-        with replacing(path) as file:
-            file.write(text.encode())
+        yield
     except (OSError, TypeError, ValueError) as error:
-        raise _file_error("write", path, error) from error
-
-
-def _file_error(action: str, path: object, error: Exception) -> InputError:
-    return InputError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}")
+        raise InputError(f"{prefix}{getattr(error, 'strerror', None) or error}") from error

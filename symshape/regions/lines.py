@@ -16,7 +16,6 @@ from symshape.algebra import logic
 from symshape.algebra.calls import compute, constant_value
 from symshape.algebra.division import as_quotient
 from symshape.algebra.nodes import (
-    Choice,
     Expr,
     Extremum,
     Group,
@@ -198,7 +197,7 @@ class _Forms:
         parts = [self._forms[child] for child in node.children]
         if isinstance(node, Junction) and any(part is (not node.conjunctive) for part in parts):
             return not node.conjunctive
-        if getattr(node, "function", "") == "select" or isinstance(node, Choice):
+        if node.function == "select":
             return parts[2 - parts[0]] if isinstance(parts[0], bool) else parts[0]
         if requests := [part for part in parts if isinstance(part, _Cut)]:
             return min(requests, key=lambda request: request.parts)

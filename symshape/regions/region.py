@@ -11,16 +11,7 @@ from typing import NamedTuple
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.division import mod
-from symshape.algebra.nodes import (
-    Algebra,
-    IntCall,
-    Node,
-    Predicate,
-    RealCall,
-    Relation,
-    Symbol,
-    fold,
-)
+from symshape.algebra.nodes import Algebra, IntCall, Node, Predicate, Relation, Symbol, fold
 from symshape.algebra.substitution import Copier
 from symshape.ledger.entries import Entry
 from symshape.ledger.ledger import Ledger
@@ -77,7 +68,7 @@ class Snapshot:
         on_floats: dict[Node, bool] = {}
 
         def visit(node: Node) -> bool:
-            unknown = isinstance(node, RealCall) and node.function == "unknown_float"
+            unknown = node.function == "unknown_float"
             return unknown or any(on_floats[child] for child in node.children)
 
         return self.where([c for c in self.conditions if not fold(c, visit, on_floats)])

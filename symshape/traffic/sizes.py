@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from symshape.display.text import listing
 from symshape.errors import InputError, LimitError
+from symshape.files.documents import read_file
 
 MAX_BYTES, MAX_ROWS = 64 * 2**20, 1_000_000
 _MAX_DIGITS = 18
@@ -49,11 +50,7 @@ def observed_calls(observed: Any, names: Sequence[str]) -> list[Calls]:
 
 
 def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    data = read_file(path, MAX_BYTES)
     if len(data) > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
     # Excel's "Unicode Text" and PowerShell's `>` write UTF-16. Three bytes show only a mark.

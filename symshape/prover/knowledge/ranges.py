@@ -7,22 +7,7 @@ from itertools import groupby
 from math import inf
 
 from symshape.algebra.arithmetic import MAX_POWER_BITS, primitive_form
-from symshape.algebra.nodes import (
-    Algebra,
-    Atom,
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Monomial,
-    Node,
-    Quotient,
-    Remainder,
-    Symbol,
-    Term,
-    fold,
-)
+from symshape.algebra.nodes import Algebra, Atom, Expr, IntCall, Monomial, Node, Symbol, Term, fold
 from symshape.algebra.remainders import with_remainders
 from symshape.prover.knowledge.interval import EVERYTHING, End, Interval
 from symshape.prover.knowledge.rounding import ROUNDING_FUNCTIONS, integer_operands, rounding_range
@@ -34,6 +19,9 @@ def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -
         factor = factor_range(serial).power(len(list(repeats)))
         result = factor if result is None else result.times(factor).widened()
     return result or Interval(1, 1)
+
+
+_OF_TWO = {"//": Interval.floordiv, "%": Interval.mod, "select": Interval.join}
 
 
 class Ranges:
@@ -137,19 +125,12 @@ class Ranges:
         if isinstance(atom, Symbol):
             return Interval.between(atom.low, atom.high)
         parts = [self.of(child) for child in atom.children if isinstance(child, Expr)]
-        if isinstance(atom, Quotient):
-            return parts[0].floordiv(parts[1])
-        if isinstance(atom, Remainder):
-            return parts[0].mod(parts[1])
-        if isinstance(atom, Extremum):
-            pick = max if atom.sign == 1 else min
+        if atom.function in _OF_TWO:
+            return _OF_TWO[atom.function](*parts)
+        if atom.function in ("max", "min", "group"):  # a group has one part
+            pick = max if atom.function == "max" else min
             return Interval(pick(part.low for part in parts), pick(part.high for part in parts))
-        if isinstance(atom, Choice):
-            return parts[0].join(parts[1])
-        if isinstance(atom, Group):
-            return parts[0]
-        assert isinstance(atom, IntCall)
-        if atom.function in ROUNDING_FUNCTIONS:
+        if isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
             return rounding_range(atom, self.of)
         return _of_call(atom.function, parts)
 

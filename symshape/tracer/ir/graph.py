@@ -13,22 +13,7 @@ import torch
 from torch import fx
 
 from symshape.algebra import calls
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    IntCall,
-    Junction,
-    Node,
-    Quotient,
-    RealCall,
-    RealConstant,
-    RealTest,
-    Relation,
-    Symbol,
-    Truth,
-    fold,
-)
+from symshape.algebra.nodes import Expr, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
@@ -51,6 +36,8 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Any]] = calls.FUNCTIONS | {
 NUMBER_FUNCTIONS = frozenset({*SCALAR_FUNCTIONS.values(), torch.sym_not}) - {
     SCALAR_FUNCTIONS["unknown_float"]
 }
+# These take any number of operands, and a graph takes two at a time.
+_CHAINED = {"min": "min", "max": "max", "and": "&", "or": "|", "group": "+"}
 LITERALS: tuple[type, ...] = (bool, int, float, complex, str, type(None))
 LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _RESERVED_NAMES = frozenset(
@@ -172,28 +159,19 @@ class GraphBuilder:
         self._entries_seen = len(entries)
 
     def _emit(self, node: Node) -> Any:
-        if isinstance(node, (RealConstant, Truth)):
-            return node.value
         assert not isinstance(node, Symbol), f"{show(node.expr)} has no source in the graph"
         operands = [self._scalars[child] for child in node.children]
         if isinstance(node, Expr):
             return self._polynomial(node)
         if isinstance(node, Relation):
             return self.call(SCALAR_FUNCTIONS[node.operator], operands[0], 0)
-        if isinstance(node, Quotient):
-            return self.call(operator.floordiv, *operands)
-        if isinstance(node, Extremum):
-            return self._chain(torch.sym_max if node.sign == 1 else torch.sym_min, operands)
-        if isinstance(node, Junction):
-            return self._chain(operator.and_ if node.conjunctive else operator.or_, operands)
-        if isinstance(node, Choice):
-            return self.call(torch.sym_ite, *operands)
-        if isinstance(node, RealTest):
-            result = self.call(SCALAR_FUNCTIONS[node.function], *operands)
-            return result if node.expected else self.call(torch.sym_not, result)
-        if isinstance(node, (IntCall, RealCall)):
-            return self.call(SCALAR_FUNCTIONS[node.function], *operands)
-        return operands[0]  # a bracket
+        if not operands:
+            return calls.constant_value(node)
+        if node.function in _CHAINED:
+            return self._chain(SCALAR_FUNCTIONS[_CHAINED[node.function]], operands)
+        result = self.call(SCALAR_FUNCTIONS[node.function], *operands)
+        negated = isinstance(node, RealTest) and not node.expected
+        return self.call(torch.sym_not, result) if negated else result
 
     def _polynomial(self, expr: Expr) -> Any:
         terms = []

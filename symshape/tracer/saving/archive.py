@@ -10,7 +10,7 @@ import torch
 
 from symshape.errors import InputError, LimitError
 from symshape.files.atomic import FilePath, replacing
-from symshape.files.documents import MAX_BYTES
+from symshape.files.documents import MAX_BYTES, file_errors
 
 _DOCUMENT = "trace.json"
 _CHUNK = 2**24
@@ -19,18 +19,19 @@ _MAX_EXPANSION = 100
 
 
 def write_archive(path: FilePath, document: str, storages: Sequence[torch.Tensor]) -> None:
-    try:
-        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-            # A bare `ZipInfo` has a fixed date, so equal traces give equal files.
-            archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
-            for position, data in enumerate(storages):
-                info = zipfile.ZipInfo(f"storages/{position}")
-                info.file_size = len(data)
-                with archive.open(info, "w") as member:
-                    for chunk in data.split(_CHUNK):
-                        member.write(chunk.cpu().numpy().tobytes())
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"cannot write {path}: {_cause(error)}") from error
+    with (
+        file_errors(f"cannot write {path}: "),
+        replacing(path) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
+        # A bare `ZipInfo` has a fixed date, so equal traces give equal files.
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
+        for position, data in enumerate(storages):
+            info = zipfile.ZipInfo(f"storages/{position}")
+            info.file_size = len(data)
+            with archive.open(info, "w") as member:
+                for chunk in data.split(_CHUNK):
+                    member.write(chunk.cpu().numpy().tobytes())
 
 
 class Archive:
@@ -57,10 +58,8 @@ class Archive:
 @contextmanager
 def open_archive(path: FilePath) -> Iterator[Archive]:
     """Each member's checksum is verified as it is read."""
-    try:
+    with file_errors():
         file = open(os.fspath(path), "rb")  # noqa: SIM115
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(_cause(error)) from error
     with file:
         start = file.read(2)
         if start != b"PK"[: len(start)]:
@@ -72,8 +71,4 @@ def open_archive(path: FilePath) -> Iterator[Archive]:
                     raise LimitError(f"it would unpack to over {_MAX_EXPANSION} times its size")
                 yield Archive(archive)
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-            raise InputError(f"the file is truncated or damaged ({_cause(error)})") from None
-
-
-def _cause(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error)
+            raise InputError(f"the file is truncated or damaged ({error})") from None

@@ -36,9 +36,7 @@ class Writer:
     """A function from values to JSON. Store its `tables()` beside the results."""
 
     def __init__(self) -> None:
-        self.positions: dict[
-            str, int
-        ] = {}  # of the nodes of the graph that is being written, by name
+        self.positions: dict[str, int] = {}  # by name, of the nodes that are being written
         self._expressions: dict[Node, int] = {}
         self._metas: dict[Meta, int] = {}
 
