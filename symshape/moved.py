@@ -16,7 +16,7 @@ _HEIRS = {
     "explain": ("regions", "explain/report"),
     "nested": ("nested/core", "nested/kernels"),
     "prover": ("prover/knowledge", "prover/solver"),
-    "tracer": ("tracer/recording", "tracer/fakes"),
+    "tracer": ("tracer/recording", "tracer/fakes", "tracer/ir", "tracer/guarding"),
 }
 _MOVED_NAMES = {
     "env.ledger.Entry": "ledger.entries.Entry",

@@ -10,6 +10,19 @@ from torch.fx.graph_module import _assign_attr, _loader
 from symshape.bridge.internals.sections import compile_in_sections
 
 
+def append_node(
+    graph: fx.Graph, name: str | None, op: str, target: Any, args: Any, kwargs: Any
+) -> fx.Node:
+    """`graph.create_node` without its search of the arguments, a twentieth of a trace's time."""
+    name = graph._graph_namespace.create_name(name or graph._target_to_str(target), None)
+    node = fx.Node(graph, name, op, target, args, kwargs, None)
+    graph._graph_namespace.associate_name_with_obj(name, node)
+    graph._insert(node)
+    graph._find_nodes_lookup_table.insert(node)
+    graph._len += 1
+    return node
+
+
 def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:
     """Like `fx.GraphModule(attributes, graph)`, for a graph that symshape has built."""
     module = fx.GraphModule({}, fx.Graph())  # with the graph, it would compile all of it at once

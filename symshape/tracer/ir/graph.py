@@ -15,6 +15,7 @@ from torch import fx
 from symshape.algebra import calls
 from symshape.algebra.nodes import Expr, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
+from symshape.bridge.internals.graph_modules import append_node
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import user_location
@@ -71,7 +72,7 @@ class GraphBuilder:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
         if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
             name = f"arg_{name}"
-        node = self._placed(self.graph.placeholder(name))
+        node = self._add(None, "placeholder", name, (), {})
         if name in self._parameters:
             node.target = node.name
         self._parameters.add(node.target)
@@ -86,7 +87,7 @@ class GraphBuilder:
         self.attributes[name] = tensor
         self._prefixes.update(_paths_to(name))
         short = "_".join(name.rsplit(".", 2)[-2:])  # fx is slow to check a long name
-        node = self._placed(self.graph.create_node("get_attr", name, name=short))
+        node = self._add(short, "get_attr", name, (), {})
         self.attribute_nodes[id(tensor)] = node
         return node
 
@@ -119,17 +120,20 @@ class GraphBuilder:
         )
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
-        return self._placed(self.graph.create_node("call_function", function, args, kwargs))
+        return self._add(None, "call_function", function, args, kwargs)
 
     def operator(self, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> fx.Node:
-        name = op.overloadpacket.__name__.strip("_")
-        return self._placed(self.graph.create_node("call_function", op, args, dict(kwargs), name))
+        return self._add(op.overloadpacket.__name__.strip("_"), "call_function", op, args, kwargs)
 
     def output(self, values: tuple[Any, ...]) -> None:
         describe(self.graph.output(values), NodeInfo())
 
-    def _placed(self, node: fx.Node) -> fx.Node:
-        return describe(node, self.place or NodeInfo(self._ledger.module_path, user_location()))
+    def here(self) -> NodeInfo:
+        return NodeInfo(self._ledger.module_path, user_location())
+
+    def _add(self, name: str | None, op: str, target: Any, args: Any, kwargs: Any) -> fx.Node:
+        node = append_node(self.graph, name, op, target, args, dict(kwargs))
+        return describe(node, self.place or self.here())
 
     def bind(self, number: Node, value: fx.Node) -> None:
         """From here on, the graph gets `number` from `value`."""

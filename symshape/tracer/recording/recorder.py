@@ -101,7 +101,11 @@ class Recorder(FakeMode):
         finally:
             self.ledger.operation = outer
         if schema.written or not (args and result is args[0]):
-            self._record(op, args, kwargs, result)
+            self.builder.place = self.builder.here()  # once, for its operands' nodes too
+            try:
+                self._record(op, args, kwargs, result)
+            finally:
+                self.builder.place = None
         return result
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
