@@ -144,6 +144,10 @@ class _UnscalableNode(RaggedNode):
         raise RaggedError(f"to scale the ragged size {self}, take it from .shape, not from .size()")
 
 
+def _of_dim(name: str) -> Any:
+    return property(operator.attrgetter(f"dim.{name}"))
+
+
 class RaggedSize(torch.SymInt):
     """What `.shape` holds for a ragged dimension.
 
@@ -159,21 +163,10 @@ class RaggedSize(torch.SymInt):
     def dim(self) -> RaggedDim:
         return self.node.dim
 
-    @property
-    def batch(self) -> Size:
-        return self.dim.batch
-
-    @property
-    def total(self) -> Size:
-        return self.dim.total
-
-    @property
-    def shortest(self) -> Size:
-        return self.dim.shortest
-
-    @property
-    def longest(self) -> Size:
-        return self.dim.longest
+    batch: Size = _of_dim("batch")
+    total: Size = _of_dim("total")
+    shortest: Size = _of_dim("shortest")
+    longest: Size = _of_dim("longest")
 
     @cached_property
     def plain(self) -> torch.SymInt:

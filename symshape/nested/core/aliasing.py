@@ -131,14 +131,12 @@ def wrap_shared(dense: Tensor, view: View, packing: Packing) -> NestedTensor:
     """A jagged tensor over a view of a user's tensor."""
     values = view(dense)
     # An alias of our own, so that the user's requires_grad_() or t_() cannot reach it.
-    tensor = wrap(values if values.requires_grad else _alias(values), packing)
+    if not values.requires_grad and not torch.compiler.is_exporting():
+        values = values.detach()
+    tensor = wrap(values, packing)
     if torch.is_grad_enabled():
         tensor._origin = ViewOf(dense, view)
     return tensor
-
-
-def _alias(values: Tensor) -> Tensor:
-    return values if torch.compiler.is_exporting() else values.detach()
 
 
 def expose(tensor: NestedTensor) -> Tensor:

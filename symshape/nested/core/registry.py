@@ -53,22 +53,23 @@ def function_named(name: str) -> Any:
     return functions_named(name)[0]
 
 
-def rule(*targets: Any) -> Callable[[Function], Function]:
+def rule(*targets: Any, table: dict[Any, Any] = RULES) -> Callable[[Function], Function]:
     """Registers a rule for functions, and for all spellings of the names in each string."""
 
     def register(handler: Function) -> Function:
         for target in targets:
             if not isinstance(target, str):
-                RULES[target] = handler
+                table[target] = handler
                 continue
             for name in target.split():
-                RULES.update(dict.fromkeys(functions_named(name), handler))
+                table.update(dict.fromkeys(functions_named(name), handler))
         return handler
 
     return register
 
 
 def name_of(func: Any) -> str:
+    """The name of a function in messages. Text stands for itself."""
     name: str = getattr(func, "__name__", str(func))
     if name == "__get__":
         name = func.__self__.__name__
@@ -91,11 +92,10 @@ def function_at(path: str) -> Any:
 
 def unsupported(what: Any, way_round: str = "") -> UnsupportedError:
     """The error for a function, or a described use of one, that has no rule."""
-    described = what if isinstance(what, str) else name_of(what)
     way_round = way_round or (
         "Apply it to each row of unbind(), to the packed values(), or to to_padded_tensor()"
     )
-    return UnsupportedError(f"jagged tensors do not support {described}. {way_round}")
+    return UnsupportedError(f"jagged tensors do not support {name_of(what)}. {way_round}")
 
 
 @cache

@@ -30,6 +30,20 @@ OFFSET_NAMES = ("_offsets", "_inner_offsets")
 _KEYWORD_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 
 
+def _offsets_of(axis: int) -> property:
+    """The offsets of one ragged dimension, as an attribute for tracers."""
+
+    def read(x: NestedTensor) -> Tensor:
+        return x._packing.rows[axis].offsets
+
+    def write(x: NestedTensor, offsets: Tensor) -> None:
+        """Torch writes inner tensors back once they are contiguous, which offsets already are."""
+        if offsets is not read(x):
+            raise InputError("the offsets of a jagged tensor cannot be replaced")
+
+    return property(read, write)
+
+
 class NestedTensor(Tensor):
     """A batch of sequences of different lengths, stored end to end without padding.
 
@@ -79,7 +93,7 @@ class NestedTensor(Tensor):
 
     def _only_rows(self, operation: Any) -> Rows:
         if len(self._packing.rows) > 1:
-            name = operation if isinstance(operation, str) else name_of(operation)
+            name = name_of(operation)
             raise unsupported(f"{name} with two ragged dimensions", "Use the rows of unbind()")
         return self._packing.rows[0]
 
@@ -135,21 +149,7 @@ class NestedTensor(Tensor):
 
     # What follows is the protocol by which tracers take a subclass apart and put it together.
 
-    @property
-    def _offsets(self) -> Tensor:
-        return self._packing.rows[0].offsets
-
-    @_offsets.setter
-    def _offsets(self, offsets: Tensor) -> None:
-        _require_unchanged(self._offsets, offsets)
-
-    @property
-    def _inner_offsets(self) -> Tensor:
-        return self._packing.rows[-1].offsets
-
-    @_inner_offsets.setter
-    def _inner_offsets(self, offsets: Tensor) -> None:
-        _require_unchanged(self._inner_offsets, offsets)
+    _offsets, _inner_offsets = _offsets_of(0), _offsets_of(-1)
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[int, ...]]:
         packing = self._packing
@@ -194,12 +194,6 @@ class NestedTensor(Tensor):
         inner = [self._values, *(rows.offsets for rows in self._packing.rows)]
         plain = (source_digest(), self._packing.outer_dims, self.requires_grad)
         return subclass.cache_key(plain, inner)
-
-
-def _require_unchanged(offsets: Tensor, replacement: Tensor) -> None:
-    """Torch writes inner tensors back after making them contiguous, which offsets already are."""
-    if replacement is not offsets:
-        raise InputError("the offsets of a jagged tensor cannot be replaced")
 
 
 def _standard_arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

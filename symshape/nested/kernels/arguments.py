@@ -9,7 +9,7 @@ from torch import Tensor
 
 from symshape.nested.core.registry import function_named, name_of, unsupported
 from symshape.nested.core.rows import Rows
-from symshape.nested.core.tensor import NestedTensor, unwrap
+from symshape.nested.core.tensor import NestedTensor
 from symshape.nested.kernels.buckets import Operand, by_length, kernel
 
 
@@ -33,18 +33,15 @@ def _call_named(block: Tensor, name: str, arguments: dict[str, Any]) -> Any:
 
 def call_by_length(
     name: str,
-    x: NestedTensor,
-    values: Tensor | None,
+    operand: Operand,
     results: Sequence[tuple[Rows, ...]],
     arguments: dict[str, Any],
     least_length: int = 2,
 ) -> list[Tensor]:
-    """`torch.<name>` on blocks of `x`, or of `values` in its place. See `block_dim`."""
+    """`torch.<name>` on blocks of `operand`. See `block_dim`."""
     if any(isinstance(value, Tensor) for value in arguments.values()):
         raise unsupported(f"{name} along a ragged dimension with a tensor as an option")
-    rows = x._packing.rows
-    operand = Operand(unwrap(x) if values is None else values, rows)
-    probe = dict.fromkeys(rows, least_length)
+    probe = dict.fromkeys(operand.rows, least_length)
     return by_length(_call_named, [operand], results, probe, name=name, arguments=arguments)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
 from symshape.bridge.internals.subclass import same_symbol
+from symshape.bridge.internals.wrappers import is_ragged as is_ragged
 from symshape.errors import RaggedError, ShapeError
 from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import unsupported
@@ -18,10 +18,6 @@ from symshape.nested.core.tensor import NestedTensor, stored_as, unwrap
 from symshape.nested.kernels.precision import repeated_items, repeating
 
 _PLAIN = (int, float, bool, str, type(None))
-
-
-def is_ragged(size: object) -> bool:
-    return isinstance(size, torch.SymInt) and bool(size.node.is_nested_int())
 
 
 def is_one(size: Any) -> bool:

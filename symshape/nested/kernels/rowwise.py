@@ -34,12 +34,9 @@ Shapes = tuple[tuple[int, ...], ...]
 
 def _encoded(value: Any, tensors: list[Any]) -> Any:
     """Arguments as literals, for a graph to hold as text, without tensors and ragged sizes."""
-    if is_ragged(value):
+    if isinstance(value, Tensor) or is_ragged(value):
         tensors.append(value)
-        return "length", len(tensors) - 1
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        return "tensor", len(tensors) - 1
+        return "length" if is_ragged(value) else "tensor", len(tensors) - 1
     if isinstance(value, slice):
         return "slice", _encoded((value.start, value.stop, value.step), tensors)
     if isinstance(value, (list, tuple)):

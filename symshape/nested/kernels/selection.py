@@ -67,12 +67,12 @@ def pick_items(x: NestedTensor, index: Tensor) -> Tensor:
     """`row[index]` for each row, where `index` is a vector. The result is dense."""
     rows = x._only_rows("indexing")
     items = rows.offsets[:-1, None] + within(index, rows.lengths()[:, None], "its row")
-    return as_dense(unwrap(x)[items], x._packing)
+    return unwrap(x)[items].movedim((0, 1), x._packing.outer_dims)
 
 
-def as_dense(block: Tensor, packing: Packing) -> Tensor:
-    """A `(batch, length, *dense)` tensor with its dimensions where `packing` has them."""
-    return block.movedim((0, 1), packing.outer_dims)
+def as_dense(values: Tensor, packing: Packing, length: Any) -> Tensor:
+    """Packed rows of one length, as a dense tensor with its dimensions where `packing` has them."""
+    return torch.unflatten(values, 0, (packing.batch, length)).movedim((0, 1), packing.outer_dims)
 
 
 def pick_rows(x: NestedTensor, index: Tensor) -> NestedTensor:

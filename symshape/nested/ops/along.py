@@ -13,11 +13,12 @@ from symshape.nested.core.aliasing import derive, mutate
 from symshape.nested.core.packing import canonical_dim, canonical_dims
 from symshape.nested.core.registry import function_named, name_of, rule, unsupported
 from symshape.nested.core.rows import Rows, rows_from_lengths
-from symshape.nested.core.tensor import NestedTensor, assemble, read_values, unwrap, wrap
+from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels import selection
 from symshape.nested.kernels.arguments import block_dim, by_name, call_by_length, listed
 from symshape.nested.kernels.assignment import writing_back
 from symshape.nested.kernels.broadcasting import align, require_same_rows
+from symshape.nested.kernels.buckets import Operand
 from symshape.nested.kernels.precision import widened
 from symshape.nested.kernels.results import in_form_of, map_parts, parts_of
 from symshape.nested.kernels.rowwise import by_rows
@@ -78,13 +79,13 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
     sample = getattr(torch, name)(x._values.new_ones(1), 0, **options)
     samples = parts_of(sample)
     values, rows = unwrap(x).to(samples[0].dtype), packing.rows[0]
-    source, kept = x, None
+    layout, kept = packing.rows, None
     if len(packing.rows) == 1 and rows.host is not None and rows.batch > _FEW_ROWS:
         # What follows an item does not change its result, so rows may grow to share a length.
         values, longer, kept = _grown_to_powers_of_two(values, rows)
-        source = assemble(values.detach(), packing.over(longer))
-    layouts = [source._packing.rows] * len(samples)
-    scanned = call_by_length(name, source, values, layouts, {"dim": block_dim(x, dim)})
+        layout = (longer,)
+    operand, layouts = Operand(values, layout), [layout] * len(samples)
+    scanned = call_by_length(name, operand, layouts, {"dim": block_dim(x, dim)})
     results = [wrap(v if kept is None else v.index_select(0, kept), packing) for v in scanned]
     return in_form_of(sample, results)
 
@@ -96,14 +97,18 @@ def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:
     return by_value.gather(0, by_row)
 
 
-@rule("sort argsort")
+@rule("sort argsort topk")
 def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    options, name = by_name(func, "dim descending", args, kwargs), name_of(func)
+    name = name_of(func)
+    parameters = "k dim largest sorted" if name == "topk" else "dim descending"
+    options = by_name(func, parameters, args, kwargs)
     dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
     if dim not in packing.ragged_dims:
         return _along_dense(name, x, dim, options)
     if len(packing.rows) > 1:
         return by_rows(func, x, dim=dim, **options)
+    if name == "topk":
+        return _top_items(x, options["k"], options.get("largest", True))
     items = _sorted_items(x, options.get("descending", False))
     places = wrap(packing.rows[0].positions()[items], packing)
     if name == "argsort":
@@ -111,20 +116,13 @@ def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     return torch.return_types.sort((wrap(unwrap(x).gather(0, items), packing), places))
 
 
-@rule("topk")
-def _topk(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    options = by_name(func, "k dim largest sorted", args, kwargs)
-    dim, packing = _within_rows(func, x, options.pop("dim", -1)), x._packing
-    if dim not in packing.ragged_dims:
-        return _along_dense("topk", x, dim, options)
-    if len(packing.rows) > 1:
-        return by_rows(func, x, dim=dim, **options)
-    rows, k = packing.rows[0], options["k"]
+def _top_items(x: NestedTensor, k: int, largest: bool) -> Any:
+    rows = x._packing.rows[0]
     rows.require_length(k, ShapeError, f"topk needs rows of length {k} or more")
     firsts = (rows.offsets[:-1, None] + rows.count_to(k)).flatten()
-    items = _sorted_items(x, options.get("largest", True)).index_select(0, firsts)
+    items = _sorted_items(x, largest).index_select(0, firsts)
     found = (unwrap(x).gather(0, items), rows.positions()[items])
-    best, places = (selection.as_dense(t.unflatten(0, (rows.batch, k)), packing) for t in found)
+    best, places = (selection.as_dense(part, x._packing, k) for part in found)
     return torch.return_types.topk((best, places))
 
 

@@ -183,5 +183,4 @@ def _attention(
         result = result.reshape(*jagged[0]._values.shape[:-1], result.shape[-1])
     if isinstance(query, NestedTensor):
         return wrap(result, query._packing)
-    block = result.unflatten(0, (queries.batch, query.shape[-2]))
-    return selection.as_dense(block, jagged[0]._packing)
+    return selection.as_dense(result, jagged[0]._packing, query.shape[-2])

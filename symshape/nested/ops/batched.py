@@ -35,22 +35,14 @@ _DIMS = {name: entry for names, entry in _ALONG.items() for name in names.split(
 _IMAGE_LAYERS = ("unfold", "pixel_shuffle", "pixel_unshuffle")
 
 
-def _first_jagged(args: Any, kwargs: dict[str, Any]) -> NestedTensor:
-    return next(item for item in (*args, *kwargs.values()) if isinstance(item, NestedTensor))
-
-
 @rule(*_DIMS)
 def _along_dims(func: Any, *args: Any, **kwargs: Any) -> Any:
     place, keyword, default = _DIMS[name_of(func)]
     dims = args[place] if place is not None and place < len(args) else kwargs.get(keyword)
-    if 0 in canonical_dims(default if dims is None else dims, _first_jagged(args, kwargs).dim()):
+    x = next(item for item in (*args, *kwargs.values()) if isinstance(item, NestedTensor))
+    if 0 in canonical_dims(default if dims is None else dims, x.dim()):
         raise unsupported(f"{name_of(func)} along the batch", "Name other dimensions")
     return by_rows(func, *args, **kwargs)
-
-
-@rule("diag_embed")
-def _diag_embed(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    return by_rows(func, x, *args, **kwargs)
 
 
 def layer_by_rows(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -62,6 +54,7 @@ def layer_by_rows(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return by_rows(func, x, *args, weights=True, **kwargs)
 
 
+rule("diag_embed")(by_rows)
 rule(
     "conv2d conv_transpose2d max_pool2d avg_pool2d lp_pool1d lp_pool2d adaptive_avg_pool2d",
     "adaptive_max_pool2d adaptive_max_pool1d_with_indices local_response_norm channel_shuffle",

@@ -101,15 +101,11 @@ def _sum_to_size(func: Any, x: NestedTensor, *size: Any) -> Tensor:
     return result
 
 
-def _replaced(x: Tensor, dim: int, entry: Any, src: Tensor) -> Tensor:
-    result = x.clone()
-    result[(*[slice(None)] * canonical_dim(dim, x.dim()), entry)] = src
-    return result
-
-
 @rule("select_scatter")
-def _select_scatter(func: Any, x: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    return _replaced(x, dim, index, src)
+def _select_scatter(func: Any, x: Tensor, src: Tensor, dim: int, index: int | slice) -> Tensor:
+    result = x.clone()
+    result[(*[slice(None)] * canonical_dim(dim, x.dim()), index)] = src
+    return result
 
 
 @rule("slice_scatter")
@@ -122,7 +118,7 @@ def _slice_scatter(
     end: Any = None,
     step: int = 1,
 ) -> Tensor:
-    return _replaced(x, dim, slice(start, end, step), src)
+    return _select_scatter(func, x, src, dim, slice(start, end, step))
 
 
 @rule("cumsum_ cumprod_ index_fill_ index_add_ index_copy_ scatter_ scatter_add_ scatter_reduce_")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from symshape.bridge.ragged_node import RaggedSize
 from symshape.errors import ShapeError
 from symshape.nested.core.aliasing import derive
 from symshape.nested.core.packing import Packing, canonical_dim
-from symshape.nested.core.registry import functions_named, rule, unsupported
+from symshape.nested.core.registry import rule, unsupported
 from symshape.nested.core.rows import rows_of_size
 from symshape.nested.core.tensor import NestedTensor, wrap
 from symshape.nested.kernels.arguments import listed
@@ -27,6 +28,9 @@ from symshape.nested.kernels.broadcasting import (
 from symshape.nested.ops.plumbing import leaf
 from symshape.nested.ops.repeating import with_rank
 from symshape.nested.ops.reshaping import into_rows
+
+# For calls that have no jagged tensor among their arguments, only a ragged size.
+_size_rule = partial(rule, table=RaggedSize.rules)
 
 
 def _packing_of(shape: Sequence[Any], like: Tensor) -> tuple[Packing, Any, list[Any]]:
@@ -56,6 +60,7 @@ def _size_and_fill(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ..
 
 
 @rule("new_zeros new_ones new_empty new_full")
+@_size_rule("new_zeros new_ones new_empty new_full")
 def _new(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     size, *fill = _size_and_fill(args, kwargs)
     source = x._values if isinstance(x, NestedTensor) else x
@@ -66,12 +71,14 @@ def _new(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return leaf(func(source, (total, *dense), *fill, **kwargs), packing, requires_grad)
 
 
+@_size_rule("zeros ones empty full rand randn")
 def _create(func: Any, *args: Any, requires_grad: bool = False, **kwargs: Any) -> Tensor:
     size, *fill = _size_and_fill(args, kwargs)
     packing, total, dense = _packing_of(size, torch.empty(0, device=kwargs.get("device")))
     return leaf(func((total, *dense), *fill, **kwargs), packing, requires_grad)
 
 
+@_size_rule("randint")
 def _random_integers(func: Any, *args: Any, **kwargs: Any) -> Tensor:
     *bounds, size = (*args, kwargs.pop("size")) if "size" in kwargs else args
     return _create(lambda shape, **options: func(*bounds, size=shape, **options), size, **kwargs)
@@ -87,6 +94,7 @@ def _filled_like(
 
 
 @rule("expand broadcast_to")
+@_size_rule("expand broadcast_to")
 def _expand(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     given = listed(args, kwargs)
     x = with_rank(x, len(given))
@@ -116,12 +124,14 @@ def _expand_as(func: Any, x: Tensor, other: Tensor) -> Any:
     return wrap(pack_like(x, other).expand_as(other._values), other._packing)
 
 
+@_size_rule("repeat")
 def _repeat_dense(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     counts = listed(args, kwargs)
     repeated = x.repeat([1 if is_ragged(count) else count for count in counts])
     return repeated.expand([count if is_ragged(count) else -1 for count in counts]).clone()
 
 
+@_size_rule("view reshape")
 def _reshape_dense(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     shape = listed(args, kwargs)
     if same_size(shape[0], -1):
@@ -129,20 +139,7 @@ def _reshape_dense(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return into_rows(x, *_packing_of(shape, x))
 
 
+@_size_rule("unflatten")
 def _unflatten_dense(func: Any, x: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
     dim = canonical_dim(dim, x.dim())
     return _reshape_dense(func, x, [*x.shape[:dim], *sizes, *x.shape[dim + 1 :]])
-
-
-# These calls have no jagged tensor among their arguments, only a ragged size.
-for _names, _handler in (
-    ("zeros ones empty full rand randn", _create),
-    ("randint", _random_integers),
-    ("new_zeros new_ones new_empty new_full", _new),
-    ("expand broadcast_to", _expand),
-    ("repeat", _repeat_dense),
-    ("view reshape", _reshape_dense),
-    ("unflatten", _unflatten_dense),
-):
-    for _name in _names.split():
-        RaggedSize.rules.update(dict.fromkeys(functions_named(_name), _handler))

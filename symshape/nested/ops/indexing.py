@@ -329,9 +329,7 @@ def _gather(func: Any, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool 
     result = selection.gather_items(source, places)
     if isinstance(index, NestedTensor):
         return result
-    return selection.as_dense(
-        unwrap(result).unflatten(0, (packing.batch, index.shape[dim])), packing
-    )
+    return selection.as_dense(unwrap(result), packing, index.shape[dim])
 
 
 @rule("take_along_dim")

@@ -62,28 +62,19 @@ def _on_device_of(values: Tensor, packing: Packing) -> Packing:
     return packing.over(*moved)
 
 
+@rule(aten.detach.default, aten.alias.default, convert_operator.default, table=KERNELS)
+@rule(aten.zeros_like.default, aten.ones_like.default, aten.empty_like.default, table=KERNELS)
 def _copy_kernel(op: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> NestedTensor:
     values = op(read_values(x), *args, **kwargs)
     return assemble(values, _on_device_of(values, x._packing))
 
 
+@rule(aten.view.default, table=KERNELS)
 def _view_kernel(op: Any, x: NestedTensor, shape: list[Any]) -> NestedTensor:
     """Autograd takes a view of the same shape when a custom function returns its input."""
     if len(shape) != x.dim() or any(a != b for a, b in zip(shape, x._shape, strict=True)):
         raise unsupported(op)
     return assemble(x._values.view_as(x._values), x._packing)
-
-
-for _op in (
-    aten.detach,
-    aten.alias,
-    convert_operator,
-    aten.zeros_like,
-    aten.ones_like,
-    aten.empty_like,
-):
-    KERNELS[_op.default] = _copy_kernel
-KERNELS[aten.view.default] = _view_kernel
 
 
 def _stand_in(argument: Any) -> Any:
@@ -125,14 +116,9 @@ def _contiguous(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@rule("real imag conj conj_physical resolve_conj resolve_neg positive")
+@rule("real imag conj conj_physical resolve_conj resolve_neg positive view_as_real")
 def _maybe_view(func: Any, x: NestedTensor) -> Any:
     return derive(x, func, x._packing, same_ok=True)
-
-
-@rule("view_as_real")
-def _view_as_real(func: Any, x: NestedTensor) -> Any:
-    return derive(x, func, x._packing)
 
 
 @rule("view_as_complex")
@@ -187,11 +173,9 @@ def leaf(values: Tensor, packing: Packing, requires_grad: bool) -> NestedTensor:
 
 @rule("new_tensor item is_nonzero", Tensor.__bool__, Tensor.__int__, Tensor.__float__)
 @rule(*truth_tests)
+@rule(*truth_operators, table=KERNELS)
 def _on_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     return func(read_values(x), *args, **kwargs)
-
-
-KERNELS.update(dict.fromkeys(truth_operators, _on_values))
 
 
 @rule(Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)

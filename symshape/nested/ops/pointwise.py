@@ -89,6 +89,7 @@ def in_place(func: Any, target: Any, *args: Any, **kwargs: Any) -> NestedTensor:
     )
 
 
+@rule(aten.copy_.default, aten.fill_.Scalar, aten.zero_.default, table=KERNELS)
 def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Below autograd, as when the engine adds up two gradients."""
     if "out" in kwargs:
@@ -116,8 +117,6 @@ def _register() -> None:
         rule(f"__i{name}__")(in_place)
     rule("conj_physical_")(in_place)
     rule(*(f"__{name}__" for name in _OTHER_OPERATORS.split()))(elementwise)
-    for op in (aten.copy_.default, aten.fill_.Scalar, aten.zero_.default):
-        KERNELS[op] = _kernel
 
 
 _register()

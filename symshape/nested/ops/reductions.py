@@ -14,6 +14,7 @@ from symshape.nested.core.packing import Packing, canonical_dims
 from symshape.nested.core.registry import function_named, name_of, rule, unsupported
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels.arguments import block_dim, by_name, call_by_length
+from symshape.nested.kernels.buckets import Operand
 from symshape.nested.kernels.precision import widened
 from symshape.nested.kernels.results import in_form_of, map_parts, parts_of
 from symshape.nested.kernels.rowwise import by_rows
@@ -189,7 +190,8 @@ def _reduce_rows(
         kept = tuple(rows for axis, rows in enumerate(packing.rows) if axis not in axes)
         places = [block_dim(x, dim) for dim in dims]
         options["dim"] = places if several else places[0]
-        results = call_by_length(name, x, values, [kept] * len(samples), options, max(least, 2))
+        operand = Operand(values, packing.rows)
+        results = call_by_length(name, operand, [kept] * len(samples), options, max(least, 2))
     else:
         total = values.shape[0]
         if len(axes) == 2:
