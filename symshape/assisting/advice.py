@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from symshape.algebra import logic, operators
-from symshape.algebra.evaluation import Evaluator
+from symshape.algebra import logic
 from symshape.algebra.nodes import Expr, Predicate
 from symshape.algebra.printing import show
 from symshape.assisting import translation
@@ -112,7 +111,7 @@ def about_data(knowledge: Knowledge, shape_env: Any, question: Any) -> str:
         point = knowledge.example(logic.negate(defined))
         text += [f"    it divides by zero at {_at(mirror, point, defined)}"] if point else []
     checks = []
-    for answer, holds, point in _outcomes(knowledge, node, defined):
+    for answer, holds, point in knowledge.outcomes(node, defined):
         word = str(answer).lower()
         text.append(f"    smallest values that make it {word}: {_at(mirror, point, holds)}")
         with mirror.ledger.assuming(holds):
@@ -129,26 +128,6 @@ def about_data(knowledge: Knowledge, shape_env: Any, question: Any) -> str:
     if checks:
         text.append("Verified fix: state the case that holds for your data, before that line:")
     return "\n".join(text + checks)
-
-
-def _outcomes(
-    knowledge: Knowledge, node: Expr | Predicate, defined: Predicate
-) -> Iterator[tuple[bool | int, Predicate, dict[str, int]]]:
-    """Two answers that are possible, each with the condition for it and its smallest example."""
-    if isinstance(node, Predicate):
-        for answer, holds in ((True, node), (False, logic.negate(node))):
-            if (point := knowledge.example(logic.all_of(defined, holds))) is not None:
-                yield answer, logic.all_of(defined, holds), point
-        return
-    wanted = defined
-    for _ in range(2):
-        point = knowledge.example(wanted)
-        value = None if point is None else Evaluator(point)(node)
-        if point is None or not isinstance(value, int):
-            return
-        equal = operators.compare("==", node, node.algebra.integer(value))
-        yield value, logic.all_of(defined, equal), point
-        wanted = logic.all_of(wanted, logic.negate(equal))
 
 
 def _values_for(mirror: Mirror, node: Expr | Predicate, word: str) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """Answers torch's questions about data from what the program has stated so far."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from symshape.algebra import logic, operators
@@ -31,7 +33,7 @@ class Knowledge:
         self.catch_up(shape_env)
         try:
             node, defined = self.mirror.translate(shape_env, question)
-            return self.settle(node, thorough=True) if self._holds(defined, True) else None
+            return self.settle(node, thorough=True) if self._holds(defined) else None
         except SymshapeError:
             return None
 
@@ -46,35 +48,45 @@ class Knowledge:
             return False
 
     def settle(self, node: Node, *, thorough: bool) -> bool | int | None:
-        if isinstance(node, Expr):
-            return self._only_value(node, thorough)
-        if not isinstance(node, Predicate):
+        if not isinstance(node, (Expr, Predicate)):
             return None
-        answer = self.mirror.ledger.prover.decide(node)
+        prover = self.mirror.ledger.prover
+        answer = prover.only_value(node) if isinstance(node, Expr) else prover.decide(node)
         if answer is not None or not thorough:
             return answer
-        if self._holds(node, True):
-            return True
-        return False if self._holds(logic.negate(node), True) else None
+        candidates: list[tuple[bool | int, Predicate]]
+        if isinstance(node, Predicate):
+            candidates = [(True, node), (False, logic.negate(node))]
+        else:
+            candidates = [first[:2] for first in islice(self.outcomes(node, node.algebra.true), 1)]
+        return next((value for value, claim in candidates if self._holds(claim)), None)
 
     def example(self, condition: Predicate) -> dict[str, int] | None:
         """The smallest values that meet the facts and `condition`."""
         return prove(self.mirror.ledger, logic.negate(condition)).counterexample
 
-    def _holds(self, claim: Predicate, thorough: bool) -> bool:
-        ledger = self.mirror.ledger
-        return ledger.prover.proves(claim) or (thorough and prove(ledger, claim).holds is True)
+    def outcomes(
+        self, node: Expr | Predicate, defined: Predicate
+    ) -> Iterator[tuple[bool | int, Predicate, dict[str, int]]]:
+        """Two possible answers, each with the condition for it and its smallest example."""
+        if isinstance(node, Predicate):
+            for answer, holds in ((True, node), (False, logic.negate(node))):
+                if (point := self.example(logic.all_of(defined, holds))) is not None:
+                    yield answer, logic.all_of(defined, holds), point
+            return
+        wanted = defined
+        for _ in range(2):
+            point = self.example(wanted)
+            value = None if point is None else Evaluator(point)(node)
+            if point is None or not isinstance(value, int):
+                return
+            equal = operators.compare("==", node, node.algebra.integer(value))
+            yield value, logic.all_of(defined, equal), point
+            wanted = logic.all_of(wanted, logic.negate(equal))
 
-    def _only_value(self, expr: Expr, thorough: bool) -> int | None:
-        value = self.mirror.ledger.prover.only_value(expr)
-        if value is not None or not thorough:
-            return value
-        point = self.example(expr.algebra.true)
-        candidate = None if point is None else Evaluator(point)(expr)
-        if not isinstance(candidate, int):
-            return None
-        equal = operators.compare("==", expr, expr.algebra.integer(candidate))
-        return candidate if self._holds(equal, True) else None
+    def _holds(self, claim: Predicate) -> bool:
+        ledger = self.mirror.ledger
+        return ledger.prover.proves(claim) or prove(ledger, claim).holds is True
 
     def catch_up(self, shape_env: Any) -> None:
         conditions, ranges = shape_envs.knowledge(shape_env), dict(shape_envs.ranges(shape_env))

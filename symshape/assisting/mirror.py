@@ -12,9 +12,10 @@ from symshape.assisting.importing import input_name
 from symshape.assisting.translation import Translation
 from symshape.bridge.internals import shape_envs, wording
 from symshape.bridge.internals.export_calls import ExportCall
-from symshape.bridge.internals.records import Bounds, Variable
+from symshape.bridge.internals.records import Variable
 from symshape.errors import SymshapeError
 from symshape.ledger.ledger import Ledger
+from symshape.prover.knowledge.interval import Interval
 
 
 class Mirror(Draft):
@@ -89,7 +90,8 @@ class Mirror(Draft):
             name, factor, offset = form
             hint, rest = divmod(variable.hint - offset, factor)
             if name not in self.dims and not rest:
-                self.dims[name] = self.declare(name, hint, _inverse((low, high), factor, offset))
+                roots = Interval.between(low, high).preimage(factor, offset)
+                self.dims[name] = self.declare(name, hint, roots.ends)
             # An example that breaks the declaration is for torch to report.
             if not rest and self.ledger.hint(self.dims[name]) == hint:
                 return shift(scale(self.dims[name], factor), offset)
@@ -112,12 +114,4 @@ def _linear_form(dim: str) -> tuple[str, int, int] | None:
     form, factor, offset = primitive_form(node)
     return (
         (form.atom.name, factor, offset) if isinstance(form.atom, Symbol) and factor > 0 else None
-    )
-
-
-def _inverse(bounds: Bounds, factor: int, offset: int) -> Bounds:
-    low, high = bounds
-    return (
-        None if low is None else -((offset - low) // factor),
-        None if high is None else (high - offset) // factor,
     )

@@ -18,10 +18,10 @@ from symshape.algebra.sympy_import import Term
 from symshape.bridge.internals.lines import in_stack_trace
 from symshape.bridge.internals.records import (
     NOWHERE,
-    ProgramInput,
     ProgramRecord,
     SizeRecord,
     Statement,
+    program_inputs,
 )
 from symshape.errors import InputError, LimitError, SymshapeError, UnsupportedError
 
@@ -78,13 +78,7 @@ def _program(document: Any) -> ProgramRecord:
         if "user_input" in spec or "constant_input" in spec
     ]
     described = [_argument(argument, graph) for argument in arguments]
-    paths = list(_paths(module))
-    if len(paths) != len(described):
-        paths = [(name,) for name, _ in described]
-    inputs = [
-        ProgramInput(name, path, sizes)
-        for (name, sizes), path in zip(described, paths, strict=True)
-    ]
+    inputs = program_inputs(described, list(_paths(module)))
     ranges = {
         key: (_integer(ends["min_val"]), _integer(ends["max_val"]))
         for key, ends in document["range_constraints"].items()

@@ -9,10 +9,10 @@ from torch.utils import _pytree as pytree
 from symshape.bridge.internals import lines, shape_envs
 from symshape.bridge.internals.records import (
     NOWHERE,
-    ProgramInput,
     ProgramRecord,
     SizeRecord,
     Statement,
+    program_inputs,
 )
 from symshape.ledger.location import Location
 
@@ -21,18 +21,12 @@ from symshape.ledger.location import Location
 def read_program(program: torch.export.ExportedProgram) -> ProgramRecord:
     placeholders = program.graph.find_nodes(op="placeholder")
     specs = program.graph_signature.input_specs
-    nodes = [
-        node
+    described = [
+        (node.name, _sizes(node.meta.get("val")))
         for node, spec in zip(placeholders, specs, strict=True)
         if spec.kind.name == "USER_INPUT"
     ]
-    paths = _paths(program)
-    if len(paths) != len(nodes):
-        paths = [(node.name,) for node in nodes]
-    inputs = [
-        ProgramInput(node.name, path, _sizes(node.meta.get("val")))
-        for node, path in zip(nodes, paths, strict=True)
-    ]
+    inputs = program_inputs(described, _paths(program))
     ranges = {
         str(key): shape_envs.ends(value)
         for key, value in program.range_constraints.items()

@@ -59,6 +59,16 @@ class ProgramInput(NamedTuple):
     sizes: dict[str, SizeRecord]  # by what follows the path in a source: "", ".size()[0]", ...
 
 
+def program_inputs(
+    described: list[tuple[str, dict[str, SizeRecord]]], paths: list[tuple[str, ...]]
+) -> list[ProgramInput]:
+    """From the name and sizes of each input. The names stand in for paths that do not match."""
+    if len(paths) != len(described):
+        paths = [(name,) for name, _ in described]
+    pairs = zip(described, paths, strict=True)
+    return [ProgramInput(name, path, sizes) for (name, sizes), path in pairs]
+
+
 class ProgramRecord(NamedTuple):
     """What an exported program checks when it runs."""
 
