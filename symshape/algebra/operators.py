@@ -9,6 +9,10 @@ from symshape.algebra.nodes import Expr, Node, Predicate, Real, Truth
 from symshape.errors import DivisionByZeroError, InputError, SymshapeError
 
 
+class ComplexResult(InputError):
+    """Python would go on with a complex number, so it is no error of the program's."""
+
+
 class Arbiter(Protocol):
     """Settles the conditions that an operator's result depends on."""
 
@@ -124,7 +128,7 @@ def _power(base: Node, exponent: Node, domain: Arbiter) -> Node:
     if isinstance(exponent, Real):
         whole = as_predicate(call("is_integer", exponent))
         real = logic.any_of(whole, compare(">=", base, origin))
-        domain.require(real, InputError, "a negative number to a fractional power is complex")
+        domain.require(real, ComplexResult, "a negative number to a fractional power is complex")
     return call("**", base, exponent)
 
 

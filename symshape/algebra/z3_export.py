@@ -4,22 +4,8 @@ from typing import Any
 
 import z3
 
-from symshape.algebra.nodes import (
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
-    Node,
-    Quotient,
-    Real,
-    RealTest,
-    Relation,
-    Symbol,
-    Truth,
-    fold,
-)
+from symshape.algebra.calls import constant_value
+from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.errors import UnsupportedError
 
@@ -44,28 +30,33 @@ class Translator:
         match node:
             case Symbol():
                 return z3.Int(node.name, self._context)
-            case Truth():
-                return z3.BoolVal(node.value, self._context)
             case Expr():
                 return self._polynomial(node)
             case Relation(operator=operator):
                 if operator == ">=":
                     return parts[0] >= 0
                 return parts[0] == 0 if operator == "==" else parts[0] != 0
-            case Junction():
-                return z3.And(parts) if node.conjunctive else z3.Or(parts)
-            case Quotient():
+            case Real() | RealTest():
+                return self._unknown(node, parts)
+        match node.function:
+            case "":
+                return z3.BoolVal(constant_value(node), self._context)
+            case "and" | "or":
+                return z3.And(parts) if node.function == "and" else z3.Or(parts)
+            case "//":
                 # z3 keeps the remainder non-negative, which is the floor for a positive divisor.
                 a, b = parts
-                return a / b if node.children[1].value else z3.If(b > 0, a / b, -a / -b)
-            case Extremum():
+                return a / b if constant_value(node.children[1]) else z3.If(b > 0, a / b, -a / -b)
+            case "max" | "min":
                 best = parts[0]
                 for part in parts[1:]:
-                    best = z3.If(best >= part if node.sign == 1 else best <= part, best, part)
+                    best = z3.If(
+                        best >= part if node.function == "max" else best <= part, best, part
+                    )
                 return best
-            case Choice():
+            case "select":
                 return z3.If(*parts)
-            case Group():
+            case "group":
                 return parts[0]
         return self._unknown(node, parts)
 
@@ -88,7 +79,6 @@ class Translator:
             operands = " ".join(str(child.serial) for child in node.children)
             test = z3.Bool(f"<{node.function} {operands}>", self._context)
             return test if node.expected else z3.Not(test)
-        assert isinstance(node, IntCall)
         if not parts:
             return z3.Int(f"<{node.serial}>", self._context)
         integers = [z3.IntSort(self._context)] * (len(parts) + 1)

@@ -155,7 +155,8 @@ class Ledger:
             self._guard(condition if hint else logic.negate(condition))
             return bool(hint)
         if default is None:
-            text, opposite = (show(self.prover.simplify(p)) for p in _both_ways(condition))
+            both_ways = condition, logic.negate(condition)
+            text, opposite = (show(self.prover.simplify(way)) for way in both_ways)
             raise DataDependentError(
                 f"cannot branch on {text}: {self._data_sources(condition)}. If it always holds, "
                 f"say so first with {self.check_function}({text}); if it never does, with "
@@ -194,6 +195,7 @@ class Ledger:
         if self.settled.get(condition):
             return
         answer = self.prover.decide(condition)
+        kind = "branch" if error is operators.ComplexResult else kind
         if answer is False:
             raise error(f"{problem}: {self._impossible(condition)}")
         if answer:
@@ -325,10 +327,6 @@ def _example(at_hints: Evaluator) -> Example:
             return None
 
     return value
-
-
-def _both_ways(condition: Predicate) -> tuple[Predicate, Predicate]:
-    return condition, logic.negate(condition)
 
 
 def describe_bounds(symbol: Symbol) -> str:

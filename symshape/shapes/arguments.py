@@ -66,3 +66,12 @@ def _first_ledger(values: Iterable[object], depth: int) -> Ledger | None:
             if ledger is not None:
                 return ledger
     return None
+
+
+def assumptions(assume: object) -> list[str]:
+    texts = [assume] if isinstance(assume, str) else () if assume is None else assume
+    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+        raise InputError(
+            f'assume must be a list of conditions as text, such as "n <= 512"; got {assume!r}'
+        )
+    return list(texts)

@@ -12,7 +12,8 @@ from symshape.explain.proofs import prove, why_unknown
 from symshape.ledger.functions import evaluate
 from symshape.ledger.values import Symbolic, SymBool
 from symshape.prover.solver.enumeration import Point, distance
-from symshape.testing.paths import Domain, Run, conditions_in, parameters_of
+from symshape.shapes.arguments import assumptions
+from symshape.testing.paths import Domain, Run, parameters_of
 
 # A claim, and what to say about it at a point where it fails.
 _Check = tuple[SymBool | bool, Callable[[Point], str]]
@@ -93,7 +94,7 @@ def _failures_on_every_path(
 ) -> list[tuple[Point, str]]:
     names = [_names(formula) for formula in formulas]
     sizes = [name for own in names for name in own]
-    domain = Domain(_with_assumed(sizes, conditions_in(assume)), assume, low, high)
+    domain = Domain(_with_assumed(sizes, assumptions(assume)), assume, low, high)
 
     def compute(env: ShapeEnv) -> list[Any]:
         values = []

@@ -11,6 +11,7 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ContradictionError, InputError, LimitError
 from symshape.prover.solver.enumeration import Outcome, Point
 from symshape.prover.solver.solving import Solver
+from symshape.shapes.arguments import assumptions
 
 _MAX_PATHS = 100
 # Distinct sizes with few common factors, so that a mix-up of two of them shows.
@@ -35,13 +36,6 @@ def parameters_of(function: Callable[..., Any]) -> list[str]:
     return [parameter.name for parameter in required]
 
 
-def conditions_in(assume: Sequence[str] | str) -> list[str]:
-    texts: list[Any] = list(assume) if isinstance(assume, (list, tuple)) else [assume]
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError(f'assume takes conditions as text, such as "n > 3", not {assume!r}')
-    return texts
-
-
 class Run(NamedTuple):
     """One symbolic run. It ends in `result`, or else in `error`."""
 
@@ -57,7 +51,7 @@ class Domain:
     def __init__(
         self, names: Sequence[str], assume: Sequence[str] | str, low: int | None, high: int | None
     ) -> None:
-        self._assume = conditions_in(assume)
+        self._assume = assumptions(assume)
         self.names, self._low, self._high = list(dict.fromkeys(names)), low, high
         self.solver = Solver()
 

@@ -15,6 +15,7 @@ from symshape.explain.report.findings import Provenance
 from symshape.files.atomic import FilePath
 from symshape.ledger.entries import Origin
 from symshape.ledger.ledger import Ledger
+from symshape.shapes.arguments import assumptions
 from symshape.tracer.calls.boundary import Boundary
 from symshape.tracer.fakes.functions import running
 from symshape.tracer.fakes.mode import FakeMode
@@ -224,10 +225,3 @@ def example_arguments(args: Any, kwargs: Any) -> tuple[Sequence[Any], Mapping[st
 def require_callable(model: object) -> None:
     if not callable(model):
         raise InputError(f"the model must be a module or a function, got {type(model).__name__}")
-
-
-def assumptions(assume: Any) -> list[str]:
-    texts = [assume] if isinstance(assume, str) else () if assume is None else assume
-    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
-        raise InputError(f'assume must be a list of texts such as "n <= 512", got {assume!r}')
-    return list(texts)

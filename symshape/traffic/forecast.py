@@ -9,7 +9,8 @@ from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
 from symshape.display.sources import asked_by, place, source
 from symshape.errors import InputError, LimitError
-from symshape.tracer.api import assumptions, example_arguments, require_callable
+from symshape.shapes.arguments import assumptions
+from symshape.tracer.api import example_arguments, require_callable
 from symshape.traffic.padding import Plan, candidate_plans
 from symshape.traffic.replay import Replay, Resizable, TraceMade, replay
 from symshape.traffic.results import Failure, Forecast, Padding, Share, Split

@@ -17,12 +17,37 @@ from tests.models import CASES
 def test_flops_agree_with_torchs_counter(name):
     case = CASES[name]()
     trace = ss.trace(case.module, case.inputs(**case.example), shapes=case.shapes)
-    formula = ss.sym_sum(map(flops, trace.graph.graph.nodes))
+    formula = flops(trace)
     for more in (0, 3):
         sizes = {symbol: size + more for symbol, size in case.example.items()}
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             case.module(*case.inputs(**sizes))
         assert ss.evaluate(formula, sizes) == counter.get_total_flops() > 0
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x.clone().transpose_(1, 2) @ x,
+        nn.ConvTranspose1d(4, 6, 3, stride=2),
+        lambda x: torch.linalg.matmul(x.mT, x),
+    ],
+)
+def test_flops_of_other_forms(program):
+    formula = flops(ss.trace(program, (torch.randn(2, 4, 5),), shapes="b, 4, n"))
+    with FlopCounterMode(display=False) as counter:
+        program(torch.randn(3, 4, 7))
+    assert ss.evaluate(formula, {"b": 3, "n": 7}) == counter.get_total_flops()
+
+
+def test_what_has_no_formula_is_not_counted_as_nothing():
+    with pytest.raises(NotImplementedError, match="gru"):
+        flops(ss.trace(nn.GRU(4, 4), (torch.randn(5, 2, 4),)))
+
+
+def test_a_resized_tensor_counts_with_its_new_size():
+    trace = ss.trace(lambda x: torch.add(x, 1, out=torch.empty(0)), (torch.randn(5),), shapes="n")
+    assert ss.evaluate(peak_bytes(trace), {"n": 100}) == 400
 
 
 class Watched(torch.fx.Interpreter):

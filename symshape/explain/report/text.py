@@ -88,7 +88,10 @@ def _line(group: list[Stated], shown: int) -> Iterator[str]:
     yield f"{group[0].place}  {group[0].source}".rstrip()
     rows = []
     for item in group:
-        implied = [_condition(other) for other in item.implies]
+        implied = [
+            _condition(other) + f" (a {other.kind})" * (other.kind not in (item.kind, None))
+            for other in item.implies
+        ]
         verb = "helps imply" if any(other.together_with for other in item.implies) else "implies"
         named = listing(implied) if 0 < len(implied) <= 3 else f"{len(implied):,} others"
         notes = [asked_by(item.module, item.operation), f"{verb} {named}" if implied else ""]

@@ -12,7 +12,8 @@ from symshape.bridge.internals.interception import is_tracing
 from symshape.bridge.internals.tracing import autocasts, without_autocast
 from symshape.errors import InputError, LimitError, SymshapeError
 from symshape.files.atomic import FilePath
-from symshape.tracer.api import assumptions, record, require_callable
+from symshape.shapes.arguments import assumptions
+from symshape.tracer.api import record, require_callable
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler
 from symshape.tracer.compiling.cache import DEFAULT_MAX_BYTES, DiskCache
 from symshape.tracer.compiling.stats import Stats, log

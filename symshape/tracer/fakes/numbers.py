@@ -93,6 +93,15 @@ def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
     return NotImplemented
 
 
+def _truth(node: Any, comparison: str | None) -> bool:
+    """A guard on it is a requirement if the program raises on the other answer."""
+    ledger = node.scalars.ledger
+    count, answer = len(ledger.entries), bool(node.bool_())
+    if len(ledger.entries) > count and raises_after(sys._getframe(2), not answer, comparison):
+        ledger.amend(count, kind="requirement")
+    return answer
+
+
 class Traced:
     """A number in a trace. What needs its value, as a hash or a text does, fixes it by a guard."""
 
@@ -107,6 +116,9 @@ class Traced:
     def _value(self) -> Any:
         node: TorchNode = self.node
         return node.bool_() if node.pytype is bool else node.scalars.specialize(node.value)
+
+    def __bool__(self) -> bool:
+        return _truth(self.node, None)
 
     def __hash__(self) -> int:
         self.node.scalars.hashed = True
@@ -174,7 +186,7 @@ class TracedFloat(Traced, torch.SymFloat):
 
 
 class TracedBool(Traced, torch.SymBool):
-    """A condition. A guard on it is a requirement if the program raises on the other answer."""
+    """A condition."""
 
     comparison: str | None = None  # the operator whose result it is
 
@@ -184,13 +196,7 @@ class TracedBool(Traced, torch.SymBool):
         if node.hint is None and (passes := passing_answer(self.comparison)) is not None:
             fact = node if passes else node.sym_not()
             return passes == bool(node.scalars.expect(fact.value))
-        ledger = node.scalars.ledger
-        count, answer = len(ledger.entries), bool(node.bool_())
-        if len(ledger.entries) > count and raises_after(
-            sys._getframe(1), not answer, self.comparison
-        ):
-            ledger.amend(count, kind="requirement")
-        return answer
+        return _truth(node, self.comparison)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

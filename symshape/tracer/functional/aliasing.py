@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import fx
@@ -69,6 +69,16 @@ class Handle:
     @property
     def meta(self) -> Meta:
         return tensor_of(self.node)
+
+    @property
+    def source(self) -> Handle:
+        """The `parent` of a view."""
+        return cast(Handle, self.parent)
+
+    @property
+    def how(self) -> Step:
+        """The `step` of a view that can be replayed."""
+        return cast(Step, self.step)
 
     def lineage(self) -> Iterator[Handle]:
         handle: Handle | None = self
@@ -244,8 +254,7 @@ class Aliasing:
                 handle.shares = self._is_view(handle)
 
     def _is_view(self, handle: Handle) -> bool:
-        assert handle.parent is not None
-        source, step = handle.parent.meta, handle.step
+        source, step = handle.source.meta, handle.step
         self.needs_layouts = True
         try:
             if step and source.certain and step.op is aten.contiguous.default:

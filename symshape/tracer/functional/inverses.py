@@ -31,14 +31,8 @@ def _inverts(*ops: Any) -> Callable[[Inverse], Inverse]:
     return register
 
 
-def _parent(view: Handle) -> Meta:
-    assert view.parent is not None
-    return view.parent.meta
-
-
 def _argument(view: Handle, position: int, name: str, default: Any = None) -> Any:
-    assert view.step is not None
-    args, kwargs = view.step.args, view.step.kwargs
+    args, kwargs = view.how.args, view.how.kwargs
     return args[position] if position < len(args) else kwargs.get(name, default)
 
 
@@ -53,14 +47,13 @@ def _same(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
 )
 def _regrouped(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    return emit(aten.reshape.default, new, list(_parent(view).shape))
+    return emit(aten.reshape.default, new, list(view.source.meta.shape))
 
 
 @_inverts(aten.t.default, aten.transpose.int, aten.swapaxes.default, aten.swapdims.default)
 @_inverts(aten.mT.default, aten.numpy_T.default, aten.matrix_H.default, aten.mH.default)
 def _own_inverse(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    assert view.step is not None
-    return emit(view.step.op, new, *view.step.args, **view.step.kwargs)
+    return emit(view.how.op, new, *view.how.args, **view.how.kwargs)
 
 
 @_inverts(aten.permute.default)
@@ -77,15 +70,13 @@ _SCATTERS = {
 
 @_inverts(*_SCATTERS)
 def _scattered(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    assert view.step is not None
-    return emit(_SCATTERS[view.step.op], old(), new, *view.step.args, **view.step.kwargs)
+    return emit(_SCATTERS[view.how.op], old(), new, *view.how.args, **view.how.kwargs)
 
 
 @_inverts(aten.select.int, aten.unbind.int)
 def _selected(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    assert view.step is not None
-    index = _argument(view, 1, "index") if view.step.part is None else view.step.part
-    dim = wrap_dim(_argument(view, 0, "dim", 0), _parent(view).rank)
+    index = _argument(view, 1, "index") if view.how.part is None else view.how.part
+    dim = wrap_dim(_argument(view, 0, "dim", 0), view.source.meta.rank)
     return emit(aten.select_scatter.default, old(), new, dim, index)
 
 
@@ -94,7 +85,7 @@ def _narrowed(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
     dim, start = _argument(view, 0, "dim"), _argument(view, 1, "start")
     start = cast(SymInt, info_of(start).number) if isinstance(start, fx.Node) else start
     negative = decide(start < 0)
-    size = _parent(view).shape[dim]
+    size = view.source.meta.shape[dim]
     first = sym_ite(start < 0 if negative is None else negative, start + size, start)
     return _window(emit, view, old(), new, dim, first)
 
@@ -102,8 +93,10 @@ def _narrowed(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
 @_inverts(aten.split.Tensor, aten.split.sizes, aten.split_with_sizes.default)
 @_inverts(aten.chunk.default, aten.tensor_split.sections)
 def _split(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    assert view.split is not None and view.step is not None
-    dim, earlier = _argument(view, 1, "dim", 0), list(view.split.users)[: view.step.part]
+    dim, earlier = (
+        _argument(view, 1, "dim", 0),
+        list(cast(fx.Node, view.split).users)[: view.how.part],
+    )
     first = sym_sum([tensor_of(part).shape[dim] for part in earlier])
     return _window(emit, view, old(), new, dim, first)
 
@@ -122,9 +115,8 @@ CASTS = {
 
 @_inverts(*CASTS)
 def _cast(emit: Emit, view: Handle, old: Any, new: fx.Node) -> fx.Node:
-    assert view.step is not None
     dense = emit(aten.clone.default, new, memory_format=torch.contiguous_format)
-    return emit(CASTS[view.step.op], dense)
+    return emit(CASTS[view.how.op], dense)
 
 
 def addresses(emit: Emit, meta: Meta) -> fx.Node:

@@ -51,8 +51,7 @@ class Memory:
     def _compute(self, handle: Handle) -> fx.Node:
         if handle is self.root:
             return self._first()
-        assert handle.parent is not None and handle.step is not None
-        (op, args, kwargs, part), source = handle.step, self._values[handle.parent]
+        (op, args, kwargs, part), source = handle.how, self._values[handle.source]
         value = self._splits.get(handle.split) or self._emit(op, source, *args, **kwargs)
         if part is not None:
             self._splits[handle.split], value = value, self._emit(operator.getitem, value, part)
@@ -63,42 +62,38 @@ class Memory:
         """`history` says whether autograd may be recording."""
         views = handle.views()
         self._note_write(views)
-        irregular = [i for i, view in enumerate(views) if _op(view) not in INVERSES]
+        irregular = [i for i, view in enumerate(views) if view.how.op not in INVERSES]
         if irregular:
             new = self._through_positions(views[: irregular[-1] + 1], new, history)
             views = views[irregular[-1] + 1 :]
         for view in views:
-            assert view.parent is not None
-            old = partial(self.read, view.parent)
-            new = INVERSES[_op(view)](self._emit, view, old, new)
-            if history and _op(view) is aten.detach.default:
+            old = partial(self.read, view.source)
+            new = INVERSES[view.how.op](self._emit, view, old, new)
+            if history and view.how.op is aten.detach.default:
                 new = self._emit(runtime.keep_history, old(), new)
         new = new if keeps_layout else laid_out(self._emit, new, self.root.meta)
         self._values, self._splits = {self.root: new}, {}
 
     def _note_write(self, views: list[Handle]) -> None:
         for view in views:
-            assert view.parent is not None
-            dtypes, name = (view.meta.dtype, view.parent.meta.dtype), _op(view).__name__
+            dtypes, name = (view.meta.dtype, view.source.meta.dtype), view.how.op.__name__
             changes = dtypes[0] != dtypes[1] or any(word in name for word in _CHANGE_VALUES)
             conjugates = dtypes[0].is_complex and name.startswith(("mH", "matrix_H", "adjoint"))
-            if _op(view) not in inverses.CASTS and (changes or conjugates):
-                raise Impure(f"it writes through {_op(view)}")
+            if view.how.op not in inverses.CASTS and (changes or conjugates):
+                raise Impure(f"it writes through {view.how.op}")
         self.is_written = True
         self.is_hidden &= is_detached(views)
 
     def _through_positions(self, views: list[Handle], new: fx.Node, history: bool) -> fx.Node:
         """Any views can be undone by applying them to the positions of their base's elements."""
-        base, emit = views[-1].parent, self._emit
-        assert base is not None
+        base, emit = views[-1].source, self._emit
         require_distinct_elements(views[0].meta)
-        if any(_op(view) in inverses.CASTS for view in views):
+        if any(view.how.op in inverses.CASTS for view in views):
             raise Impure("it writes through a view of complex numbers")
         count = emit(aten.arange.default, base.meta.numel, device=base.meta.device)
         positions = emit(aten.reshape.default, count, list(base.meta.shape))
         for view in reversed(views):
-            assert view.step is not None
-            op, args, kwargs, part = view.step
+            op, args, kwargs, part = view.how
             op = aten.reshape.default if op in NEED_A_LAYOUT else op
             positions = emit(op, positions, *args, **kwargs)
             positions = positions if part is None else emit(operator.getitem, positions, part)
@@ -172,17 +167,12 @@ def laid_out(emit: Emit, value: fx.Node, meta: Meta) -> fx.Node:
 
 
 def is_detached(views: Iterable[Handle]) -> bool:
-    return any(view.step and view.step.op is aten.detach.default for view in views)
+    return any(view.how.op is aten.detach.default for view in views)
 
 
 def require_distinct_elements(meta: Meta) -> None:
     if not inverses.has_distinct_elements(meta):
         raise Impure("it writes to a tensor whose elements may share an address")
-
-
-def _op(view: Handle) -> Any:
-    assert view.step is not None
-    return view.step.op
 
 
 def _end(metas: Iterable[Meta]) -> Any:

@@ -9,11 +9,16 @@ from symshape.bridge.internals.tracing import OpOverload, schema_of
 
 aten = torch.ops.aten
 
-# These update running statistics if the named flag is set, though their schemas do not say so.
+# These update running statistics if the named argument is set, though their schemas do not say so.
 _UPDATE_STATISTICS = {
-    aten.batch_norm.default: "training",
-    aten.native_batch_norm.default: "training",
+    getattr(aten, name).default: "training"
+    for name in (
+        *("batch_norm", "native_batch_norm", "_batch_norm_impl_index"),
+        *("cudnn_batch_norm", "miopen_batch_norm"),
+    )
+} | {
     aten.instance_norm.default: "use_input_stats",
+    aten.batch_norm_update_stats.default: "running_mean",
 }
 
 
@@ -21,7 +26,8 @@ def written_names(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     """The parameters whose values change."""
     schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)
     if flag:
-        return ("running_mean", "running_var") if schema.by_name(args, kwargs)[flag] else ()
+        is_set = schema.by_name(args, kwargs)[flag]
+        return () if is_set is None or is_set is False else ("running_mean", "running_var")
     return () if schema.restrides or op is aten.requires_grad_.default else schema.written
 
 

@@ -135,3 +135,28 @@ def test_the_verifier_finds_a_false_record(name, lie):
     with pytest.raises(AssertionError):
         verify(module.graph)
         verify_run(module, R(5, 4))
+
+
+def test_each_form_of_batch_norm_writes_its_statistics():
+    def model(x, mean, variance):
+        before = mean.clone()
+        torch._batch_norm_impl_index(x, None, None, mean, variance, True, 0.5, 1e-5, False)
+        return mean - before
+
+    x = torch.randn(4, 3)
+    ours, eager = (f(x, torch.zeros(3), torch.ones(3)) for f in (ss.jit(model), model))
+    torch.testing.assert_close(ours, eager)
+
+
+def only_even(x):
+    if x.shape[0] % 2:
+        raise ValueError("odd")
+    return x
+
+
+@pytest.mark.parametrize(
+    ("program", "kinds"),
+    [(only_even, {"requirement"}), (lambda x: x * (x.shape[0] - 2) ** 0.5, {"branch"})],
+)
+def test_kinds_for_the_truth_of_a_size_and_for_a_complex_power(program, kinds):
+    assert {guard.kind for guard in ss.trace(program, (torch.randn(4),)).env.guards} == kinds
