@@ -22,6 +22,14 @@ class Evaluator:
         result: Number | None = fold(node, self._visit, self._results)
         return result
 
+    def within_limits(self, node: Node) -> Number | None:
+        """The value, with None also for one that is too large to work out."""
+        try:
+            result: Number | None = fold(node, self._visit, self._results)
+        except LimitError:
+            return None
+        return result
+
     def _visit(self, node: Node) -> Any:
         if isinstance(node, Symbol):
             return self._values.get(node.name)

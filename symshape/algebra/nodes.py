@@ -319,6 +319,13 @@ def by_serial(nodes: Iterable[N]) -> tuple[N, ...]:
     return tuple(sorted(nodes, key=lambda node: node.serial))
 
 
+def symbols_in(nodes: Sequence[Node]) -> list[Symbol]:
+    bits = 0
+    for node in nodes:
+        bits |= node.symbols
+    return nodes[0].algebra.symbols_in(bits) if nodes else []
+
+
 def fold(
     root: Node,
     visit: Callable[[Node], T],
@@ -340,3 +347,11 @@ def fold(
             results[node] = visit(node)
         stack.pop()
     return results[root]
+
+
+def nodes_in(*roots: Node) -> Iterable[Node]:
+    """The roots and all that is below them, each once and after its children."""
+    found: dict[Node, None] = {}
+    for root in roots:
+        fold(root, lambda node: None, found)
+    return found

@@ -23,10 +23,6 @@ def ratio(numerator: Expr, denominator: Expr) -> Ratio | Expr:
     return numerator if denominator.value == 1 else Ratio(numerator, denominator)
 
 
-def as_ratio(value: Ratio | Expr) -> Ratio:
-    return value if isinstance(value, Ratio) else Ratio(value, value.algebra.integer(1))
-
-
 def over_common_denominator(ratios: Sequence[Ratio], *, positive: bool) -> tuple[list[Expr], Expr]:
     """The numerators over one denominator. A `positive` one keeps their order and their signs."""
     denominators = dict.fromkeys(part.denominator for part in ratios)

@@ -1,6 +1,6 @@
 """Rebuilds nodes over new children, through the constructors that keep the canonical form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from symshape.algebra import arithmetic, logic
@@ -9,15 +9,9 @@ from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import (
     Algebra,
     Atom,
-    Choice,
     Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Junction,
     Node,
     Predicate,
-    Quotient,
     RealCall,
     RealConstant,
     RealTest,
@@ -26,6 +20,17 @@ from symshape.algebra.nodes import (
     Truth,
     fold,
 )
+
+# For integers and conditions. On floats, the same names are calls.
+_CONSTRUCTORS: dict[str, Callable[..., Node]] = {
+    "//": floordiv,
+    "max": lambda *parts: arithmetic.extremum(1, parts),
+    "min": lambda *parts: arithmetic.extremum(-1, parts),
+    "select": logic.choose,
+    "group": arithmetic.group,
+    "and": logic.all_of,
+    "or": logic.any_of,
+}
 
 
 def rebuild(node: Node, images: Mapping[Node, Any], algebra: Algebra) -> Node:
@@ -39,24 +44,12 @@ def rebuild(node: Node, images: Mapping[Node, Any], algebra: Algebra) -> Node:
         return _rebuild_polynomial(node, images, algebra)
     if isinstance(node, Relation):
         return logic.relation(node.operator, parts[0])
-    if isinstance(node, Quotient):
-        return floordiv(*parts)
-    if isinstance(node, Extremum):
-        return arithmetic.extremum(node.sign, parts)
-    if isinstance(node, Junction):
-        return logic.junction(algebra, node.conjunctive, parts)
-    if isinstance(node, Choice):
-        return logic.choose(*parts)
-    if isinstance(node, Group):
-        return arithmetic.group(parts[0])
-    if isinstance(node, (IntCall, RealCall)):
-        return call(node.function, *parts)
-    if isinstance(node, RealTest):
-        test = call(node.function, *parts)
-        assert isinstance(test, Predicate)
-        return test if node.expected else logic.negate(test)
-    assert isinstance(node, (RealConstant, Truth))
-    return constant(algebra, node.value)
+    if isinstance(node, (RealConstant, Truth)):
+        return constant(algebra, node.value)
+    if node.function in _CONSTRUCTORS and not isinstance(node, RealCall):
+        return _CONSTRUCTORS[node.function](*parts)
+    result: Any = call(node.function, *parts)
+    return logic.negate(result) if isinstance(node, RealTest) and not node.expected else result
 
 
 def _rebuild_polynomial(expr: Expr, images: Mapping[Node, Any], algebra: Algebra) -> Expr:

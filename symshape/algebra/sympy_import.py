@@ -15,7 +15,7 @@ from symshape.algebra.calls import MATH_FUNCTIONS, call, constant
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Real, fold
 from symshape.algebra.operators import Arbiter, as_integer, as_predicate, as_real
-from symshape.algebra.ratios import Ratio, as_ratio, over_common_denominator, ratio
+from symshape.algebra.ratios import Ratio, over_common_denominator, ratio
 from symshape.errors import (
     DivisionByZeroError,
     InputError,
@@ -252,7 +252,7 @@ class _SympyReader:
 
 
 def _exact(value: Value) -> Ratio:
-    return as_ratio(value if isinstance(value, Ratio) else as_integer(value))
+    return value if isinstance(value, Ratio) else Ratio(as_integer(value), value.algebra.integer(1))
 
 
 def _inexact(value: Value) -> Node:

@@ -4,7 +4,7 @@ from typing import Any
 
 import z3
 
-from symshape.algebra.calls import constant_value
+from symshape.algebra.calls import TESTS, constant_value
 from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.errors import UnsupportedError
@@ -33,9 +33,7 @@ class Translator:
             case Expr():
                 return self._polynomial(node)
             case Relation(operator=operator):
-                if operator == ">=":
-                    return parts[0] >= 0
-                return parts[0] == 0 if operator == "==" else parts[0] != 0
+                return TESTS[operator](parts[0], 0)
             case Real() | RealTest():
                 return self._unknown(node, parts)
         match node.function:

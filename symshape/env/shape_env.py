@@ -18,7 +18,7 @@ from symshape.ledger.entries import Role
 from symshape.ledger.functions import Scalar, node_of
 from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger, describe_bounds
-from symshape.ledger.ragged import RaggedDim, SymbolicRows
+from symshape.ledger.ragged import RaggedDim, declare_rows
 from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class ShapeEnv:
         if batch is not None:
             batch = SymInt(self._ledger, self._integer(batch))
         with self._ledger.transaction():
-            rows = SymbolicRows(self._ledger, name, lengths, batch, low, high)
+            rows = declare_rows(self._ledger, name, lengths, batch, low, high)
         return self._ragged.setdefault(name, RaggedDim(rows))
 
     def parse(self, text: str) -> Any:

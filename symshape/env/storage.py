@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symshape.algebra.nodes import Expr, Node, Predicate
@@ -19,7 +18,7 @@ from symshape.ledger.entries import CONSEQUENCES, Origin, Role
 from symshape.ledger.functions import node_of
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
-from symshape.ledger.ragged import RaggedDim
+from symshape.ledger.ragged import RaggedDim, SymbolicRows
 from symshape.ledger.values import SymInt
 
 if TYPE_CHECKING:
@@ -32,17 +31,6 @@ MAX_ENTRIES = 50_000
 _COMPANIONS = ("batch", "total", "shortest", "longest")
 
 E = TypeVar("E", bound="ShapeEnv")
-
-
-@dataclass(frozen=True, eq=False)
-class _LoadedRows:
-    """The companions of a ragged dimension, as a file names them."""
-
-    name: str
-    batch: SymInt
-    total: SymInt
-    shortest: SymInt
-    longest: SymInt
 
 
 def to_json(env: ShapeEnv) -> str:
@@ -116,7 +104,7 @@ def _restore(kind: type[E], document: Record) -> E:
         ledger.reserve(name)
         ledger.declared_at[name] = _location(record)
         companions = [SymInt(ledger, _node(record, role, nodes, Expr)) for role in _COMPANIONS]
-        env._ragged[name] = RaggedDim(_LoadedRows(name, *companions))
+        env._ragged[name] = RaggedDim(SymbolicRows(name, *companions))
     for record in document.records("entries"):
         _restore_entry(ledger, record, nodes)
     ledger.frozen = document.get("frozen", bool)

@@ -1,7 +1,6 @@
 """`env.accepted`: the values of one symbol that some accepted input has."""
 
 from functools import cached_property
-from numbers import Integral
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import shift
@@ -9,6 +8,7 @@ from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
 from symshape.display.text import listing
 from symshape.errors import InputError, LimitError
+from symshape.ledger.acceptance import plain_integer
 from symshape.ledger.ledger import Ledger
 from symshape.regions.effort import STEPS_PER_ANSWER
 from symshape.regions.projection import project
@@ -30,15 +30,14 @@ class Accepted:
         self.name, self.exact = symbol.name, estimate.exact
 
     def __contains__(self, value: object) -> bool:
-        if not isinstance(value, Integral):
-            raise InputError(f"a size must be an int, got {type(value).__name__} {value!r}")
+        size = plain_integer(value, "a size")
         sure, possible = self._estimate
-        if int(value) in sure or int(value) not in possible:
-            return int(value) in sure
+        if size in sure or size not in possible:
+            return size in sure
         region = self._snapshot.region
         region.solver.steps = STEPS_PER_ANSWER
-        fixed = region.also(logic.zero(shift(self._symbol.expr, -int(value))))
-        outcome = fixed.find(region.hints | {self.name: int(value)})
+        fixed = region.also(logic.zero(shift(self._symbol.expr, -size)))
+        outcome = fixed.find(region.hints | {self.name: size})
         if outcome is None:
             raise LimitError(
                 f"the solver cannot tell whether some accepted input has {self.name}={value}; "

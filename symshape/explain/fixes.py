@@ -74,9 +74,7 @@ def assumptions_for_guards(snapshot: Snapshot, minimal: Minimal) -> Fix | None:
     if len(conditions) > _MAX_CONDITIONS:
         return None
     try:
-        rehearsal = _Rehearsal(snapshot, premises)
-        for condition in conditions:
-            rehearsal.assume(condition)
+        rehearsal = _Rehearsal(snapshot, premises, conditions)
         for entry, condition in zip(snapshot.entries, snapshot.conditions, strict=True):
             # What is true, but beyond the quick prover, has to be said outright.
             if entry.role is Role.GUARD and not rehearsal.decides(condition):
@@ -95,9 +93,7 @@ def fixes_for_claim(snapshot: Snapshot, claim: Predicate) -> list[Fix]:
         if not conditions or not isinstance(snapshot.region.also(*conditions).example, dict):
             continue
         try:
-            rehearsal = _Rehearsal(snapshot, snapshot.conditions)
-            for condition in conditions:
-                rehearsal.assume(condition)
+            rehearsal = _Rehearsal(snapshot, snapshot.conditions, conditions)
         except SymshapeError:
             continue
         if rehearsal.decides(claim):
@@ -148,7 +144,7 @@ def _adding_to(
 class _Rehearsal:
     """A fresh environment with the same symbols and the given facts, frozen against new guards."""
 
-    def __init__(self, snapshot: Snapshot, facts: Sequence[Predicate]) -> None:
+    def __init__(self, snapshot: Snapshot, facts: list[Predicate], pasted: list[Predicate]) -> None:
         self._ledger, self.texts = Ledger(), list[str]()
         for name, symbol in snapshot.symbols.items():
             self._ledger.declare(name, snapshot.hints.get(name), symbol.low, symbol.high)
@@ -157,6 +153,8 @@ class _Rehearsal:
         for fact in facts:
             self._ledger.assume(self._copy(fact))
         self._ledger.frozen = True
+        for condition in pasted:
+            self.assume(condition)
 
     def assume(self, condition: Predicate) -> None:
         ledger, text = self._ledger, show(condition)

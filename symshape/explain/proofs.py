@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
-from typing import Any
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Algebra, IntCall, Node, Predicate, Real, fold
+from symshape.algebra.nodes import Algebra, IntCall, Predicate, Real, nodes_in, symbols_in
 from symshape.algebra.printing import show
 from symshape.algebra.substitution import Copier
 from symshape.display.text import describe_point
@@ -22,7 +21,7 @@ from symshape.prover.knowledge.lemmas import margins
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 from symshape.prover.solver.enumeration import Outcome, holds_at, nearest_point
-from symshape.prover.solver.premises import connected, fewest, symbols_in
+from symshape.prover.solver.premises import connected, fewest
 from symshape.prover.solver.solving import Solver
 
 # Up to this many facts are each tried for whether the proof can do without them.
@@ -68,9 +67,7 @@ class Proof:
 
 
 def why_unknown(claim: Predicate) -> str:
-    seen: dict[Node, Any] = {}
-    fold(claim, lambda node: isinstance(node, (Real, IntCall)), seen)
-    if any(seen.values()):
+    if any(isinstance(node, (Real, IntCall)) for node in nodes_in(claim)):
         return "the solver cannot see into floats, bit operations and symbolic powers"
     return "the solver reached its limit"
 

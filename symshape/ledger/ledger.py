@@ -20,7 +20,6 @@ from symshape.errors import (
     DataDependentError,
     FrozenError,
     InputError,
-    LimitError,
     SymshapeError,
 )
 from symshape.ledger.entries import Answer, Entry, Kind, Origin, Role
@@ -321,10 +320,7 @@ class _Transaction:
 
 def _example(at_hints: Evaluator) -> Example:
     def value(node: Node) -> Number | None:
-        try:
-            return None if node.symbols & node.algebra.unbacked else at_hints(node)
-        except LimitError:
-            return None
+        return None if node.symbols & node.algebra.unbacked else at_hints.within_limits(node)
 
     return value
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from symshape.errors import InputError, RaggedError
 from symshape.ledger.acceptance import plain_integer
@@ -29,48 +29,54 @@ class RowSummary(Protocol):
     def longest(self) -> Size: ...
 
 
-class SymbolicRows:
+class SymbolicRows(NamedTuple):
+    """The companions of a ragged dimension of an environment."""
+
+    name: str
+    batch: SymInt
+    total: SymInt
+    shortest: SymInt
+    longest: SymInt
+
+
+def declare_rows(
+    ledger: Ledger,
+    name: str,
+    lengths: Sequence[int] | None,
+    batch: SymInt | None,
+    low: int,
+    high: int | None,
+) -> SymbolicRows:
     """Declares the companion symbols of a ragged dimension, and the facts between them."""
+    if low < 0:
+        raise InputError(f"the rows of {name} cannot have a negative length: min={low}")
+    hints: dict[str, int] = {}
+    if lengths is not None:
+        rows = [plain_integer(length, f"a length of {name}") for length in lengths]
+        hints = {"batch": len(rows), "total": sum(rows)}
+        hints |= {"shortest": min(rows, default=0), "longest": max(rows, default=0)}
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        name: str,
-        lengths: Sequence[int] | None,
-        batch: Size | None,
-        low: int,
-        high: int | None,
-    ) -> None:
-        if low < 0:
-            raise InputError(f"the rows of {name} cannot have a negative length: min={low}")
-        hints: dict[str, int] = {}
-        if lengths is not None:
-            rows = [plain_integer(length, f"a length of {name}") for length in lengths]
-            hints = {"batch": len(rows), "total": sum(rows)}
-            hints |= {"shortest": min(rows, default=0), "longest": max(rows, default=0)}
+    def companion(role: str, low: int, high: int | None) -> SymInt:
+        return SymInt(ledger, ledger.declare(f"{name}_{role}", hints.get(role), low, high))
 
-        def companion(role: str, low: int, high: int | None) -> SymInt:
-            return SymInt(ledger, ledger.declare(f"{name}_{role}", hints.get(role), low, high))
-
-        ledger.reserve(name)
-        self.name = name
-        self.shortest = shortest = companion("shortest", low, high)
-        self.longest = longest = companion("longest", low, high)
-        self.total = total = companion("total", 0, None)
-        self.batch = companion("batch", 0, None) if batch is None else batch
-        example_batch = self.batch.hint if isinstance(self.batch, SymInt) else self.batch
-        if hints and example_batch not in (None, hints["batch"]):
-            raise InputError(f"{name} has {hints['batch']} lengths, but a batch of {example_batch}")
-        # An empty batch has shortest == longest == 0, which keeps all of these true.
-        for fact in (
-            shortest <= longest,
-            longest <= total,
-            total >= longest + (self.batch - 1) * shortest,
-            total <= shortest + (self.batch - 1) * longest,
-            total >= self.batch * shortest,
-            total <= self.batch * longest,
-        ):
-            ledger.assume(fact._node, Role.INVARIANT)
+    ledger.reserve(name)
+    shortest = companion("shortest", low, high)
+    longest = companion("longest", low, high)
+    total = companion("total", 0, None)
+    batch = companion("batch", 0, None) if batch is None else batch
+    if hints and batch.hint not in (None, hints["batch"]):
+        raise InputError(f"{name} has {hints['batch']} lengths, but a batch of {batch.hint}")
+    # An empty batch has shortest == longest == 0, which keeps all of these true.
+    for fact in (
+        shortest <= longest,
+        longest <= total,
+        total >= longest + (batch - 1) * shortest,
+        total <= shortest + (batch - 1) * longest,
+        total >= batch * shortest,
+        total <= batch * longest,
+    ):
+        ledger.assume(fact._node, Role.INVARIANT)
+    return SymbolicRows(name, batch, total, shortest, longest)
 
 
 def _known(condition: bool | SymBool) -> bool:
@@ -86,6 +92,21 @@ def _refuse(action: str) -> Callable[..., NoReturn]:
             "one number. Use its .total, .longest, .shortest or .batch, or the lengths() or "
             "positions() of the jagged tensor"
         )
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[[RaggedDim, Any], bool]:
+    def method(self: RaggedDim, other: object) -> bool:
+        answer = None
+        if isinstance(other, (RaggedDim, int, SymInt)):
+            answer = self._at_least(other, 1 if symbol in (">", "<=") else 0)
+        if answer is None:
+            raise RaggedError(
+                f"{self} {symbol} {other!r} is not known to have one answer for every row. Compare "
+                "its .shortest or .longest, or the lengths() of the jagged tensor"
+            )
+        return answer if symbol in (">", ">=") else not answer
 
     return method
 
@@ -168,28 +189,8 @@ class RaggedDim:
             least, most = self.shortest - other.longest, self.longest - other.shortest
         return True if _known(least >= margin) else False if _known(most < margin) else None
 
-    def _compare(self, symbol: str, other: object) -> bool:
-        answer = None
-        if isinstance(other, (RaggedDim, int, SymInt)):
-            answer = self._at_least(other, 1 if symbol in (">", "<=") else 0)
-        if answer is None:
-            raise RaggedError(
-                f"{self} {symbol} {other!r} is not known to have one answer for every row. Compare "
-                "its .shortest or .longest, or the lengths() of the jagged tensor"
-            )
-        return answer if symbol in (">", ">=") else not answer
-
-    def __lt__(self, other: Any) -> bool:
-        return self._compare("<", other)
-
-    def __le__(self, other: Any) -> bool:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Any) -> bool:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Any) -> bool:
-        return self._compare(">=", other)
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
 
     def __bool__(self) -> bool:
         return self > 0

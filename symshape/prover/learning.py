@@ -9,7 +9,7 @@ from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder
 from symshape.prover.knowledge.facts import Contradiction, Facts
 from symshape.prover.knowledge.interval import NATURALS, ZERO, Interval
-from symshape.prover.knowledge.lemmas import margins
+from symshape.prover.knowledge.lemmas import within
 from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.prover import Prover
 
@@ -33,12 +33,6 @@ def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> P
     result = Prover(facts, ranges, proved, None if supposing else prover.example)
     result.inherit(prover)
     return result
-
-
-def _membership(expr: Expr, interval: Interval) -> list[Predicate]:
-    if interval.point is not None:
-        return [logic.zero(shift(expr, -interval.point))]
-    return [logic.nonnegative(margin) for margin in margins(expr, interval)]
 
 
 def _factors(expr: Expr) -> tuple[Expr, Expr] | None:
@@ -120,7 +114,7 @@ class _Learner:
                     allowed = interval.plus(others.affine(-1)).preimage(coefficient)
                     known = ranges.of_atom(symbol.serial)
                     if known.meet(allowed) != known:
-                        self._agenda.extend(_membership(symbol.expr, allowed))
+                        self._agenda.extend(within(symbol.expr, allowed))
 
     def _solve(self, equation: Expr) -> bool:
         """Turn `equation == 0` into a replacement, if one of its symbols can be isolated."""
@@ -149,10 +143,10 @@ class _Learner:
 
     def _replace(self, symbol: Symbol, value: Expr) -> None:
         # What was known about the symbol must be learned again about its value.
-        self._agenda.extend(_membership(value, self.prover.ranges.of(symbol.expr)))
+        self._agenda.extend(within(value, self.prover.ranges.of(symbol.expr)))
         for form in self._facts.about(symbol):
             if isinstance(form, Expr):
-                self._agenda.extend(_membership(form, self._facts.ranges[form]))
+                self._agenda.extend(within(form, self._facts.ranges[form]))
         facts = self._reopened(symbol.symbols)
         replacements = {**facts.replacements, symbol: value}
         self._adopt(

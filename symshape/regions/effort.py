@@ -36,7 +36,6 @@ class RationedSolver(Solver):
     """A solver whose questions all draw on one budget."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.steps = STEPS_PER_ANSWER
 
     def solve_all(

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import z3
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import IntCall, Node, Predicate, RealTest, fold
+from symshape.algebra.nodes import IntCall, Node, Predicate, RealTest, fold, symbols_in
 from symshape.algebra.z3_export import Translator
 from symshape.prover.solver.enumeration import holds_at
-from symshape.prover.solver.premises import connected, fewest, symbols_in
+from symshape.prover.solver.premises import connected, fewest
 from symshape.prover.solver.smt import limited_solver
 from symshape.regions.effort import MAX_DEGREE, measure
 from symshape.regions.region import Snapshot, bounds_of

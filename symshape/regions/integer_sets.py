@@ -9,8 +9,7 @@ from math import inf, lcm
 from typing import NamedTuple
 
 from symshape.prover.knowledge.budget import Budget
-
-End = int | float  # a float is an infinity
+from symshape.prover.knowledge.interval import End
 
 # A union or difference raises `OutOfBudget` rather than list more members than this.
 _MAX_LISTED_MEMBERS = 400_000

@@ -13,7 +13,7 @@ from symshape.errors import LimitError
 from symshape.ledger.acceptance import first_broken, plain_values
 from symshape.ledger.ledger import Ledger
 from symshape.prover.knowledge.budget import OutOfBudget
-from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer, nearest_first
+from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer, merged, nearest_first
 from symshape.regions.region import Region, Snapshot
 
 # The work to spend on trying points in order, before the solver is asked and after it has failed.
@@ -45,12 +45,10 @@ def closest(region: Region, values: Point, long_search: int = _LONG_SEARCH) -> C
     found = [_closest_in_part(part, values, long_search) for part in region.parts]
     if Closest(None, True) in found:
         return Closest(None, True)
-    merged: Point = {}
-    for point, _ in found:
-        if point is None:
-            return Closest(None, False)
-        merged |= point
-    return Closest({name: merged[name] for name in values}, all(c.certain for c in found))
+    point = merged(part.point for part in found)
+    if not isinstance(point, dict):
+        return Closest(None, False)
+    return Closest({name: point[name] for name in values}, all(c.certain for c in found))
 
 
 def _closest_in_part(region: Region, values: Point, long_search: int) -> Closest:

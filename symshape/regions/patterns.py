@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from math import inf
 
-from symshape.regions.integer_sets import End, IntegerSet, Stretch, shortest_period
+from symshape.prover.knowledge.interval import End
+from symshape.regions.integer_sets import IntegerSet, Stretch, shortest_period
 
 # Patterns are guessed that have up to this many runs of consecutive members, or members, a period.
 _MAX_GUESSED_RUNS = 6

@@ -13,8 +13,9 @@ from math import gcd, inf, prod
 from symshape.algebra import logic
 from symshape.algebra.nodes import Symbol
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
+from symshape.prover.knowledge.interval import End
 from symshape.prover.solver.enumeration import Point
-from symshape.regions.integer_sets import End, IntegerSet, Stretch, union
+from symshape.regions.integer_sets import IntegerSet, Stretch, union
 from symshape.regions.patterns import tidy
 from symshape.regions.region import STEPS_PER_SYMBOL, Estimate, Region, membership
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import scale, shift
+from symshape.algebra.arithmetic import shift
 from symshape.algebra.division import mod
 from symshape.algebra.nodes import Algebra, IntCall, Node, Predicate, Relation, Symbol, fold
 from symshape.algebra.substitution import Copier
@@ -17,9 +16,11 @@ from symshape.ledger.entries import Entry
 from symshape.ledger.ledger import Ledger
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
 from symshape.prover.knowledge.facts import Contradiction
+from symshape.prover.knowledge.interval import Interval
+from symshape.prover.knowledge.lemmas import within
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
-from symshape.prover.solver.enumeration import Outcome, Point, holds_at, nearest_point
+from symshape.prover.solver.enumeration import Outcome, Point, holds_at, merged, nearest_point
 from symshape.prover.solver.premises import linked
 from symshape.regions.effort import RationedSolver
 from symshape.regions.integer_sets import IntegerSet, Stretch, union
@@ -146,13 +147,7 @@ class Region:
 
     def find(self, origin: Point) -> Outcome:
         """A point of the region near `origin`; False if it is empty; None if that stays open."""
-        point: Point | None = {}
-        for part in self.parts:
-            outcome = part._find_in_part(origin)
-            if outcome is False:
-                return False
-            point = None if point is None or outcome is None else point | outcome
-        return point
+        return merged(part._find_in_part(origin) for part in self.parts)
 
     def _find_in_part(self, origin: Point) -> Outcome:
         start = nearest_point(self.symbols, origin)
@@ -205,8 +200,7 @@ def _range_under_roundings(symbol: Symbol, conditions: list[Predicate]) -> Stret
 
 
 def declared_range(symbol: Symbol) -> Stretch:
-    low, high = symbol.low, symbol.high
-    return Stretch(-inf if low is None else low, inf if high is None else high)
+    return Stretch(*Interval.between(symbol.low, symbol.high))
 
 
 def bounds_of(symbol: Symbol) -> list[Predicate]:
@@ -217,10 +211,8 @@ def conditions_for(symbol: Symbol, stretch: Stretch) -> list[Predicate]:
     """Conditions that together say that `symbol` is in `stretch`."""
     low, high, period, residues = stretch
     algebra, size = symbol.algebra, symbol.expr
-    if isinstance(low, int) and low == high:
-        return [logic.zero(shift(size, -low))]
     conditions = []
-    if period > 1:
+    if period > 1 and low != high:
         remainder = mod(size, algebra.integer(period))
         if 2 * len(residues) > period:
             missing = sorted(set(range(period)) - set(residues))
@@ -228,11 +220,7 @@ def conditions_for(symbol: Symbol, stretch: Stretch) -> list[Predicate]:
         else:
             options = [logic.zero(shift(remainder, -residue)) for residue in residues]
             conditions.append(logic.any_of(*options))
-    if isinstance(low, int):
-        conditions.append(logic.nonnegative(shift(size, -low)))
-    if isinstance(high, int):
-        conditions.append(logic.nonnegative(shift(scale(size, -1), high)))
-    return conditions
+    return conditions + within(size, Interval(low, high))
 
 
 def membership(symbol: Symbol, values: IntegerSet) -> Predicate:

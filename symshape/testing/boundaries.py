@@ -1,6 +1,6 @@
 """The sizes at which a guard is about to change its answer. Off-by-one faults live there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
@@ -42,12 +42,7 @@ def boundary_sizes(env: ShapeEnv, *, max_size: int = 4096) -> list[dict[str, int
                 if origin and entry.role is not Role.INVARIANT:
                     yield [*facts[:position], logic.negate(entry.predicate)], origin
 
-    found: dict[tuple[int, ...], Point] = {}
-    for conditions, origin in questions():
-        point = solve(conditions, origin)
-        if isinstance(point, dict):
-            found.setdefault(tuple(point.values()), point)
-    return list(found.values())
+    return _distinct(solve(conditions, origin) for conditions, origin in questions())
 
 
 def ordinary_sizes(env: ShapeEnv, max_size: int) -> list[dict[str, int]]:
@@ -60,8 +55,11 @@ def ordinary_sizes(env: ShapeEnv, max_size: int) -> list[dict[str, int]]:
     conditions = [*(entry.predicate for entry in entries), *small]
     origins = [env._ledger.hints, spread(names, 0), spread(names, 1)]
     origins += [dict.fromkeys(names, 2) | {name: max_size} for name in names]
-    points = [solver.solve_all(conditions, symbols, origin) for origin in origins]
-    return list({tuple(p.values()): p for p in points if isinstance(p, dict)}.values())
+    return _distinct(solver.solve_all(conditions, symbols, origin) for origin in origins)
+
+
+def _distinct(outcomes: Iterable[Outcome]) -> list[Point]:
+    return list({tuple(p.values()): p for p in outcomes if isinstance(p, dict)}.values())
 
 
 def _inputs(env: ShapeEnv, max_size: int) -> tuple[list[Symbol], list[Entry], list[Predicate]]:

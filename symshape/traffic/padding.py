@@ -7,7 +7,7 @@ from itertools import accumulate
 from math import inf, lcm
 from typing import NamedTuple
 
-from symshape.algebra.nodes import Node, Quotient, fold
+from symshape.algebra.nodes import Quotient, nodes_in, symbols_in
 from symshape.display.text import listing
 from symshape.env.shape_env import ShapeEnv
 from symshape.regions.region import Snapshot
@@ -50,9 +50,10 @@ def candidate_plans(envs: Sequence[ShapeEnv], seen: Mapping[str, Counter[int]]) 
     for env in envs:
         snapshot = Snapshot(env._ledger)
         yield {name: _into_accepted(snapshot, name) for name in seen}
-        for quotient in _quotients(snapshot):
-            for symbol in snapshot.algebra.symbols_in(quotient.symbols):
-                divisors.get(symbol.name, set()).add(quotient.children[1].value or 1)
+        for node in nodes_in(*snapshot.conditions):
+            if isinstance(node, Quotient):
+                for symbol in symbols_in([node]):
+                    divisors.get(symbol.name, set()).add(node.children[1].value or 1)
     for step in sorted(set().union(*divisors.values()) - {1})[-_MAX_DIVISORS:]:
         yield {name: Rule(step) for name in seen if step in divisors[name]}
     grid = {name: Rule(lcm(*divisors[name])) for name in seen}
@@ -70,13 +71,6 @@ def _into_accepted(snapshot: Snapshot, name: str) -> Rule:
     stretch = values.stretches[values.position(hint)]
     step = stretch.period if len(stretch.residues) == 1 else 1
     return Rule(step, hint % step, int(max(stretch.low, 0)))
-
-
-def _quotients(snapshot: Snapshot) -> list[Quotient]:
-    nodes: dict[Node, None] = {}
-    for condition in snapshot.conditions:
-        fold(condition, lambda node: None, nodes)
-    return [node for node in nodes if isinstance(node, Quotient)]
 
 
 def _buckets(seen: Counter[int], rule: Rule, count: int) -> tuple[int, ...]:

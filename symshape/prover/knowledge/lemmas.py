@@ -4,16 +4,7 @@ from collections.abc import Iterator
 
 from symshape.algebra.arithmetic import add, multiply, scale, shift, subtract
 from symshape.algebra.logic import all_of, any_of, negate, nonnegative, relation, zero
-from symshape.algebra.nodes import (
-    Atom,
-    Choice,
-    Expr,
-    Extremum,
-    Group,
-    IntCall,
-    Predicate,
-    Quotient,
-)
+from symshape.algebra.nodes import Atom, Choice, Expr, Extremum, Group, Predicate, Quotient
 from symshape.prover.knowledge.interval import Interval
 from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.knowledge.rounding import ROUNDING_FUNCTIONS, rounding_margins
@@ -29,6 +20,13 @@ def margins(expr: Expr, interval: Interval) -> Iterator[Expr]:
         yield shift(expr, -low)
     if high is not None:
         yield shift(scale(expr, -1), high)
+
+
+def within(expr: Expr, interval: Interval) -> list[Predicate]:
+    """Conditions that together say that `expr` is in `interval`."""
+    if interval.point is not None:
+        return [zero(shift(expr, -interval.point))]
+    return [nonnegative(margin) for margin in margins(expr, interval)]
 
 
 def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Statement]:
@@ -48,9 +46,9 @@ def atom_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Statement]:
     elif isinstance(atom, Group):
         yield subtract(atom.expr, atom.children[0])
         yield subtract(atom.children[0], atom.expr)
-    elif isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
+    elif atom.function in ROUNDING_FUNCTIONS:
         yield from rounding_margins(atom, ranges.of)
-    elif isinstance(atom, IntCall):
+    else:
         yield from _call_lemmas(atom, ranges)
 
 
@@ -75,7 +73,7 @@ def _quotient_lemmas(atom: Quotient, ranges: Ranges) -> Iterator[Statement]:
     yield any_of(zero(divisor), *cases)
 
 
-def _call_lemmas(atom: IntCall, ranges: Ranges) -> Iterator[Statement]:
+def _call_lemmas(atom: Atom, ranges: Ranges) -> Iterator[Statement]:
     operands = [child for child in atom.children if isinstance(child, Expr)]
     natural = [operand for operand in operands if ranges.of(operand).low >= 0]
     if atom.function == "&":

@@ -130,7 +130,7 @@ class Ranges:
         if atom.function in ("max", "min", "group"):  # a group has one part
             pick = max if atom.function == "max" else min
             return Interval(pick(part.low for part in parts), pick(part.high for part in parts))
-        if isinstance(atom, IntCall) and atom.function in ROUNDING_FUNCTIONS:
+        if atom.function in ROUNDING_FUNCTIONS:
             return rounding_range(atom, self.of)
         return _of_call(atom.function, parts)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from symshape.algebra.arithmetic import add, linear_combination, multiply, scale, shift, subtract
 from symshape.algebra.calls import constant_value
-from symshape.algebra.nodes import Expr, IntCall, Node, RealCall
+from symshape.algebra.nodes import Atom, Expr, Node, RealCall
 from symshape.prover.knowledge.interval import EVERYTHING, Interval
 
 ROUNDING_FUNCTIONS = ("floor", "ceil", "trunc", "round")
@@ -36,7 +36,7 @@ class _Enclosure(NamedTuple):
     unit: Expr
 
 
-def rounding_margins(atom: IntCall, range_of: RangeOf) -> Iterator[Expr]:
+def rounding_margins(atom: Atom, range_of: RangeOf) -> Iterator[Expr]:
     """Polynomials that are not negative, and that tie `atom` to the integers in its float."""
     if found := _around_integer(atom, range_of):
         scaled = multiply(atom.expr, found.unit)
@@ -44,7 +44,7 @@ def rounding_margins(atom: IntCall, range_of: RangeOf) -> Iterator[Expr]:
         yield subtract(found.high, scaled)
 
 
-def rounding_range(atom: IntCall, range_of: RangeOf) -> Interval:
+def rounding_range(atom: Atom, range_of: RangeOf) -> Interval:
     found = _around_integer(atom, range_of)
     if found is None:
         return EVERYTHING
@@ -52,12 +52,12 @@ def rounding_range(atom: IntCall, range_of: RangeOf) -> Interval:
     return Interval(-low.affine(-1).floordiv(unit).high, high.floordiv(unit).high)
 
 
-def integer_operands(atom: IntCall) -> list[Expr]:
+def integer_operands(atom: Atom) -> list[Expr]:
     """Those whose ranges the functions above ask for."""
     return [node for node in _parts(atom.children[0]) if isinstance(node, Expr)]
 
 
-def _around_integer(atom: IntCall, range_of: RangeOf) -> _Enclosure | None:
+def _around_integer(atom: Atom, range_of: RangeOf) -> _Enclosure | None:
     found = _around_float(atom.children[0], range_of)
     if found is None:
         return None
@@ -76,7 +76,7 @@ def _around_float(root: Node, range_of: RangeOf) -> _Enclosure | None:
         return None
     algebra = root.algebra
     terms, divisor = _terms(root), algebra.integer(1)
-    if terms is None and isinstance(root, RealCall) and root.function == "/":
+    if terms is None and root.function == "/":
         a, b = root.children
         if isinstance(a, Expr) and isinstance(b, Expr) and range_of(b).low > 0:
             terms, divisor = [(a, Fraction(1))], b

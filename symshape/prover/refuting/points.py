@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from symshape.algebra.evaluation import Evaluator
-from symshape.algebra.nodes import Expr, Predicate, Symbol
-from symshape.errors import LimitError
+from symshape.algebra.nodes import Expr, Predicate, Symbol, symbols_in
 from symshape.prover.knowledge.budget import Budget
 from symshape.prover.knowledge.facts import Fact, Facts
 from symshape.prover.knowledge.ranges import Ranges
@@ -21,32 +20,26 @@ class Points:
     def __init__(
         self, question: Predicate, connected: Sequence[Fact], facts: Facts, ranges: Ranges
     ) -> None:
-        self._question, self._connected = question, connected
+        self._goals = (question, *connected)
         self._facts, self._ranges = facts, ranges
         self._calls = 0
 
     def broken(self, facts: Sequence[Fact], model: Model) -> list[Fact]:
         """The facts that fail when the symbols have their values in `model`."""
-        evaluate = Evaluator(self._point(self._symbols(), model))
+        evaluate = Evaluator(self._point(symbols_in(self._goals), model))
         return [fact for fact in facts if not self._holds(fact, evaluate)]
 
     def solution_near(self, model: Model, budget: Budget) -> bool:
         self._calls += 1
         for point in self._near(model, _NEIGHBOURS if self._calls == 3 else 0):
-            budget.spend(8 + 4 * len(self._connected))
+            budget.spend(4 + 4 * len(self._goals))
             evaluate = Evaluator(point)
-            if all(self._holds(fact, evaluate) for fact in (self._question, *self._connected)):
+            if all(self._holds(fact, evaluate) for fact in self._goals):
                 return True
         return False
 
-    def _symbols(self) -> list[Symbol]:
-        bits = self._question.symbols
-        for fact in self._connected:
-            bits |= fact.symbols
-        return self._question.algebra.symbols_in(bits)
-
     def _near(self, model: Model, neighbours: int) -> Iterator[Mapping[str, int]]:
-        symbols = self._symbols()
+        symbols = symbols_in(self._goals)
         yield self._point(symbols, model)
         for turn in range(1, neighbours + 1):
             moved: Model = {
@@ -63,10 +56,7 @@ class Points:
         }
 
     def _holds(self, fact: Fact, evaluate: Evaluator) -> bool:
-        try:
-            value = evaluate(fact)
-        except LimitError:
-            return False
+        value = evaluate.within_limits(fact)
         if isinstance(fact, Expr) and value is not None:
             low, high = self._facts.ranges[fact]
             return low <= value <= high

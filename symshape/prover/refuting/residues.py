@@ -11,7 +11,7 @@ from math import lcm, prod
 from symshape.algebra.arithmetic import scale, shift, subtract
 from symshape.algebra.division import floordiv
 from symshape.algebra.logic import all_of, zero
-from symshape.algebra.nodes import Atom, Expr, Node, Predicate, Quotient, fold
+from symshape.algebra.nodes import Atom, Expr, Node, Predicate, Quotient, fold, nodes_in
 from symshape.algebra.substitution import rebuild
 
 _MAX_CASES = 256
@@ -34,16 +34,13 @@ def is_nonlinear(predicate: Predicate) -> bool:
 def residue_cases(predicate: Predicate) -> Iterator[Predicate] | None:
     """Predicates whose disjunction equals `predicate`. None if a split would be of no use."""
     moduli: dict[Atom, int] = {}
-
-    def collect(node: Node) -> None:
+    for node in nodes_in(predicate):
         if isinstance(node, Quotient) and (divisor := node.children[1].value):
             numerator = node.children[0]
             for monomial, _ in numerator.terms:
                 for serial in monomial if len(monomial) > 1 else ():
                     atom = node.algebra.atoms[serial]
                     moduli[atom] = lcm(moduli.get(atom, 1), divisor)
-
-    fold(predicate, collect, {})
     if not moduli or prod(moduli.values()) > _MAX_CASES:
         return None
     return (

@@ -7,7 +7,6 @@ from typing import Literal
 
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Predicate, Symbol
-from symshape.errors import LimitError
 from symshape.prover.knowledge.interval import Interval
 
 Point = dict[str, int]
@@ -17,6 +16,18 @@ Outcome = Point | Literal[False] | None
 
 def distance(point: Point, origin: Point) -> int:
     return sum([abs(value - origin.get(name, 0)) for name, value in point.items()])
+
+
+def merged(outcomes: Iterable[Outcome]) -> Outcome:
+    """One point from those of unrelated parts. It stops at the first part that has no solution."""
+    point: Point = {}
+    still_open = False
+    for outcome in outcomes:
+        if outcome is False:
+            return False
+        still_open |= outcome is None
+        point |= outcome or {}
+    return None if still_open else point
 
 
 def nearest_point(symbols: Sequence[Symbol], origin: Point) -> Point:
@@ -89,10 +100,7 @@ def holds_at(conditions: Iterable[Predicate], point: Point) -> bool | None:
     """None if no condition is false, but one has no value: it is undefined or too large."""
     evaluate, outcome = Evaluator(point), True
     for condition in conditions:
-        try:
-            value = evaluate(condition)
-        except LimitError:
-            value = None
+        value = evaluate.within_limits(condition)
         if value is False:
             return False
         outcome = outcome and value is not None

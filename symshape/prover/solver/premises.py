@@ -2,14 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from symshape.algebra.nodes import Predicate, Symbol
-
-
-def symbols_in(conditions: Sequence[Predicate]) -> list[Symbol]:
-    bits = 0
-    for condition in conditions:
-        bits |= condition.symbols
-    return conditions[0].algebra.symbols_in(bits) if conditions else []
+from symshape.algebra.nodes import Predicate
 
 
 def linked(bit_sets: Iterable[int]) -> list[int]:

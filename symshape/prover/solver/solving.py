@@ -10,15 +10,16 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from symshape.algebra.nodes import Predicate, Symbol
+from symshape.algebra.nodes import Predicate, Symbol, symbols_in
 from symshape.prover.solver.enumeration import (
     Outcome,
     Point,
     holds_at,
+    merged,
     nearest_point,
     points_around,
 )
-from symshape.prover.solver.premises import linked, symbols_in
+from symshape.prover.solver.premises import linked
 
 if TYPE_CHECKING:
     from symshape.prover.solver.smt import Smt
@@ -59,17 +60,10 @@ class Solver:
         origin: Point | None = None,
     ) -> Outcome:
         """Like `solve`, with a value for each of `symbols`. Unrelated parts are solved apart."""
-        point, still_open = nearest_point(symbols, origin or {}), False
-        for group in linked(condition.symbols for condition in conditions):
-            part = [c for c in conditions if c.symbols & group or c.symbols == group]
-            outcome = self.solve(part, origin)
-            if outcome is False:
-                return False
-            if isinstance(outcome, dict):
-                point |= outcome
-            else:
-                still_open = True
-        return None if still_open else point
+        groups = linked(condition.symbols for condition in conditions)
+        parts = ([c for c in conditions if c.symbols & g or c.symbols == g] for g in groups)
+        point = merged(self.solve(part, origin) for part in parts)
+        return nearest_point(symbols, origin or {}) | point if isinstance(point, dict) else point
 
     def _ask_z3(
         self, conditions: Sequence[Predicate], symbols: list[Symbol], origin: Point
