@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import symshape as ss
+from symshape.algebra.printing import show
 
 DATA = Path(__file__).parent / "data"
 
@@ -35,6 +36,12 @@ def test_pickled_results_of_version_1_load():
     assert str(results["forecast"]).startswith("2 traces for 3 calls")
     assert results["forecast"].as_dict()["splits"][0]["retraces"] == 1
     assert results["names"][:2] == [ss.sym_max, ss.Guard]
+
+
+def test_pickled_conditions_of_version_1_can_be_printed():
+    conditions = pickle.loads((DATA / "conditions_v1.pickle").read_bytes())
+    assert [n for n in range(12) if n in conditions] == [0, 1, 2, 8, 10]
+    assert all(map(show, conditions._snapshot.conditions))
 
 
 @pytest.mark.parametrize("name", ["symshape.env.nothing", "symshape.nothing", "json.location"])

@@ -128,12 +128,13 @@ class Remainder(Atom):
 class Extremum(Atom):
     """The largest (`sign` 1) or smallest (`sign` -1) of two or more polynomials."""
 
-    __slots__ = ("function", "sign")
+    __slots__ = ("sign",)
+    function: Any = property(lambda self: "max" if self.sign == 1 else "min")
     children: tuple[Expr, ...]
 
     def __init__(self, algebra: Algebra, children: tuple[Expr, ...], sign: int) -> None:
         super().__init__(algebra, children)
-        self.sign, self.function = sign, "max" if sign == 1 else "min"
+        self.sign = sign
 
 
 class Choice(Atom):
@@ -220,14 +221,15 @@ class Relation(Predicate):
 class Junction(Predicate):
     """`and` (when `conjunctive`) or `or` of two or more predicates, none of its own kind."""
 
-    __slots__ = ("conjunctive", "function")
+    __slots__ = ("conjunctive",)
+    function: Any = property(lambda self: "and" if self.conjunctive else "or")
     children: tuple[Predicate, ...]
 
     def __init__(
         self, algebra: Algebra, children: tuple[Predicate, ...], conjunctive: bool
     ) -> None:
         super().__init__(algebra, children)
-        self.conjunctive, self.function = conjunctive, "and" if conjunctive else "or"
+        self.conjunctive = conjunctive
 
 
 class RealTest(Predicate):
