@@ -2,6 +2,8 @@
 
 import math
 import operator
+import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +30,17 @@ def natural_power(base: int, exponent: int) -> int:
 
 def select(condition: bool, then: Number, otherwise: Number) -> Number:
     return then if condition else otherwise
+
+
+def bits_of(number: float) -> int:
+    bits: int = struct.unpack("q", struct.pack("d", number))[0]
+    return bits
+
+
+def float_of_bits(bits: int) -> float:
+    """The inverse of `bits_of`. Through it, an integer symbol can stand for any float."""
+    number: float = struct.unpack("d", (bits % 2**64).to_bytes(8, sys.byteorder))[0]
+    return number
 
 
 def _unknown_float(identity: int) -> float:
@@ -64,6 +77,7 @@ REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round_to": round,
     "select": select,
     "unknown_float": _unknown_float,
+    "float_of_bits": float_of_bits,
     **{name: getattr(math, name) for name in MATH_FUNCTIONS},
 }
 TESTS: dict[str, Callable[..., Any]] = {

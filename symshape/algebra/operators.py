@@ -150,6 +150,19 @@ def unary(function: str, a: Node) -> Node:
     return call(function, a)
 
 
+def round_to(a: Node, digits: int) -> Node:
+    if isinstance(a, Real):
+        return call("round_to", a, a.algebra.integer(digits))
+    if digits >= 0:
+        return as_integer(a)
+    integer = a.algebra.integer
+    unit = arithmetic.power(integer(10), -digits)
+    whole, rest = division.floordiv(as_integer(a), unit), division.mod(as_integer(a), unit)
+    # A tie goes to the even neighbour.
+    goes_up = compare(">", arithmetic.add(division.mod(whole, integer(2)), rest, 2), unit)
+    return arithmetic.multiply(unit, arithmetic.add(whole, as_integer(goes_up)))
+
+
 def extremum(function: str, operands: Sequence[Node]) -> Node:
     """`min` or `max`. One float among the operands makes the result a float."""
     if not any(isinstance(operand, Real) for operand in operands):

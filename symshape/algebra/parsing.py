@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import scale, shift
-from symshape.algebra.calls import constant
+from symshape.algebra.calls import MATH_FUNCTIONS, constant
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate
 from symshape.errors import InputError, LimitError, SymshapeError
 
@@ -29,7 +29,7 @@ _WITH_CONSTANT: dict[str, Callable[[Expr, int], Expr]] = {
     "*": scale,
 }
 _UNARY_FUNCTIONS = {
-    **{name: name for name in ("abs", "floor", "ceil", "trunc", "round", "float")},
+    **{name: name for name in ("abs", "floor", "ceil", "trunc", "round", "float", *MATH_FUNCTIONS)},
     "int": "trunc",
 }
 
@@ -137,6 +137,10 @@ class _TextReader:
                 name in _UNARY_FUNCTIONS
             ):
                 return operators.unary(_UNARY_FUNCTIONS[name], self.read(argument))
+            case ast.Call(func=ast.Name(id="round"), args=[number, digits], keywords=[]):
+                places = self.read(digits)
+                if type(places) is Expr and places.value is not None:
+                    return operators.round_to(self.read(number), places.value)
         raise _refusal(tree)
 
     def _binary(self, tree: ast.expr) -> Node:

@@ -41,6 +41,11 @@ def show(node: Node) -> str:
     return _Printer().print(node).text
 
 
+def _digits(number: int) -> str:
+    """Python refuses to write, or to read, a longer one in decimal."""
+    return str(number) if number.bit_length() < 14_000 else hex(number)
+
+
 def _children(node: Node) -> Iterable[Node]:
     return with_remainders(node).children if isinstance(node, Expr) else node.children
 
@@ -84,7 +89,7 @@ class _Printer:
 
     def _sum(self, expr: Expr) -> Text:
         if expr.value is not None:
-            return Text(str(expr.value), Binding.ATOM if expr.value >= 0 else Binding.SIGN)
+            return Text(_digits(expr.value), Binding.ATOM if expr.value >= 0 else Binding.SIGN)
         terms = list(expr.terms)
         # Lead with a positive term where there is one: `m - n`, not `-n + m`.
         leader = next((i for i, term in enumerate(terms) if term[1] > 0), 0)
@@ -103,7 +108,9 @@ class _Printer:
         return Text(text, Binding.SUM if others else Binding.PRODUCT)
 
     def _product(self, expr: Expr, monomial: Monomial, coefficient: int) -> Text:
-        factors = [Text(str(coefficient), Binding.ATOM)] if coefficient > 1 or not monomial else []
+        factors = (
+            [Text(_digits(coefficient), Binding.ATOM)] if coefficient > 1 or not monomial else []
+        )
         for serial, repeats in groupby(monomial):
             factor, degree = self.print(expr.algebra.atoms[serial]), len(list(repeats))
             if degree > 1:
@@ -144,7 +151,9 @@ class _Printer:
             return None
         excess = numerator.constant_term
         remainder = _call("%", [self.print(shift(numerator, -excess)), self.print(divisor)])
-        return _call(operator, [remainder, Text(str((residue - excess) % modulus), Binding.ATOM)])
+        return _call(
+            operator, [remainder, Text(_digits((residue - excess) % modulus), Binding.ATOM)]
+        )
 
 
 def _call(function: str, parts: list[Text]) -> Text:

@@ -55,7 +55,7 @@ _SIGNATURES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("/", "**"), (*_MIXED, "ii")),
     **dict.fromkeys(("&", "|", "^", "natural_power"), ("ii",)),
     **dict.fromkeys(("floor", "ceil", "trunc", "round", "neg", "abs", "is_integer"), ("f",)),
-    **dict.fromkeys(("float", "unknown_float"), ("i",)),
+    **dict.fromkeys(("float", "unknown_float", "float_of_bits"), ("i",)),
     **dict.fromkeys(("min", "max"), ("ff",)),
     **dict.fromkeys(MATH_FUNCTIONS, ("f", "i")),
     "round_to": ("fi",),

@@ -76,6 +76,7 @@ def env_fields(env: ShapeEnv) -> dict[str, Any]:
             {
                 **{"kind": entry.role.value, "condition": next(position), **_place(entry.location)},
                 **{"guard_kind": entry.kind, **entry.origin._asdict()},
+                **({"advice": entry.advice} if entry.advice else {}),
             }
             for entry in ledger.entries
         ],
@@ -132,6 +133,8 @@ def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> Non
     if "guard_kind" in record:  # since version 2
         origin = Origin(record.get("module", str), record.get("operation", str, type(None)))
         ledger.amend(count, kind=record.one_of("guard_kind", list(CONSEQUENCES)), origin=origin)
+    if "advice" in record:
+        ledger.amend(count, advice=record.get("advice", str))
 
 
 def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:

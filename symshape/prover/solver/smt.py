@@ -1,6 +1,9 @@
 """Asks z3, within a limit on its work. Importing this module loads z3."""
 
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import z3
@@ -19,8 +22,26 @@ _LAST_RESORT_MILLISECONDS = 20_000
 
 def limited_solver(context: Any, steps: int) -> Any:
     solver = z3.SimpleSolver(ctx=context)
-    solver.set(rlimit=steps, timeout=_LAST_RESORT_MILLISECONDS)
+    # z3 would take Ctrl-C for itself, and answer "unknown".
+    solver.set(rlimit=steps, timeout=_LAST_RESORT_MILLISECONDS, ctrl_c=False)
     return solver
+
+
+@contextmanager
+def holding_back_ctrl_c() -> Iterator[None]:
+    """It arrives at the end. ctypes would turn it into another error, and a finalizer drop it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
+        yield
+        return
+    pressed: list[int] = []
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if pressed:
+            raise KeyboardInterrupt
 
 
 class Smt:
@@ -30,6 +51,7 @@ class Smt:
         self._context = z3.Context()
         self._translate = Translator(self._context, approximate=True)
 
+    @holding_back_ctrl_c()
     def solve(
         self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], excluded: Sequence[Point]
     ) -> Outcome:
@@ -37,6 +59,7 @@ class Smt:
         others = [z3.Or([self._translate(s) != p[s.name] for s in symbols]) for p in excluded]
         return self._check([*self._terms(conditions, symbols), *others], symbols, _STEPS_TO_DECIDE)
 
+    @holding_back_ctrl_c()
     def shrink(
         self,
         conditions: Sequence[Predicate],
@@ -53,6 +76,7 @@ class Smt:
 
         return ever_nearer(point, origin, within, _MAX_SHRINKING_ROUNDS)[0]
 
+    @holding_back_ctrl_c()
     def core(
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
     ) -> list[Predicate] | None:
