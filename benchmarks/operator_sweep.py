@@ -1,5 +1,8 @@
 """Traces torch's OpInfo database with symbolic sizes, and compares every trace with eager.
 
+At other sizes, down to 0, a trace must accept only what eager runs, and call a guard a requirement
+only where eager raises. Tracing at sizes that eager rejects must raise an error of eager's class.
+
 Usage: python -m benchmarks.operator_sweep [--samples N] [--dtype NAME] [name ...]
 """
 
@@ -13,6 +16,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -22,7 +26,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import symshape as ss
 
-RESIZINGS = 6
+RESIZINGS = 10
+ERROR_CLASSES = (IndexError, ValueError, RuntimeError, AssertionError)
+# A wrong shape; accepted where eager raises; required where it does not; an error of another class.
+FAULTS = ("wrong", "lax", "strict", "misnamed")
 SIZE_NAME = re.compile(r"(first|rest|options)\w*_\d+_*")  # not those of strides or data
 
 
@@ -35,24 +42,66 @@ def copied(value: Any) -> Any:
 
 
 def resized(value: Any, rng: random.Random) -> Any:
-    """The same arguments, with one of their sizes changed wherever it occurs."""
-    old = rng.choice(sorted({size for t in tensors(value) for size in t.shape if size}) or [0])
-    new = rng.choice([1, old + 1, 2 * old, max(old - 1, 1)])
+    """The same arguments, with one size changed: wherever it occurs, or in one place alone."""
+    places = [
+        (id(t), dim, size) for t in tensors(value) for dim, size in enumerate(t.shape) if size
+    ]
+    if not places:
+        return value
+    *chosen, old = rng.choice(places)
+    new, everywhere = rng.choice([0, 1, 1, old + 1, 2 * old, old - 1]), rng.random() < 0.6
 
     def resize(tensor: torch.Tensor) -> torch.Tensor:
+        identity = id(tensor)
         for dim, size in enumerate(tensor.shape):
-            if size == old > 0:
+            if size == old and (everywhere or [identity, dim] == chosen):
                 tensor = tensor.index_select(dim, torch.arange(new) % old)
         return tensor
 
     return tree_map_only(torch.Tensor, resize, value)
 
 
+def error_for_sizes(program: Any, arguments: Any) -> Exception | None:
+    """What eager raises, unless other data of the same sizes gets through."""
+    fillings = [
+        lambda t: t,
+        lambda t: torch.rand_like(t) if t.is_floating_point() else torch.zeros_like(t),
+        lambda t: t if t.is_floating_point() else torch.ones_like(t),
+    ]
+    errors = []
+    for fill in fillings:
+        try:
+            program(*tree_map_only(torch.Tensor, fill, copied(arguments)))
+        except Exception as error:
+            errors.append(error)
+    on_data = any(isinstance(e, torch.linalg.LinAlgError) for e in errors)
+    return errors[0] if len(errors) == len(fillings) and not on_data else None
+
+
+def class_in_a_trace(program: Any, arguments: Any) -> list[type]:
+    """Which of the built-in classes an `except` clause in a traced program would catch."""
+    caught = []
+
+    def catching(*given: Any) -> None:
+        try:
+            program(*given)
+        except Exception as error:
+            caught.extend(kind for kind in ERROR_CLASSES if isinstance(error, kind))
+
+    with suppress(Exception):  # it may be refused
+        ss.trace(catching, copied(arguments))
+        return caught
+    return []
+
+
+def sizes_of(trace: ss.Trace, arguments: Any) -> dict[str, int]:
+    names = filter(SIZE_NAME.fullmatch, trace.env.symbols)
+    return dict(zip(names, [n for t in tensors(arguments) for n in t.shape], strict=True))
+
+
 def disagreement(trace: ss.Trace, arguments: Any, expected: Any) -> str | None:
     """How the trace's shapes and dtypes differ from eager's, if they do."""
-    names = [name for name in trace.env.symbols if SIZE_NAME.fullmatch(name)]
-    values = dict(zip(names, [n for t in tensors(arguments) for n in t.shape], strict=True))
-    wanted = tensors(expected)
+    values, wanted = sizes_of(trace, arguments), tensors(expected)
     if len(wanted) != len(trace.output_shapes[0]):
         return f"{len(trace.output_shapes[0])} results, not {len(wanted)}"
     for shape, dtype, tensor in zip(trace.output_shapes[0], trace.dtypes, wanted, strict=True):
@@ -83,7 +132,8 @@ def examine(info: Any, sample: Any, rng: random.Random) -> Iterator[tuple[str, s
     except Exception:
         return
     try:
-        trace = ss.trace(program, copied(arguments))
+        names = filter(SIZE_NAME.fullmatch, ss.trace(program, copied(arguments)).env.symbols)
+        trace = ss.trace(program, copied(arguments), assume=[f"{name} >= 0" for name in names])
         trace.dtypes = list(dtypes)
         replayed = trace(*copied(arguments))
     except Exception as error:
@@ -96,12 +146,27 @@ def examine(info: Any, sample: Any, rng: random.Random) -> Iterator[tuple[str, s
         yield "wrong", problem
     for _ in range(RESIZINGS):
         other = resized(copied(arguments), rng)
-        if not trace.accepts(*other):
-            continue
+        shapes, accepted = [tuple(t.shape) for t in tensors(other)], trace.accepts(*other)
         try:
             expected = program(*copied(other))
         except Exception:
-            continue  # the graph raises too: it calls the same operator
+            if error := error_for_sizes(program, other):
+                yield "rejected", ""
+                kinds = [kind for kind in ERROR_CLASSES if isinstance(error, kind)]
+                if accepted:
+                    yield "lax", f"{shapes}: {error}"
+                elif (caught := class_in_a_trace(program, other)) and caught != kinds:
+                    yield "misnamed", f"{shapes}: {caught[0].__name__} for {error!r}"
+                elif not caught:
+                    with suppress(Exception):
+                        ss.trace(program, copied(other))
+                        yield "lax", f"traced at {shapes}: {error}"
+            continue
+        if not accepted:
+            with suppress(ss.InputError):
+                if trace.env.explain(sizes_of(trace, other)).kind == "requirement":
+                    yield "strict", str(shapes)
+            continue
         yield "resized", ""
         if problem := disagreement(trace, other, expected):
             yield "wrong", problem
@@ -143,12 +208,12 @@ def main() -> int:
         totals["operations that trace on every sample"] += (
             "traced" in found and "refused" not in found
         )
-        for kind in ("wrong", "refused", "crashed"):
+        for kind in (*FAULTS, "refused", "crashed"):
             if kind in found:
-                print(f"{kind:8}{info.full_name}: {found[kind].splitlines()[0][:170]}", flush=True)
+                print(f"{kind:9}{info.full_name}: {found[kind].splitlines()[0][:170]}", flush=True)
     for label, count in sorted(totals.items()):
         print(f"{count:7} {label}")
-    return 1 if totals["samples wrong"] else 0
+    return 1 if any(totals[f"samples {kind}"] for kind in FAULTS) else 0
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def load_model(name: str, *, weights: bool) -> Callable[..., Any]:
         return _from_hub(name.removeprefix("hf:"), weights)
     if name.endswith(".py") or (":" not in name and os.path.isfile(name)):
         raise InputError(f"{name} is a file; name a model as {_FORMS}")
-    if ":" not in name and ("/" in name or os.path.isfile(os.path.join(name, "config.json"))):
+    if os.path.isfile(os.path.join(name, "config.json")) or (":" not in name and "/" in name):
         return _from_hub(name, weights)
     advice = "" if ":" in name else f" (a model is named as {_FORMS})"
     with blaming(f"load {name}{advice}"):
@@ -95,7 +95,12 @@ def _from_hub(name: str, weights: bool) -> Callable[..., Any]:
         ) from None
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        config.use_cache = False  # a cache object is state, not an input or a result
+        configs = [config]
+        for part in configs:
+            part.use_cache = False  # a cache object is state, not an input or a result
+            configs += [
+                v for v in vars(part).values() if isinstance(v, transformers.PretrainedConfig)
+            ]
         if weights:
             model = transformers.AutoModel.from_pretrained(
                 name, config=config, trust_remote_code=False

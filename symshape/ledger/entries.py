@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     asked: Predicate  # as the program put it, before the earlier facts simplified it
     kind: Kind | None = None
     origin: Origin = Origin()
+    advice: str = ""  # for one that fixes a size, what the program could write instead
 
     @property
     def consequence(self) -> str:

@@ -130,14 +130,9 @@ class Symbolic:
         return other // self, other % self
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        node, algebra = self._node, self._ledger.algebra
-        if ndigits is None or (ndigits >= 0 and not isinstance(node, Real)):
-            return wrap(self._ledger, operators.unary("round", node))
-        if isinstance(node, Real):
-            return wrap(self._ledger, call("round_to", node, algebra.integer(ndigits)))
-        unit = 10**-ndigits
-        whole, rest = divmod(self, unit)
-        return unit * (whole + (2 * rest + whole % 2 > unit))  # a tie goes to the even neighbour
+        if ndigits is None:
+            return wrap(self._ledger, operators.unary("round", self._node))
+        return wrap(self._ledger, operators.round_to(self._node, ndigits))
 
     __add__, __radd__ = _arithmetic("+")
     __sub__, __rsub__ = _arithmetic("-")

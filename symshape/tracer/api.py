@@ -1,8 +1,10 @@
 """`trace`, and the `Trace` that it returns."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,19 +12,25 @@ from torch import fx
 
 from symshape.bridge.internals import tracing as internals
 from symshape.env.shape_env import ShapeEnv
-from symshape.errors import GuardError, InputError, ShapeError, SymshapeError
+from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError
 from symshape.explain.report.findings import Provenance
 from symshape.files.atomic import FilePath
 from symshape.ledger.entries import Origin
 from symshape.ledger.ledger import Ledger
+from symshape.ledger.location import Location
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.calls.boundary import Boundary
+from symshape.tracer.calls.reach import is_library
 from symshape.tracer.fakes.functions import running
 from symshape.tracer.fakes.mode import FakeMode
-from symshape.tracer.guarding.guards import Guards, grad_mode, torch_settings
+from symshape.tracer.guarding.guards import Guards
+from symshape.tracer.guarding.settings import grad_mode, torch_settings
+from symshape.tracer.ir.info import info_of
 from symshape.tracer.recording.capture import Capture, ModuleCall, capture
+from symshape.tracer.recording.changes import ChangedConstants
 from symshape.tracer.recording.custom_functions import StaleCall
-from symshape.tracer.recording.inputs import Inputs
+from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.state.varying import Varying
 
 if TYPE_CHECKING:
     from symshape.explain.report.report import Report
@@ -87,7 +95,10 @@ class Trace:
         """Run the graph, or raise `GuardError` with the guard that fails."""
         values = self._guards.match(args, kwargs)
         if values is None:
-            raise GuardError(self._guards.refusal(args, kwargs, in_full=True))
+            reason = str(self._guards.refusal(args, kwargs, in_full=True))
+            if any(name in reason for name in self._captured.outlook.outdated):
+                reason += ". The model changes that itself: run it once before tracing, or use jit"
+            raise GuardError(reason)
         arguments = self._guards.signature.arguments(args, kwargs)
         try:
             return _without_autocast(self.graph.forward, arguments)
@@ -103,9 +114,10 @@ class Trace:
 
         A failure leaves any earlier file as it was.
         """
+        from symshape.tracer.saving.stateless import without_state
         from symshape.tracer.saving.traces import save_trace
 
-        save_trace(path, self._guards, self._captured)
+        save_trace(path, *without_state(self._guards, self._captured))
 
     def _impossible_view(self, values: Sequence[Any]) -> str | None:
         """The graph takes any strides that the program takes, so only a dry run can tell."""
@@ -168,6 +180,13 @@ def trace(
     require_callable(model)
     args, kwargs = example_arguments(args, kwargs)
     guards, captured, examples = record(model, args, kwargs, shapes, assumptions(assume))
+    outlook = captured.outlook
+    read_later = [*outlook.outdated, *(entry.name for entry in guards.signature.held)]
+    if outlook.kept_tensor or (outlook.problem and read_later):
+        raise UnsupportedError(
+            f"the model keeps state between calls in {outlook.kept_tensor or read_later[0]}, so a "
+            "trace of this call could serve no other. Run it once before tracing, or use jit"
+        )
     guards.seal(examples)
     return Trace(guards, captured)
 
@@ -185,19 +204,38 @@ def record(
     kwargs: Mapping[str, Any],
     shapes: Any,
     assume: Sequence[str],
+    varying: Varying | None = None,
 ) -> tuple[Guards, Capture, list[Any]]:
-    """A trace whose guards are not yet sealed, and the example of each leaf."""
+    """A trace whose guards are not yet sealed, and the example of each leaf.
 
-    def run(no_backward: str | None) -> tuple[Inputs, Capture]:
+    `varying` has what earlier calls have changed. Without it, the trace must serve later ones too.
+    """
+
+    def run(plan: Plan) -> tuple[Inputs, Capture]:
         env = ShapeEnv()
         env._ledger.check_function = internals.CHECK_FUNCTION
-        inputs = Inputs(env, model, args, kwargs, shapes, assume)
-        return inputs, capture(model, inputs, no_backward)
+        inputs = Inputs(env, model, args, kwargs, shapes, assume, plan)
+        try:
+            return inputs, capture(model, inputs)
+        except StaleCall as reason:
+            plan = plan._replace(no_backward=str(reason))
+        except ChangedConstants as changed:
+            plan = plan._replace(changed=plan.changed | changed.args[0])
+        except TypeError as error:  # code in C, as in `json`, may take nothing but a real int
+            if plan.pinned_at or plan.varying or not env._ledger.hints:
+                raise
+            plan = plan._replace(pinned_at=_raised_at(error))
+        return run(plan)
 
-    try:
-        inputs, captured = run(None)
-    except StaleCall as reason:
-        inputs, captured = run(str(reason))
+    inputs, captured = run(Plan(finds_caches=varying is None))
+    if plan := _with_inputs_for_what_varies(
+        inputs, captured, Varying() if varying is None else varying
+    ):
+        # Where a symbol is refused, or the program can tell it from a number, the number stays.
+        with suppress(Exception):
+            general = run(plan)
+            if _lines_run(general[1]) == _lines_run(captured):
+                inputs, captured = general
     guards = Guards(
         inputs.env,
         inputs.signature,
@@ -208,8 +246,35 @@ def record(
         captured.written_leaves,
         captured.written_attributes,
         overlapping=[],
+        changed_arguments=captured.outlook.changed_arguments,
+        changed_state=captured.outlook.changed_state,
+        attention=captured.attention,
     )
     return guards, captured, inputs.values
+
+
+def _with_inputs_for_what_varies(
+    inputs: Inputs, captured: Capture, earlier: Varying
+) -> Plan | None:
+    varying = Varying(earlier)
+    varying.add(captured.outlook.varying)
+    if not varying:
+        return None
+    held = [
+        (reliance.name_of(key), reliance.holder, key)
+        for reliance in captured.state.relied_on
+        for key, value in reliance.values.items()
+        if varying.covers(reliance.name_of(key), value)
+    ]
+    given = zip(inputs.signature.leaves, inputs.values, strict=True)
+    numbers = any(leaf.constant and varying.covers(leaf.place, value) for leaf, value in given)
+    return inputs.plan._replace(varying=varying, held=held) if held or numbers else None
+
+
+def _lines_run(captured: Capture) -> list[object]:
+    """The lines that made its tensors, in order."""
+    nodes = [node for node in captured.graph.nodes if node.op == "call_function"]
+    return [line for line, _ in groupby(info_of(n).location for n in nodes if info_of(n).tensor)]
 
 
 def example_arguments(args: Any, kwargs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -225,3 +290,11 @@ def example_arguments(args: Any, kwargs: Any) -> tuple[Sequence[Any], Mapping[st
 def require_callable(model: object) -> None:
     if not callable(model):
         raise InputError(f"the model must be a module or a function, got {type(model).__name__}")
+
+
+def _raised_at(error: Exception) -> Location:
+    """The last line that it passed through outside Python's own library, torch and symshape."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [entry for entry in frames if not is_library(entry[0].f_globals.get("__name__"))]
+    frame, line = (own or frames)[-1]
+    return Location(frame.f_code.co_filename, line)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from symshape.errors import GuardError
 
@@ -50,6 +51,12 @@ def apply_function(apply: Any, /, *args: Any, **kwargs: Any) -> Any:
 def without_grad(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     with torch.no_grad():
         return op(*args, **kwargs)
+
+
+def attend_with(kernels: Sequence[str], /, *args: Any, **kwargs: Any) -> Any:
+    """Attention inside the program's own `sdpa_kernel`."""
+    with sdpa_kernel([getattr(SDPBackend, name) for name in kernels], set_priority=True):
+        return torch.ops.aten.scaled_dot_product_attention.default(*args, **kwargs)
 
 
 def deep_copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -11,7 +11,7 @@ from symshape.display.text import aligned, counted, cut, describe_point, listing
 from symshape.env.shape_env import ShapeEnv
 from symshape.regions.region import Snapshot
 from symshape.regions.words import describe
-from symshape.tracer.compiling.dispatch import DEFAULT_MAX_TRACES
+from symshape.tracer.compiling.wrappers import DEFAULT_MAX_TRACES
 from symshape.traffic.padding import Plan
 
 _MAX_ROWS, _MAX_GUARDS, _BAR_PIXELS = 10, 3, 120

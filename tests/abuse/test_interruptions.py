@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import z3
 
 import symshape as ss
 
@@ -159,6 +160,66 @@ def test_ctrl_c_in_any_operator_of_a_trace_leaves_torch_as_it_was():
     assert count > 1000
     assert_unchanged(before)
     assert type(model(torch.ones(4, 2))) is torch.Tensor
+
+
+class Counting(torch.nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += len(x)
+        self.last = super().forward(x)
+        return self.last
+
+
+def test_ctrl_c_at_any_call_leaves_no_hook_and_no_change():
+    """Also while the hooks are put in or taken out."""
+
+    def state():
+        modes = torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
+        hooks = (
+            torch.nn.modules.module._global_forward_hooks,
+            vars(torch.autograd.Function.__base__),
+        )
+        tables = [dict(table) for table in (*hooks, vars(model), vars(Counting))]
+        keys = str(torch._C._dispatch_tls_local_exclude_set())
+        in_mode = torch.utils._python_dispatch.is_in_torch_dispatch_mode()
+        return modes, tables, keys, in_mode, type(torch), "len" in globals()
+
+    def watch(frame, event, _):
+        # Python ignores an interrupt in a generator that is closing, and in a finalizer.
+        ignored = frame.f_code.co_flags & inspect.CO_GENERATOR or "weak" in frame.f_code.co_filename
+        if event in ("call", "return") and not ignored and next(events) == count:
+            raise KeyboardInterrupt
+
+    model = Counting(2, 2)
+    traced(model)
+    before = state()
+    for count in itertools.count(0, 37):
+        events = itertools.count()
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                sys.setprofile(watch)
+                traced(model)
+            finally:
+                sys.setprofile(None)
+            assert next(events) <= count, "the interrupt was lost"
+            break
+        assert state() == before, count
+    assert count > 1000
+
+
+def test_ctrl_c_in_the_solver_is_no_unknown_answer(monkeypatch):
+    def interrupted(solver, *args):
+        signal.raise_signal(signal.SIGINT)
+        return check(solver, *args)
+
+    env, check = ss.ShapeEnv(), z3.Solver.check
+    a, b, c = (env.symbol(name, None, 1) for name in "abc")
+    monkeypatch.setattr(z3.Solver, "check", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        env.prove(a**3 + b**3 != c**3)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 def test_a_thousand_traces_do_not_grow_the_process():

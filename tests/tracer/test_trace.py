@@ -164,8 +164,8 @@ def test_torch_helpers_ask_our_prover():
     assert answers == [True, False, True, False, True, False]
 
 
-def test_len_fixes_the_size():
-    assert guards(ss.trace(lambda x: x * len(x), (R(5),), shapes="n")) == ["n == 5"]
+def test_int_fixes_the_size():
+    assert guards(ss.trace(lambda x: x * int(x.shape[0]), (R(5),), shapes="n")) == ["n == 5"]
 
 
 @pytest.mark.parametrize(

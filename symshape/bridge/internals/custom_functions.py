@@ -8,7 +8,6 @@ that makes the whole call again, in the open.
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ import torch
 from torch.autograd.function import Function, FunctionMeta, _SingleLevelFunction
 
 from symshape.bridge.internals import different_internals
+from symshape.bridge.internals.undo import Undo, replace, with_undo
 
 # Takes torch's own `apply`, bound to the class, and then the arguments.
 Report = Callable[..., Any]
@@ -31,7 +31,7 @@ class _CallInProgress(threading.local):
 _calls = _CallInProgress()
 
 
-def report_calls(report: Report, is_wanted: Callable[[], bool], undo: ExitStack) -> None:
+def report_calls(report: Report, is_wanted: Callable[[], bool], undo: Undo) -> None:
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         _calls.reported = cls
         try:
@@ -53,20 +53,11 @@ def report_calls(report: Report, is_wanted: Callable[[], bool], undo: ExitStack)
             return partial(call_again, *call)
         return type.__getattribute__(cls, name)
 
-    _add(_SingleLevelFunction, "apply", classmethod(apply), undo)
+    replace(_SingleLevelFunction, "apply", classmethod(apply), undo)
     if not isinstance(direct := vars(Function)["apply"], classmethod):
-        undo.callback(setattr, Function, "apply", direct)
+        undo.append(partial(setattr, Function, "apply", direct))
         del Function.apply
-        _add(FunctionMeta, "__getattribute__", look_up, undo)
-
-
-def _add(owner: type, name: str, value: object, undo: ExitStack) -> None:
-    def remove() -> None:
-        if name in vars(owner):  # Ctrl-C may have come first
-            delattr(owner, name)
-
-    undo.callback(remove)
-    setattr(owner, name, value)
+        replace(FunctionMeta, "__getattribute__", look_up, undo)
 
 
 def _require_visible_calls() -> None:
@@ -86,9 +77,12 @@ def _require_visible_calls() -> None:
         seen.extend([torch._C.is_grad_enabled()] if is_ours() else [])
         return original(*args, **kwargs)
 
-    with ExitStack() as undo, torch.inference_mode(False), torch.enable_grad():
+    def probe(undo: Undo) -> list[Any]:
         report_calls(report, is_ours, undo)
-        results = [Probe.apply(1), bound_earlier(2)]
+        return [Probe.apply(1), bound_earlier(2)]
+
+    with torch.inference_mode(False), torch.enable_grad():
+        results = with_undo(probe)
     if (results, seen) != ([2, 3], [True, True]):
         raise different_internals("a trace cannot see the calls of custom autograd functions")
 

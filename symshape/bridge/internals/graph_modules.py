@@ -4,19 +4,27 @@ import linecache
 import weakref
 from typing import Any
 
-from torch import fx
-from torch.fx.graph_module import _assign_attr, _loader
+from torch import Tensor, fx, nn
+from torch.fx.graph import _Namespace
+from torch.fx.graph_module import _loader
 
 from symshape.bridge.internals.sections import compile_in_sections
 
 
 def append_node(
-    graph: fx.Graph, name: str | None, op: str, target: Any, args: Any, kwargs: Any
+    graph: fx.Graph, stem: str | None, op: str, target: Any, args: Any, kwargs: Any
 ) -> fx.Node:
-    """`graph.create_node` without its search of the arguments, a twentieth of a trace's time."""
-    name = graph._graph_namespace.create_name(name or graph._target_to_str(target), None)
+    """`graph.create_node` without its searches in arguments and names, a tenth of the time."""
+    names, stem = graph._graph_namespace, stem or graph._target_to_str(target)
+    count = names._base_count.get(stem, -1) + 1
+    name = f"{stem}_{count}"
+    if count and name not in names._used_names:
+        names._used_names.add(name)
+        names._base_count[stem] = count
+    else:
+        name = names.create_name(stem, None)
     node = fx.Node(graph, name, op, target, args, kwargs, None)
-    graph._graph_namespace.associate_name_with_obj(name, node)
+    names.associate_name_with_obj(name, node)
     graph._insert(node)
     graph._find_nodes_lookup_table.insert(node)
     graph._len += 1
@@ -28,9 +36,20 @@ def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:
     module = fx.GraphModule({}, fx.Graph())  # with the graph, it would compile all of it at once
     targets = [str(node.target) for node in graph.nodes if node.op in ("get_attr", "call_module")]
     for target in targets:
-        _assign_attr(attributes[target], module, target)
+        *path, name = target.split(".")
+        owner: Any = module
+        for part in path:
+            owner = owner._modules.get(part) or owner._modules.setdefault(part, nn.Module())
+        value = attributes[target]
+        if isinstance(value, Tensor):  # `setattr` would take three times as long
+            (owner._parameters if isinstance(value, nn.Parameter) else owner._buffers)[name] = value
+        else:
+            setattr(owner, name, value)
     module._graph, graph.owning_module = graph, module
-    code = graph.python_code("self")
+    # `python_code` would first give each node the name that it has already.
+    names = _Namespace()
+    names._used_names.update(graph._graph_namespace._used_names)
+    code = graph._python_code("self", names)
     module._code, module._lineno_map = code.src, code._lineno_map
     filename = type(module).forward.__code__.co_filename
     _loader.eval_cache[filename] = code.src

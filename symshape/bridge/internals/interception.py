@@ -1,37 +1,52 @@
 """Lets a trace see calls that pass no hook of torch's, such as `torch.is_grad_enabled()`.
 
-No function is replaced. While a trace runs, a few modules get a class whose properties see the
-look-up, and only the tracing thread is ever handed a substitute.
+While a trace runs, a few modules get a class whose properties see the look-up, and only the tracing
+thread is ever handed a substitute.
 """
 
 import math
+import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache, partial, update_wrapper
 from types import ModuleType
 from typing import Any
 
+import numpy
 import torch
 
 from symshape.bridge.internals import custom_functions
+from symshape.bridge.internals.tracing import mode_flags_restorer
+from symshape.bridge.internals.undo import Undo, replace
 from symshape.ledger.location import Modules
 
 MATH_NAMES = ("sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan", "tanh")
+_SEEDING = ("manual_seed", "seed", "set_rng_state")
 _WATCHED: dict[ModuleType, tuple[str, ...]] = {
     math: MATH_NAMES,
+    numpy: ("prod",),
     torch: (
         *("is_grad_enabled", "is_inference_mode_enabled", "cond"),
         *("manual_seed", "get_rng_state", "set_rng_state"),
     ),
     # Under any other name, `torch.manual_seed` comes here before it touches a generator.
-    torch.cuda: ("manual_seed_all",),
+    torch.cuda: ("manual_seed_all", *_SEEDING),
+    **dict.fromkeys((torch.mps, torch.xpu), _SEEDING),
+    torch.compiler: ("is_compiling",),  # torch's own flag is one for all threads
 }
+DEVICE_SEEDING = (
+    "cuda.manual_seed_all",
+    *(f"{device}.{name}" for device in ("cuda", "mps", "xpu") for name in _SEEDING),
+)
 # These ask on their own behalf, or keep tables of the very function objects.
 _INSIDERS = Modules("symshape", "torch._*", "torch.autograd", "torch.amp", "torch.fx", "sympy")
 
+# While compiling, it would skip the hook that tells of a module's end if the module raises.
+_CALLS_MODULES = Modules("torch.nn.modules.module")
+
 # By name, what to call instead. Each gets the original first; "apply" is for autograd functions.
+# A function of a module inside torch has that before its name: "cuda.seed".
 Handlers = Mapping[str, Callable[..., Any]]
 
 
@@ -42,62 +57,89 @@ class _Current(threading.local):
 
 
 _current = _Current()
-_lock = threading.Lock()
-_running: set[object] = set()
-_undo = ExitStack()
+_lock = threading.RLock()
+_running: dict[object, int] = {}  # the thread of each trace
+_undo = Undo()
+_patched: set[tuple[int, str]] = set()
 
 
 def is_tracing() -> bool:
     return _current.handlers is not None
 
 
-@contextmanager
-def intercepting(handlers: Handlers) -> Iterator[None]:
-    """Also makes `torch.compiler.is_compiling()` true, so libraries skip data-dependent paths."""
-    token, outer = object(), _current.handlers
-    try:
-        with _lock:
-            _running.add(token)
-            if len(_running) == 1:
-                _install()
-        _current.handlers = handlers
-        with torch.compiler._compile_session_context():
-            yield
-    finally:
-        _current.handlers = outer
-        with _lock:
-            _running.discard(token)
-            if not _running:
-                _undo.close()
+def intercept(handlers: Handlers, undo: Undo) -> None:
+    token = object()
+    undo.append(partial(setattr, _current, "handlers", _current.handlers))
+    undo.append(partial(_leave, token))
+    with _lock:
+        _running[token] = threading.get_ident()
+        if not _undo:
+            _install()
+    _current.handlers = handlers
+
+
+def patch(owner: type | dict[str, Any], name: str, value: object) -> None:
+    """Gives a class or a namespace this member until no trace runs, unless it has got one."""
+    with _lock:
+        if (key := (id(owner), name)) not in _patched:
+            _undo.append(partial(_patched.discard, key))
+            replace(owner, name, value, _undo)
+            _patched.add(key)
+
+
+@lru_cache(maxsize=256)
+def reported(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """A stand-in for `original`, which calls the handler of this name in a tracing thread."""
+    substitute = partial(_call, name, original)
+    vars(substitute).update({n: getattr(original, n) for n in dir(original) if n[0] != "_"})
+    vars(substitute)["original"] = original
+    return update_wrapper(substitute, original)
+
+
+def _leave(token: object) -> None:
+    with _lock:
+        _running.pop(token, None)
+        if not _running:
+            _undo.unwind()
+
+
+def _forget_other_threads() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for token in [key for key, thread in _running.items() if thread != threading.get_ident()]:
+        _leave(token)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def _install() -> None:
-    # Where threads share the flag, as in torch 2.13, it must outlast the last of their sessions.
-    flags, name = vars(torch.compiler), "_is_compiling_flag"
-    if name in flags:
-        _undo.callback(flags.update, {name: flags[name]})
-        flags[name] = True
+    _undo.append(mode_flags_restorer())
     for module, names in _WATCHED.items():
-        _undo.callback(setattr, module, "__class__", type(module))
         base: type = type(module)
-        module.__class__ = _watching(base, names)
+        _undo.append(partial(setattr, module, "__class__", base))
+        prefix = module.__name__.partition(".")[2]
+        module.__class__ = _watching(base, f"{prefix}." if prefix else "", names)
     custom_functions.report_calls(partial(_call, "apply"), is_tracing, _undo)
 
 
 @cache
-def _watching(base: type, names: tuple[str, ...]) -> type:
-    return type(base.__name__, (base,), {name: _watcher(name) for name in names})
+def _watching(base: type, prefix: str, names: tuple[str, ...]) -> type:
+    return type(base.__name__, (base,), {name: _watcher(prefix, name) for name in names})
 
 
-def _watcher(name: str) -> property:
+def _watcher(prefix: str, name: str) -> property:
+    insiders = _CALLS_MODULES if prefix else _INSIDERS
+
     def look_up(module: ModuleType) -> Any:
         original, handlers = vars(module)[name], _current.handlers
         if handlers is None:
             return original
         frame = sys._getframe(1)
-        if frame.f_code.co_name == "<module>" or _INSIDERS.run(frame):
+        if insiders[frame.f_globals.get("__name__")] or frame.f_code.co_name == "<module>":
             return original
-        return partial(_call, name, original)
+        return partial(_call, prefix + name, original)
 
     return property(look_up, lambda module, value: vars(module).update({name: value}))
 

@@ -1,11 +1,13 @@
 """The private parts of `nn.Module` that tracing relies on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.nn.modules import module as every_module
+
+from symshape.bridge.internals.undo import Undo
 
 _GLOBAL_BACKWARD_HOOKS = (
     every_module._global_backward_hooks,
@@ -16,36 +18,34 @@ GLOBAL_HOOKS: tuple[dict[int, Any], ...] = (
     every_module._global_forward_pre_hooks,
     *_GLOBAL_BACKWARD_HOOKS,
 )
-_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Where a module keeps its parameters, buffers and submodules, which `__getattr__` serves.
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Each call looks these up. What they do follows from the hooks and `forward`.
+CALL_MACHINERY = frozenset(
+    {
+        *("_call_impl", "_wrapped_call_impl", "_compiled_call_impl", "_slow_forward"),
+        *("_forward_hooks_with_kwargs", "_forward_pre_hooks_with_kwargs"),
+        *("_forward_hooks_always_called", *HOOK_TABLES),
+    }
+)
 
 
-def member_tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    """Where a module keeps its submodules and parameters, by name."""
-    return module._modules, module._parameters
+def hook_all_modules(before: Callable[..., None], after: Callable[..., None], undo: Undo) -> None:
+    """Like the two `register_module_forward` functions, whose handles Ctrl-C could lose."""
+    key = -id(undo)  # torch's own are positive
+    for table, hook in (
+        (every_module._global_forward_pre_hooks, before),
+        (every_module._global_forward_hooks, after),
+        (every_module._global_forward_hooks_always_called, True),
+    ):
+        undo.put_back(table, key)
+        table[key] = hook  # type: ignore[assignment]
 
 
-def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    return module._parameters, module._buffers, vars(module)
-
-
-def own_tensors(module: torch.nn.Module) -> Iterator[tuple[dict[str, Any], str, torch.Tensor]]:
-    """Parameters, buffers and plain tensor attributes, each with its table and name."""
-    for table in tensor_tables(module):
-        for name, value in table.items():
-            if issubclass(type(value), torch.Tensor):
-                yield table, name, value
-
-
-def unset_buffers(module: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
-    return [(module._buffers, name) for name, value in module._buffers.items() if value is None]
-
-
-def growing_tables(module: torch.nn.Module) -> dict[str, dict[Any, Any]]:
-    """By attribute, the tables whose keys, and their order, decide what a call does."""
-    names = ["_modules", *_HOOK_TABLES]
-    if isinstance(module, (torch.nn.ParameterList, torch.nn.ParameterDict)):
-        names.append("_parameters")
-    return {name: getattr(module, name) for name in names}
+def global_hooks() -> list[int]:
+    """The ids of the hooks on all modules, less those of traces that are running in any thread."""
+    return [key for table in GLOBAL_HOOKS if table for key in list(table) if key >= 0]
 
 
 def has_backward_hooks(module: torch.nn.Module) -> bool:

@@ -11,6 +11,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._library import fake_impl, simple_registry
 from torch._ops import OpOverload
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils import _python_dispatch
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode_temporarily
 
 __all__ = ["OpOverload", "SymNode", "enable_python_dispatcher"]
@@ -76,6 +78,40 @@ def below_autograd() -> AbstractContextManager[Any]:
     return torch._C._ExcludeDispatchKeyGuard(_AUTOGRAD)
 
 
+def modes_restorer() -> Callable[[], None]:
+    """A function that drops the modes which this thread enters from now on."""
+    functions, operators = (
+        torch._C._len_torch_function_stack(),
+        torch._C._len_torch_dispatch_stack(),
+    )
+
+    def restore() -> None:
+        while torch._C._len_torch_function_stack() > functions:
+            torch._C._pop_torch_function_stack()
+        while torch._C._len_torch_dispatch_stack() > operators:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    return restore
+
+
+def mode_flags_restorer() -> Callable[[], None]:
+    """All threads share the flags that say whether a dispatch mode is on, and can leave one set."""
+    flags = vars(_python_dispatch)
+    saved = {name: flag for name, flag in flags.items() if name.startswith("_is_in_")}
+
+    def restore() -> None:
+        flags.update(saved)
+        seen_by_dynamo = _python_dispatch.is_in_any_mode_without_ignore_compile_internals()
+        _python_dispatch.set_is_in_mode_without_ignore_compile_internals(seen_by_dynamo)  # type: ignore[attr-defined]
+
+    return restore
+
+
+def is_transforming() -> bool:
+    """Whether a transform of `torch.func` is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def without_autocast() -> AbstractContextManager[Any]:
     return torch._C._DisableAutocast()
 
@@ -100,8 +136,42 @@ def as_a_dispatch_mode() -> Iterator[None]:
         yield
 
 
+_AUTOCAST_KEYS = {
+    name.lower(): f"Autocast{name}" for name in ("CPU", "CUDA", "MPS", "XPU", "HPU", "IPU")
+} | {"privateuseone": "AutocastPrivateUse1"}
+AUTOCAST_DEVICES = tuple(_AUTOCAST_KEYS)
+
+
 def autocasts() -> bool:
-    return bool(torch._C._is_any_autocast_enabled())
+    """Whether autocast is on for any device. torch's own test leaves MPS out."""
+    return bool(torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"))
+
+
+def default_device() -> str:
+    """That of `torch.set_default_device`, or of a `with torch.device(...)` around the caller."""
+    for position in reversed(range(torch._C._len_torch_function_stack())):
+        if type(mode := torch._C._get_function_stack_at(position)) is DeviceContext:
+            return str(mode.device)
+    return "cpu"
+
+
+def attention_kernels() -> tuple[str, ...]:
+    """The names of those that `sdpa_kernel` allows now, the preferred one first."""
+    return tuple([name for n in torch._C._get_sdp_priority_order() for name in _allowed(n)])
+
+
+def _allowed(number: int) -> list[str]:
+    name, is_enabled = _ATTENTION_KERNELS.get(number, ("", bool))
+    return [name] if is_enabled() else []
+
+
+_ATTENTION_KERNELS = {
+    int(getattr(torch._C._SDPBackend, name)): (name, getattr(torch._C, f"_get_{flag}_sdp_enabled"))
+    for name, flag in {
+        **{"MATH": "math", "FLASH_ATTENTION": "flash", "EFFICIENT_ATTENTION": "mem_efficient"},
+        **{"CUDNN_ATTENTION": "cudnn", "OVERRIDEABLE": "overrideable"},
+    }.items()
+}
 
 
 def caller_autocasts() -> bool:
@@ -119,7 +189,7 @@ class Schema(NamedTuple):
     returned: tuple[str | None, ...]  # for each result, the argument that it may alias
     makes_tensor: bool  # whether it takes a device
     composite: bool  # whether torch defines it through other operators
-    autocast: bool  # whether autocast has a policy for it
+    autocast: frozenset[str]  # the devices on which autocast has a policy for it
     random: bool
     restrides: bool  # whether it changes the metadata of its first argument, not the values
 
@@ -147,7 +217,11 @@ def schema_of(op: OpOverload) -> Schema:
         returned=tuple(map(source, op._schema.returns)),
         makes_tensor=any(a.name == "device" and a.kwarg_only for a in arguments),
         composite=known and op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd),
-        autocast=known and op.has_kernel_for_dispatch_key(DispatchKey.AutocastCPU),
+        autocast=frozenset(
+            device
+            for device, key in _AUTOCAST_KEYS.items()
+            if known and op.has_kernel_for_dispatch_key(getattr(DispatchKey, key))
+        ),
         random=torch.Tag.nondeterministic_seeded in op.tags,
         restrides=torch.Tag.inplace_view in op.tags,
     )

@@ -69,6 +69,7 @@ class Pinned(NamedTuple):
     name: str
     value: int
     by: list[Stated]
+    advice: str = ""
 
 
 class ModuleShapes(NamedTuple):
@@ -188,7 +189,10 @@ def _pinned(
                 suspects = connected([*kept, *declared(snapshot)], symbol.symbols)
                 claim = logic.zero(shift(symbol.expr, -hint))
                 if culprits := judge.support(claim, [c for c in suspects if c in kept]):
-                    yield Pinned(name, hint, [stated[kept[culprit]] for culprit in culprits])
+                    indices = [kept[culprit] for culprit in culprits]
+                    advice = dict.fromkeys(snapshot.entries[index].advice for index in indices)
+                    words = printable(" ".join(filter(None, advice)))
+                    yield Pinned(name, hint, [stated[index] for index in indices], words)
 
 
 def labelled_shapes(provenance: Provenance) -> list[tuple[str, Any]]:

@@ -62,7 +62,7 @@ def _alert(pinned: Pinned) -> Html:
         for guard in pinned.by
     ]
     warning = tag("b", f"{pinned.name} is declared symbolic, but pinned to {pinned.value}")
-    return tag("div.alert", warning, first_few(causes, _MAX_ALERTS, "guard"))
+    return tag("div.alert", warning, first_few(causes, _MAX_ALERTS, "guard"), pinned.advice)
 
 
 def _symbol(symbol: SymbolFinding) -> list[Content]:

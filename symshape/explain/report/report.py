@@ -58,7 +58,7 @@ class Report(Explanation):
     @property
     def pinned(self) -> dict[str, int]:
         """The symbols that guards hold to one value."""
-        return {name: value for name, value, _ in self._findings.pinned}
+        return {pinned.name: pinned.value for pinned in self._findings.pinned}
 
     @property
     def fixes(self) -> list[Fix]:

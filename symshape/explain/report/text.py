@@ -40,7 +40,8 @@ def report_text(findings: Findings) -> str:
     pinned = [
         f"{name} is declared symbolic, but pinned to {value} by "
         + listing([f"{_condition(guard)} at {guard.place}" for guard in by])
-        for name, value, by in findings.pinned
+        + f"\n  {advice}" * bool(advice)
+        for name, value, by, advice in findings.pinned
     ]
     symbols = [
         [

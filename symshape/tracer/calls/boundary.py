@@ -17,7 +17,8 @@ class Boundary(fx.graph.CodeGen):
         super().__init__()
         self._signature, self._results = signature, results
         self._inputs = signature.graph_inputs()
-        self._is_plain = signature.is_flat and len(self._inputs) == len(signature.trees)
+        takes_all = signature.is_flat and len(self._inputs) == len(signature.trees)
+        self._is_plain = takes_all and not results.changes_state
 
     def __deepcopy__(self, memo: object) -> "Boundary":
         return self

@@ -4,22 +4,22 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 
-from symshape.tracer.calls.trees import ATOMS, walk
+from symshape.tracer.calls.holders import attribute_table, same
+from symshape.tracer.calls.trees import walk
 from symshape.tracer.fakes.fake import TRACED_TYPES, FakeTensor
 
 _MAX_OBJECTS = 200_000
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "symshape"})
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "symshape"}) - {"__main__"}
 # These lead to all of the process, or change as they are used, and hold nothing of a program's.
 _CLOSED_TYPES = (ModuleType, FrameType, CodeType, type(lru_cache(len)))
 _CLOSED_MODULES = ("logging.", "_abc.", "_io.", "symshape.", "torch._", "torch.amp.")
-_CACHES_OF_A_CLASS = ("__slotnames__", "__annotations__")
+_CACHES_OF_A_CLASS = ("__slotnames__", "__annotations__", "__getattribute__", "__setattr__")
 
 
 class Reach:
@@ -50,10 +50,7 @@ class Reach:
 
 
 def _same(before: list[Any], now: list[Any]) -> bool:
-    return len(before) == len(now) and all(
-        a is b or (type(a) is type(b) and type(a) in ATOMS and a == b)
-        for a, b in zip(before, now, strict=True)
-    )
+    return len(before) == len(now) and all(map(same, before, now))
 
 
 def _held_by(value: Any) -> list[Any]:
@@ -62,15 +59,15 @@ def _held_by(value: Any) -> list[Any]:
         return [*value, *value.values()]
     if cls is FunctionType:
         own = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-        return own if _is_library(value) else [*own, *_globals_of(value)]
+        return own if is_library(value.__module__) else [*own, *_globals_of(value)]
     if issubclass(cls, type):
-        if _is_library(value):
+        if is_library(value.__module__):
             return []
         members = [item for name, item in vars(value).items() if name not in _CACHES_OF_A_CLASS]
         return [*value.__bases__, *members]
     if issubclass(cls, weakref.ref):
         return [weakref.ref.__call__(value)]
-    attributes = _attributes_of(value)
+    attributes = attribute_table(value)  # made when first asked for, which would look like a change
     if issubclass(cls, torch.Tensor):
         return [attributes]
     if issubclass(cls, _CLOSED_TYPES) or f"{cls.__module__}.".startswith(_CLOSED_MODULES):
@@ -78,15 +75,9 @@ def _held_by(value: Any) -> list[Any]:
     return gc.get_referents(value)
 
 
-def _attributes_of(value: Any) -> Any:
-    """Python makes this dict when it is first asked for, which would look like a change."""
-    with suppress(AttributeError, TypeError):
-        return object.__getattribute__(value, "__dict__")
-    return {}
-
-
-def _is_library(definition: Any) -> bool:
-    return str(definition.__module__).partition(".")[0] in _LIBRARIES
+def is_library(module: object) -> bool:
+    """Whether the module of this name is Python's own, or one that symshape stands on."""
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _globals_of(function: FunctionType) -> Iterator[Any]:
@@ -94,8 +85,9 @@ def _globals_of(function: FunctionType) -> Iterator[Any]:
     home = function.__globals__
     for name in _names_in(function.__code__):
         value = home.get(name)
+        value = vars(value).get("original", value) if type(value) is partial else value
         is_definition = issubclass(type(value), (FunctionType, type))
-        if not is_definition or value.__module__ == home.get("__name__"):
+        if value is not None and (not is_definition or value.__module__ == home.get("__name__")):
             yield value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from types import ModuleType
@@ -16,7 +16,9 @@ from symshape.errors import UnsupportedError
 from symshape.tracer.calls.constants import TORCH_NAMES
 from symshape.tracer.calls.reach import Reach
 from symshape.tracer.calls.trees import ATOMS, Tree
+from symshape.tracer.calls.writes import repeat
 from symshape.tracer.fakes.fake import tracks_grad
+from symshape.tracer.fakes.numbers import Traced
 
 # Nobody expects a new one of these from each call.
 _LASTING = (*TORCH_NAMES, type, ModuleType, Enum, torch.nn.Module, torch.Generator)
@@ -29,6 +31,7 @@ class From(Enum):
     ARGUMENT = "argument"
     CONSTANT = "constant"
     COPY = "copy"  # an object that the program makes anew in each call
+    MADE = "made"  # a container in the arguments, or one that is already a part of the result
 
 
 class Source(NamedTuple):
@@ -48,19 +51,36 @@ class Results:
     no_backward: str | None = None  # why gradients through the graph would be wrong
     # Among those last outputs, the positions of the inputs that get a history by a write.
     written: list[int] = field(default_factory=list)
+    changes_state: bool = False  # if so, the tree is a pair: the result, and rows for `repeat`
 
     @property
     def is_plain(self) -> bool:
         """Whether the result is the graph's only output, or the tuple of its outputs."""
         flat = self.tree.cls is tuple and all(c.cls is None for _, c in self.tree.children)
         direct = all(source.kind is From.GRAPH for source in self.sources)
-        return (flat or self.tree.cls is None) and direct and not self.no_backward
+        return (
+            (flat or self.tree.cls is None)
+            and direct
+            and not (self.no_backward or self.changes_state)
+        )
 
     def build(self, outputs: Sequence[Any], arguments: Sequence[Any] | None = None) -> Any:
         """`arguments` are the leaves of the call. Without them, the example's stand in."""
         if self.no_backward and torch.is_grad_enabled():
             outputs = self._without_backward(outputs)
-        leaves, copies = [], dict[int, Any]()
+        if not self.changes_state:
+            return self.tree.build(self._leaves(outputs, arguments, []))
+        if arguments is None:
+            raise UnsupportedError("this graph changes Python state, so it must be called whole")
+        made = list(getattr(arguments, "containers", ()))
+        result, rows = self.tree.build(self._leaves(outputs, arguments, made), made)
+        repeat(rows)
+        return result
+
+    def _leaves(
+        self, outputs: Sequence[Any], arguments: Sequence[Any] | None, made: list[Any]
+    ) -> Iterator[Any]:
+        copies = dict[int, Any]()
         for kind, position, value in self.sources:
             if kind is From.GRAPH:
                 value = outputs[position]
@@ -68,8 +88,9 @@ class Results:
                 value = arguments[position]
             elif kind is From.COPY:
                 value = copy.deepcopy(value, copies)
-            leaves.append(value)
-        return self.tree.build(iter(leaves))
+            elif kind is From.MADE:
+                value = made[position]
+            yield value
 
     def _without_backward(self, outputs: Sequence[Any]) -> list[Any]:
         """The graph may have cut a result off from the inputs, so each is tied to all of them."""
@@ -89,17 +110,29 @@ class Results:
 
 
 def sources_of(
-    leaves: Sequence[Any], arguments: Sequence[Any], existed: Callable[[Any], bool]
+    leaves: Sequence[Any],
+    arguments: Sequence[Any],
+    existed: Callable[[Any], bool],
+    made: Sequence[Any] = (),
 ) -> list[Source]:
     sources, count = [], 0
     given = {id(value): position for position, value in enumerate(arguments)}
+    containers = {id(value): position for position, value in enumerate(made)}
     for leaf in leaves:
         cls = type(leaf)
-        if issubclass(cls, (torch.Tensor, *TORCH_SCALARS)):
+        if id(leaf) in containers:
+            sources.append(Source(From.MADE, containers[id(leaf)]))
+        elif issubclass(cls, Traced) and leaf.is_numpy:  # a graph would give Python's own number
+            sources.append(Source(From.CONSTANT, value=leaf._value()))
+        elif issubclass(cls, (torch.Tensor, *TORCH_SCALARS)):
             tracked = issubclass(cls, torch.Tensor) and tracks_grad(leaf)
             sources.append(Source(From.GRAPH, count, tracked))
             count += 1
-        elif cls in ATOMS or cls is object or issubclass(cls, _LASTING):
+        elif (
+            cls in ATOMS
+            or cls is object
+            or (issubclass(cls, _LASTING) and not _is_new(leaf, existed))
+        ):
             sources.append(Source(From.CONSTANT, value=leaf))
         elif id(leaf) in given:
             sources.append(Source(From.ARGUMENT, given[id(leaf)], leaf))
@@ -108,6 +141,12 @@ def sources_of(
         else:
             sources.append(Source(From.COPY, value=_copy_of(leaf)))
     return sources
+
+
+def _is_new(value: Any, existed: Callable[[Any], bool]) -> bool:
+    """Whether it is a module that the run made, with weights that have no data."""
+    is_module = issubclass(type(value), torch.nn.Module)
+    return is_module and not existed(value) and Reach([value]).problem is not None
 
 
 def _copy_of(value: Any) -> Any:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from symshape.algebra.nodes import Expr, Symbol
+from symshape.algebra.printing import show
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError
-from symshape.ledger.values import SymInt
+from symshape.ledger.values import SymFloat, SymInt
 from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size
 from symshape.tracer.calls.constants import fingerprint
+from symshape.tracer.calls.holders import Holder
 from symshape.tracer.calls.trees import Tree
 from symshape.tracer.ir.meta import Meta
 
@@ -37,6 +39,8 @@ class Leaf:
     in_graph: bool = False  # whether the graph has a placeholder for it
     # Snapshots of the attributes that the program looked up on a tensor; None for a missing one.
     attributes: dict[str, Any] = field(default_factory=dict)
+    place: str = ""  # how Python would name it
+    real: SymFloat | None = None  # a float that may vary, as a function of its bits
 
     @property
     def shape(self) -> tuple[Size, ...] | None:
@@ -75,17 +79,36 @@ class Parameters:
         return named | dict(kwargs)
 
 
+class Held(NamedTuple):
+    """An entry of the model's state that varies, and so is an input like an argument."""
+
+    name: str
+    holder: Holder
+    key: Any
+    tree: Tree
+
+
+class Values(list[Any]):
+    """The value of each leaf in one call, and the `containers` of the arguments."""
+
+    containers: list[Any]
+
+
 @dataclass
 class Signature:
-    """The arguments that a trace takes: a tree for each name, and the leaves of them all."""
+    """The arguments that a trace takes: a tree for each name, and the leaves of them all.
+
+    The leaves of what is `held` come last.
+    """
 
     parameters: Parameters
     positional_count: int
     trees: dict[str, Tree]
     leaves: list[Leaf]
+    held: Sequence[Held] = ()
 
     def __post_init__(self) -> None:
-        self.is_flat = all(tree.cls is None for tree in self.trees.values())  # no containers
+        self.is_flat = not self.held and all(tree.cls is None for tree in self.trees.values())
         self._all_positional = self.positional_count == len(self.trees)
         self.is_plain = self.is_flat and self._all_positional  # whether `args` are the leaves
 
@@ -114,9 +137,13 @@ class Signature:
         """The value of each leaf, or `GuardError`. Gradients pass on to a tensor subclass."""
         if self.is_flat:
             return arguments
-        values: list[Any] = []
+        values = Values()
+        values.containers = []
         for (name, tree), argument in zip(self.trees.items(), arguments, strict=True):
-            if problem := tree.extract(argument, values, f"argument {name}"):
+            if problem := tree.extract(argument, values, values.containers, f"argument {name}"):
+                raise GuardError(problem)
+        for name, holder, key, tree in self.held:
+            if problem := tree.extract(holder.get(key), values, [], name):
                 raise GuardError(problem)
         return values
 
@@ -129,6 +156,10 @@ def size_binder(env: ShapeEnv, leaves: Sequence[Leaf]) -> Binder:
             sizes.append(env._integer(size))
             labels.append(f"dimension {dim} of {leaf.label}" if leaf.meta else leaf.label)
     return Binder(sizes, labels)
+
+
+def bits_name(real: SymFloat) -> str:
+    return show(real._node.children[0])
 
 
 def layout_symbols(leaf: Leaf) -> Iterator[tuple[Symbol, int | None]]:

@@ -76,6 +76,13 @@ class Specs:
                 f"argument {place} is a {type(value).__name__}, so its spec must be None"
             )
 
+    def of_dims(self, place: str, shape: Sequence[int], dims: Collection[int]) -> str:
+        """A spec in which just `dims` are symbols."""
+        sizes = enumerate(shape)
+        return ", ".join(
+            self._dimension(f"{place}_{d}", not n) if d in dims else str(n) for d, n in sizes
+        )
+
     def _symbolic(self, place: str, shape: Sequence[int | None]) -> list[str]:
         return [self._dimension(f"{place}_{dim}", size == 0) for dim, size in enumerate(shape)]
 

@@ -136,6 +136,13 @@ def _holds_tensors(value: Any) -> bool:
     return any(issubclass(type(item), (torch.Tensor, *TORCH_SCALARS)) for item in contents(value))
 
 
+def is_structure(value: Any) -> bool:
+    """Whether a `Tree` takes it apart as a rule. An object without tensors is one constant."""
+    cls = type(value)
+    is_open = issubclass(cls, _CONTAINERS) or subclasses.is_wrapper(value)
+    return is_open or (is_record(cls) and _holds_tensors(value))
+
+
 def extra_of(value: Any) -> Any:
     """What, besides its parts, it takes to build a value again."""
     if subclasses.is_wrapper(value):
@@ -154,14 +161,19 @@ class Tree:
     extra: Any = None
 
     @staticmethod
-    def of(value: Any, leaves: list[Any], above: tuple[int, ...] = ()) -> Tree:
-        """Also appends the leaves of `value` to `leaves`."""
+    def of(
+        value: Any,
+        leaves: list[Any],
+        opens: Callable[[Any], bool] = is_structure,
+        made: list[Any] | None = None,
+        above: tuple[int, ...] = (),
+    ) -> Tree:
+        """Also appends the leaves of `value` to `leaves`.
+
+        Here and below, `made` gets each container, after those inside it.
+        """
         cls = type(value)
-        if not (
-            issubclass(cls, _CONTAINERS)
-            or subclasses.is_wrapper(value)
-            or (is_record(cls) and _holds_tensors(value))
-        ):
+        if not opens(value):
             if issubclass(cls, (set, frozenset)) and _holds_tensors(value):
                 raise InputError("a set of tensors has no order; use a list")
             leaves.append(value)
@@ -171,7 +183,10 @@ class Tree:
         if len(above) >= MAX_DEPTH:
             raise LimitError(f"containers are nested more than {MAX_DEPTH} deep")
         above = (*above, id(value))
-        children = tuple((key, Tree.of(part, leaves, above)) for key, part in parts(value).items())
+        found = parts(value).items()
+        children = tuple((key, Tree.of(part, leaves, opens, made, above)) for key, part in found)
+        if made is not None:
+            made.append(value)
         return Tree(cls, children, extra_of(value))
 
     @property
@@ -185,7 +200,7 @@ class Tree:
         for key, child in self.children:
             yield from ((key, *path) for path in child.paths())
 
-    def extract(self, value: Any, leaves: list[Any], label: str) -> str | None:
+    def extract(self, value: Any, leaves: list[Any], made: list[Any], label: str) -> str | None:
         """Append the leaves of `value`, or say how its structure differs from this one."""
         if self.cls is None:
             leaves.append(value)
@@ -201,17 +216,24 @@ class Tree:
         for key, child in self.children:
             if child.cls is None:
                 leaves.append(found[key])
-            elif problem := child.extract(found[key], leaves, f"{label}{key}"):
+            elif problem := child.extract(found[key], leaves, made, f"{label}{key}"):
                 return problem
+        made.append(value)
         return None
 
-    def build(self, leaves: Iterator[Any]) -> Any:
-        cls = self.cls
-        if cls is None:
+    def build(self, leaves: Iterator[Any], made: list[Any] | None = None) -> Any:
+        if self.cls is None:
             return next(leaves)
+        value = self._holding([child.build(leaves, made) for _, child in self.children])
+        if made is not None:
+            made.append(value)
+        return value
+
+    def _holding(self, values: list[Any]) -> Any:
+        cls: Any = self.cls
         if cls is tuple or cls is list:
-            return cls([child.build(leaves) for _, child in self.children])
-        built = [(key, child.build(leaves)) for key, child in self.children]
+            return cls(values)
+        built = [(key, value) for (key, _), value in zip(self.children, values, strict=True)]
         items = {key.name: part for key, part in built if not key.attribute}
         attributes = {key.name: part for key, part in built if key.attribute}
         if self.is_tensor:

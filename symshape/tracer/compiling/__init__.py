@@ -1,5 +1,5 @@
 """`jit`: dispatch on guards, the back ends that run a pure graph, and the disk cache."""
 
-from symshape.tracer.compiling.dispatch import Jit, jit
+from symshape.tracer.compiling.wrappers import Jit, jit
 
 __all__ = ["Jit", "jit"]

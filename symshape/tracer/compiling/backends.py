@@ -31,6 +31,7 @@ class Compiled(NamedTuple):
     match: Match
     # From the values of the leaves to the model's result. None if the model itself must run.
     run: Callable[[Sequence[Any]], Any] | None
+    outdated: Sequence[str]  # what a call changes, so that the next one may not match
 
 
 class Compiler:
@@ -38,7 +39,7 @@ class Compiler:
 
     def __init__(self, backend: str | Backend, cache: DiskCache | None, stats: Stats) -> None:
         self._backend, self._cache, self.stats = backend, cache, stats
-        self._inductor = Inductor(cache, stats, self._fall_back)
+        self._inductor = Inductor(cache, stats, self.fall_back)
 
     @contextmanager
     def counting_disk_hits(self) -> Iterator[None]:
@@ -55,15 +56,13 @@ class Compiler:
         if results.no_backward:
             guards.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
         if results.no_backward and history:
-            self._fall_back(
-                f"the model itself must give the gradients, since {results.no_backward}"
-            )
+            self.fall_back(f"the model itself must give the gradients, since {results.no_backward}")
             guards.seal(examples)
-            return Compiled(guards, guards.match, None)
+            return Compiled(guards, guards.match, None, captured.outlook.outdated)
         try:
             program = self._pure_program(guards, captured, examples, history)
         except Impure as reason:
-            self._fall_back(f"the graph stays as it was traced, since {reason}")
+            self.fall_back(f"the graph stays as it was traced, since {reason}")
             guards.seal(examples)
             traced = graph_module(captured.attributes, captured.graph).forward
             flat: Flat = lambda given: traced(*given[: len(inputs)])  # noqa: E731
@@ -80,9 +79,9 @@ class Compiler:
             outputs = flat([*(values if all_inputs else map(values.__getitem__, inputs)), *tensors])
             return outputs[0] if single else results.build(outputs, values)
 
-        return Compiled(guards, guards.match, run)
+        return Compiled(guards, guards.match, run, captured.outlook.outdated)
 
-    def _fall_back(self, reason: str) -> None:
+    def fall_back(self, reason: str) -> None:
         if self._cache is not None:
             self._cache.misses += 1
             self._cache.bypass(reason)

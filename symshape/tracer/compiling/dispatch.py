@@ -1,116 +1,32 @@
-"""`jit`: finds a trace whose guards accept a call, or makes one."""
+"""Finds a trace whose guards accept a call, or makes one, or else runs the model itself."""
 
-from __future__ import annotations
-
-import functools
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
-from typing import TYPE_CHECKING, Any, TypedDict, overload
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from symshape.bridge.internals.interception import is_tracing
-from symshape.bridge.internals.tracing import autocasts, without_autocast
-from symshape.errors import InputError, LimitError, SymshapeError
+from symshape.bridge.internals.tracing import autocasts, is_transforming, without_autocast
+from symshape.errors import GuardError, LimitError
 from symshape.files.atomic import FilePath
-from symshape.shapes.arguments import assumptions
-from symshape.tracer.api import record, require_callable
+from symshape.ledger.entries import CONSEQUENCES
+from symshape.tracer.api import record
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler
-from symshape.tracer.compiling.cache import DEFAULT_MAX_BYTES, DiskCache
+from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.stats import Stats, log
+from symshape.tracer.fakes.mode import LastingState
+from symshape.tracer.guarding.guards import Guards
+from symshape.tracer.state.varying import Varying
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-DEFAULT_MAX_TRACES = 32
-
-
-class Jit:
-    """A model that runs from its traces. `jit` makes it. `stats` says what it has had to do."""
-
-    def __init__(
-        self,
-        model: Callable[..., Any],
-        shapes: Any,
-        assume: Sequence[str],
-        compiler: Compiler,
-        max_traces: int,
-    ) -> None:
-        functools.update_wrapper(self, model, updated=())
-        self._model, self.stats = model, compiler.stats
-        self._shapes, self._assume, self._compiler = shapes, assume, compiler
-        self._max_traces = max_traces
-        self._name: str = getattr(model, "__name__", type(model).__name__)
-        self._compiled: tuple[Compiled, ...] = ()  # the newest first
-        self._lock = threading.RLock()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_tracing():
-            return self._model(*args, **kwargs)  # it becomes a part of the outer trace
-        self.stats.calls += 1
-        known = self._compiled
-        for compiled in known:
-            values = compiled.match(args, kwargs)
-            if values is not None:
-                return self._run(compiled, values, args, kwargs)
-        return self._miss(args, kwargs, known)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        is_method = instance is not None and hasattr(self._model, "__get__")
-        return MethodType(self, instance) if is_method else self
-
-    def __repr__(self) -> str:
-        return f"jit({self._name}, {self.stats})"
-
-    def _run(self, compiled: Compiled, values: Sequence[Any], args: Any, kwargs: Any) -> Any:
-        if compiled.run is None:
-            return self._model(*args, **kwargs)
-        if not autocasts():
-            return compiled.run(values)
-        with without_autocast():  # a graph holds its own casts
-            return compiled.run(values)
-
-    def _miss(self, args: Sequence[Any], kwargs: Mapping[str, Any], known: Sequence[Any]) -> Any:
-        with self._lock:
-            # Another thread may have traced for a like call in the meantime.
-            for compiled in self._compiled[: len(self._compiled) - len(known)]:
-                if (values := compiled.match(args, kwargs)) is not None:
-                    return self._run(compiled, values, args, kwargs)
-            reason = self._reason(args, kwargs)
-            if len(self._compiled) >= self._max_traces:
-                raise LimitError(
-                    f"{self._name} has been traced {self._max_traces} times, which is the limit, "
-                    f"and no trace covers this call: {reason}. Give what varies a name in shapes, "
-                    f"or raise max_traces.\n{self._reason(args, kwargs, in_full=True)}"
-                )
-            if reason:
-                log.info("tracing %s again: %s", self._name, reason)
-            guards, captured, examples = record(
-                self._model, args, kwargs, self._shapes, self._assume
-            )
-            with self._compiler.counting_disk_hits():
-                compiled = self._compiler.compile(guards, captured, examples)
-                values = compiled.match(args, kwargs)
-                if values is None:
-                    problem = guards.refusal(args, kwargs)
-                    raise SymshapeError(f"no trace can serve this call: {problem}")
-                self._compiled = (compiled, *self._compiled)
-                self.stats.traces += 1
-                self.stats.retraces += [reason] if reason else []
-                return self._run(compiled, values, args, kwargs)
-
-    def _reason(self, args: Sequence[Any], kwargs: Mapping[str, Any], in_full: bool = False) -> str:
-        refusals = (
-            compiled.guards.refusal(args, kwargs, in_full=in_full)
-            for compiled in self._compiled[:3]
-        )
-        return ("\n" if in_full else "; ").join(dict.fromkeys(filter(None, refusals)))
+_COMPARED_TRACES = 3
 
 
-class _Options(TypedDict, total=False):
-    """The keywords of `jit`."""
+class Options(NamedTuple):
+    """The keywords of `jit`, checked."""
 
     shapes: Any
-    assume: Sequence[str] | str | None
+    assume: Sequence[str]
     backend: str | Backend
     max_traces: int
     cache_dir: FilePath | None
@@ -118,46 +34,122 @@ class _Options(TypedDict, total=False):
     strict_cache: bool
 
 
-@overload
-def jit(model: Callable[..., Any], **options: Unpack[_Options]) -> Jit: ...
-@overload
-def jit(model: None = None, **options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jit]: ...
-def jit(
-    model: Callable[..., Any] | None = None,
-    *,
-    shapes: Any = None,
-    assume: Sequence[str] | str | None = (),
-    backend: str | Backend = "eager",
-    max_traces: int = DEFAULT_MAX_TRACES,
-    cache_dir: FilePath | None = None,
-    cache_max_bytes: int = DEFAULT_MAX_BYTES,
-    strict_cache: bool = False,
-) -> Any:
-    """A function that acts as `model` does, and traces it only when no earlier trace covers a call.
+class Dispatcher:
+    """The traces of one model."""
 
-    `shapes` and `assume` are as for `trace`. `backend` is `"eager"`, `"inductor"`, or a function
-    from a pure graph and example inputs to a callable. With `cache_dir`, other processes reuse the
-    compiled code; with `strict_cache`, whatever cannot be cached is an error.
-    """
-    if not (callable(backend) or (isinstance(backend, str) and backend in ("eager", "inductor"))):
-        raise InputError(f'backend must be "eager", "inductor" or a function, got {backend!r}')
-    for name, value in (("max_traces", max_traces), ("cache_max_bytes", cache_max_bytes)):
-        if type(value) is not int or value < 1:
-            raise InputError(f"{name} must be a positive int, got {value!r}")
-    if strict_cache and cache_dir is None:
-        raise InputError("strict_cache needs a cache_dir")
-    if not isinstance(shapes, (str, tuple, list, Mapping, type(None))):
-        raise InputError(f"shapes must be a tuple, a dict or a spec, got {type(shapes).__name__}")
-    texts = assumptions(assume)
+    def __init__(self, model: Callable[..., Any], options: Options, stats: Stats) -> None:
+        self.model, self.options, self.stats = model, options, stats
+        self.name: str = getattr(model, "__name__", type(model).__name__)
+        cache = None
+        if options.cache_dir is not None:
+            cache = DiskCache(
+                options.cache_dir, options.cache_max_bytes, options.strict_cache, stats
+            )
+        self._compiler = Compiler(options.backend, cache, stats)
+        self._compiled: tuple[Compiled, ...] = ()  # the newest first
+        self._varying = Varying()
+        self._unsettled = 0  # the calls in a row that missed because of the model's own doing
+        self._problem: str | None = None  # why the latest attempt gave no trace
+        self._locks: dict[int, threading.RLock] = {}  # by process: a fork may find one held
 
-    def wrap(model: Callable[..., Any]) -> Jit:
-        require_callable(model)
-        stats = Stats()
-        cache = (
-            None
-            if cache_dir is None
-            else DiskCache(cache_dir, cache_max_bytes, strict_cache, stats)
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if is_tracing():
+            return self.model(*args, **kwargs)  # it becomes a part of the outer trace
+        self.stats.calls += 1
+        if is_transforming():
+            return self._fall_back("a transform of torch.func calls it", args, kwargs)
+        known = self._compiled
+        for compiled in known:
+            values = compiled.match(args, kwargs)
+            if values is not None:
+                self._unsettled = 0
+                return self._run(compiled, values, args, kwargs)
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            served = self._miss(args, kwargs, known)
+        return self._fall_back(served, args, kwargs) if isinstance(served, str) else served[0]
+
+    def _run(self, compiled: Compiled, values: Sequence[Any], args: Any, kwargs: Any) -> Any:
+        if compiled.run is None:
+            return self.model(*args, **kwargs)
+        if not autocasts():
+            return compiled.run(values)
+        with without_autocast():  # a graph holds its own casts
+            return compiled.run(values)
+
+    def _fall_back(self, reason: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if (text := f"the model itself runs, since {reason}") not in self.stats.fallbacks:
+            self._compiler.fall_back(text)
+        return self.model(*args, **kwargs)
+
+    def _miss(self, args: Any, kwargs: Any, known: Sequence[Compiled]) -> tuple[Any] | str:
+        """The result, or else why the model itself must give it."""
+        # Another thread may have traced for a like call in the meantime.
+        for compiled in self._compiled[: len(self._compiled) - len(known)]:
+            if (values := compiled.match(args, kwargs)) is not None:
+                return (self._run(compiled, values, args, kwargs),)
+        if problem := self._why_not_to_trace(args, kwargs):
+            return problem
+        if reason := self._reason(args, kwargs):
+            log.info("tracing %s again: %s", self.name, reason)
+        try:
+            guards, captured, examples = record(
+                self.model, args, kwargs, self.options.shapes, self.options.assume, self._varying
+            )
+        except LastingState as error:
+            return self._give_up(str(error).partition(". ")[0])
+        self._varying.add(captured.outlook.varying)
+        if problem := captured.outlook.problem or captured.outlook.unseen:
+            return self._give_up(problem)
+        with self._compiler.counting_disk_hits():
+            compiled = self._compiler.compile(guards, captured, examples)
+            values = compiled.match(args, kwargs)
+            if values is None:
+                return self._give_up(str(guards.refusal(args, kwargs)))
+            self._compiled, self._problem = (compiled, *self._compiled), None
+            self.stats.traces += 1
+            self.stats.retraces += [reason] if reason else []
+            return (self._run(compiled, values, args, kwargs),)
+
+    def _give_up(self, problem: str) -> str:
+        self._problem = problem
+        return problem
+
+    def _why_not_to_trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        recent = self._compiled[:_COMPARED_TRACES]
+        changed = [self._note_changes(compiled.guards, args, kwargs) for compiled in recent]
+        outdated = recent[0].outdated if recent and changed[0] else ()
+        problem = self._problem or (f"each call changes {outdated[0]} anew" if outdated else None)
+        self._unsettled = self._unsettled + 1 if problem else 0
+        # Its state may yet settle, as a window does once it is full. So try ever more rarely.
+        if self._unsettled.bit_count() > 1:
+            return problem
+        if len(self._compiled) < self.options.max_traces:
+            return None
+        limit = f"{self.name} has been traced {self.options.max_traces} times, which is the limit"
+        if self._reason(args, kwargs).endswith(CONSEQUENCES["requirement"]):
+            return "its sizes break a requirement, and no more traces are allowed"
+        if self._varying or outdated or recent[0].guards.state.changed_state():
+            return problem or f"{limit}, and its state or its numbers keep changing"
+        raise LimitError(
+            f"{limit}, and no trace covers this call: {self._reason(args, kwargs)}. Give what "
+            f"varies a name in shapes, or raise max_traces.\n{self._reason(args, kwargs, True)}"
         )
-        return Jit(model, shapes, texts, Compiler(backend, cache, stats), max_traces)
 
-    return wrap if model is None else wrap(model)
+    def _note_changes(self, guards: Guards, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Notes what varies. Tells whether the state, or the arguments' structure, has changed."""
+        for difference in guards.state.differences():
+            self._varying.note(*difference)
+        signature = guards.signature
+        with suppress(GuardError):
+            values = signature.values(signature.arguments(args, kwargs))
+            for leaf, value in zip(signature.leaves, values, strict=True):
+                self._varying.note_leaf(leaf, value)
+            return guards.state.changed_state() is not None
+        return True
+
+    def _reason(self, args: Sequence[Any], kwargs: Mapping[str, Any], in_full: bool = False) -> str:
+        refusals = (
+            compiled.guards.refusal(args, kwargs, in_full=in_full)
+            for compiled in self._compiled[:_COMPARED_TRACES]
+        )
+        return ("\n" if in_full else "; ").join(dict.fromkeys(filter(None, refusals)))

@@ -17,12 +17,13 @@ from torch import fx
 from symshape.bridge.internals import inductor as internals
 from symshape.bridge.internals.graph_modules import graph_module
 from symshape.bridge.internals.inductor import Kernel, Variant
+from symshape.bridge.internals.tracing import attention_kernels
 from symshape.ledger.values import SymInt
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.keys import graph_key, versions
 from symshape.tracer.compiling.pieces import Pieces
 from symshape.tracer.compiling.stats import Stats
-from symshape.tracer.guarding.guards import grad_mode
+from symshape.tracer.guarding.settings import grad_mode
 from symshape.tracer.ir.info import info_of
 
 MAX_VARIANTS = 16
@@ -87,7 +88,7 @@ class _CompiledPiece:
         if any(x.is_conj() or x.is_neg() or x.is_meta for x in tensors):
             return self._plain  # compiled code would read the bare memory
         kinds = [(x.dtype, x.device, x.dim(), x.requires_grad) for x in tensors]
-        key = graph_key(self._graph, kinds, grad_mode(), internals.settings())
+        key = graph_key(self._graph, kinds, grad_mode(), attention_kernels(), internals.settings())
         variants = self._owner.variants.setdefault(key, [])
         for known in variants:
             if internals.guards_hold(known.guards, inputs):

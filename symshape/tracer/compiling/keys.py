@@ -52,5 +52,5 @@ def trace_key(guards: Guards, captured: Capture, history: bool) -> str:
         [(leaf.meta, leaf.size, leaf.requires_grad) for leaf in guards.signature.leaves],
         [(name, tensor.requires_grad) for name, tensor in tensors.items()],
         sorted(what.value for what in guards.read),
-        (guards.settings, guards.grad_mode, history),
+        (guards.settings, guards.grad_mode, history, guards.attention),
     )

@@ -33,7 +33,9 @@ class Pieces:
         self.callables: dict[str, Any] = {}  # the targets of the outer graph's `get_attr` nodes
         self._outside: dict[fx.Node, fx.Node] = {}
         self._open: dict[fx.Node, None] = {}  # the nodes of the piece that is being gathered
-        self._uncompilable: set[fx.Node] = set()  # floats from data, and objects
+        self._uncompilable: set[fx.Node] = (
+            set()
+        )  # floats that are no function of sizes, and objects
         for node in graph.nodes:
             if node.target is not operator.getitem:
                 self._place(node)
@@ -41,7 +43,8 @@ class Pieces:
     def _place(self, node: fx.Node) -> None:
         tainted = not self._uncompilable.isdisjoint(node.all_input_nodes)
         info = info_of(node)
-        if node.op == "get_attr" or (info.reads_data and isinstance(info.number, SymFloat)):
+        is_given = info.reads_data or node.op == "placeholder"
+        if node.op == "get_attr" or (is_given and isinstance(info.number, SymFloat)):
             self._uncompilable.add(node)
         if _is_number(node):
             if tainted:
@@ -123,7 +126,7 @@ def _has_order(node: fx.Node) -> bool:
     op = _operator(node)
     if isinstance(op, OpOverload):
         return schema_of(op).random or op.namespace != "aten"
-    return op is runtime.apply_function or op in runtime.GENERATOR_FUNCTIONS
+    return op in (runtime.apply_function, runtime.attend_with) or op in runtime.GENERATOR_FUNCTIONS
 
 
 def _sources(nodes: Collection[fx.Node], known: Collection[fx.Node]) -> list[fx.Node]:

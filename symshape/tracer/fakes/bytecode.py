@@ -17,6 +17,7 @@ _GO_BETWEENS = Modules("symshape", "torch.overrides")
 _VALIDATOR = "torch.distributions.distribution"
 _IDLE = ("TO_BOOL", "EXTENDED_ARG", "NOT_TAKEN", "NOP")
 _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
+_SHUFFLES = ("COPY", "DUP_", "ROT_", "SWAP")
 # These put a text into a longer one, or into the arguments of a call.
 _PASS_TEXT_ON = ("FORMAT_", "CONVERT_VALUE", "BUILD_", "BINARY_ADD", "BINARY_MODULO", "PRECALL")
 # Functions that show a text to people and do nothing else with it, by where they are defined.
@@ -63,6 +64,10 @@ class _Listing:
 
     def fails_an_assertion(self, position: int) -> bool:
         step = self.steps[position]
+        if step.opname in ("POP_TOP", "JUMP_FORWARD"):  # from an early link of `a <= b < c`
+            return self.fails_an_assertion(
+                position + 1 if step.arg is None else self.at(step.argval)
+            )
         common = step.opname == "LOAD_COMMON_CONSTANT" and step.argrepr == "AssertionError"
         return common or step.opname == "LOAD_ASSERTION_ERROR"
 
@@ -148,3 +153,19 @@ def only_reports(frame: FrameType) -> bool:
     for step in takewhile(lambda step: step.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[1:]):
         called = getattr_static(called, step.argval, None)
     return _REPORTERS[f"{getattr(called, '__module__', '')}.{getattr(called, '__name__', '')}"]
+
+
+def only_adds_to(code: CodeType, offset: int) -> bool:
+    """Whether the container that is loaded at `offset` is only appended to, or given an item."""
+    listing = _listing(code)
+    first, *rest = listing.steps[listing.at(offset) + 1 :]
+    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return first.argval in ("append", "extend")
+    above = _effect(first) if first.opname.startswith("LOAD_") else 0  # values on top of it
+    for step in rest:
+        if step.opname == "STORE_SUBSCR" or above < 1:
+            return above == 1
+        if step.opcode in _JUMPS or step.opname.startswith(_SHUFFLES):
+            break
+        above += _effect(step)
+    return False

@@ -25,10 +25,11 @@ aten = torch.ops.aten
 class Storage:
     """Stands for one block of memory. It may or may not be the same block as `perhaps`."""
 
-    __slots__ = ("perhaps", "varies")
+    __slots__ = ("is_untouched", "perhaps", "varies")
 
     def __init__(self, perhaps: Storage | None = None) -> None:
         self.perhaps = perhaps
+        self.is_untouched = True  # whether nothing has written to it since it was made
         self.varies = False  # whether its values depend on an argument's, or on chance
 
     def candidates(self) -> Iterator[Storage]:
@@ -62,6 +63,7 @@ class FakeTensor(torch.Tensor):
     _history: History
     _has_base: bool = False  # whether `_history` is that of a tensor which it is a view of
     _source: Any = None  # the node at which a graph that is being recorded finds it
+    _contents: Any = None  # what is known of its values, if they do not depend on data
     _original: Any = None  # for a deep copy, the node of the tensor whose attributes it has
     # Tensors that, in a real run, might be this very object.
     _twins: tuple[weakref.ref[torch.Tensor], ...] = ()

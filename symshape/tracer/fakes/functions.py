@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -12,11 +13,12 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.undo import Undo
 from symshape.bridge.internals.wrappers import TORCH_JAGGED_MODULE
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer.fakes import subscripts
 from symshape.tracer.fakes.fake import FakeTensor, read_values
-from symshape.tracer.fakes.mode import ORDINARY_TYPES, FakeMode
+from symshape.tracer.fakes.mode import ORDINARY_TYPES, FakeMode, LastingState
 from symshape.tracer.fakes.numbers import as_traced
 from symshape.tracer.fakes.subclasses import inner_tensors
 
@@ -63,6 +65,7 @@ _SAMPLES = ((torch.SymInt, 1), (torch.SymFloat, 1.0), (torch.SymBool, True))
 # torch would fix a symbolic number on the way to these operators, whose rules do not need that.
 _TAKE_PLAIN_NUMBERS = {
     F.scaled_dot_product_attention: aten.scaled_dot_product_attention.default,
+    torch.dropout: aten.dropout.default,
     F.one_hot: aten.one_hot.default,
     torch.linspace: aten.linspace.default,
     torch.logspace: aten.logspace.default,
@@ -96,6 +99,7 @@ class FunctionMode(TorchFunctionMode):
             Tensor.nbytes.__get__: lambda func, tensor: as_traced(tensor.numel()) * tensor.itemsize,
             Tensor.untyped_storage: self._storage,
             Tensor.__deepcopy__: self._deep_copy,
+            F.dropout: self._dropout,
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
             Tensor.data.__get__: lambda func, tensor: tensor.detach(),
@@ -168,6 +172,9 @@ class FunctionMode(TorchFunctionMode):
         return tensor
 
     def _ask_autograd(self, func: Any, tensor: torch.Tensor) -> Any:
+        if type(tensor) is FakeTensor and internals.PARAMETER_MARK in vars(tensor):
+            problem = "it makes a parameter. Run the model once before tracing, or use jit"
+            raise self._mode.refusal(problem, LastingState)
         if self._requires_grad(func, tensor) and type(tensor) is not torch.nn.Parameter:
             raise self._mode.refusal(
                 f"cannot trace {name_of(func)} of a tensor that requires grad: a traced tensor "
@@ -195,12 +202,17 @@ class FunctionMode(TorchFunctionMode):
             value = given[name]
             given[name] = list(value) if isinstance(value, (list, tuple)) else [value]
         given = {k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in given.items()}
-        if "device" in given:
-            given["device"] = torch.device(given["device"])
+        if schema.makes_tensor:
+            given["device"] = torch.device(given.get("device", internals.default_device()))
         required = takewhile(given.__contains__, internals.positional_names(op))
         leading = [given.pop(name) for name in list(required)]
         with internals.as_a_dispatch_mode():
             return self._mode.run(op, leading, given)
+
+    def _dropout(self, func: Any, x: Any, p: Any, training: bool, inplace: bool) -> Any:
+        if inplace or not (isinstance(p, torch.SymFloat) and 0 <= p <= 1):
+            return func(x, p, training, inplace)
+        return self._keep_symbolic(torch.dropout, x, p, training)
 
     def _compare(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         plain = [type(value) in (FakeTensor, *ORDINARY_TYPES) for value in args[:2]]
@@ -232,25 +244,34 @@ class FunctionMode(TorchFunctionMode):
         return result.requires_grad_() if sample.requires_grad else result
 
 
+def enter(mode: FakeMode, undo: Undo) -> None:
+    """Until `undo` unwinds, torch's functions work on the fake tensors of `mode`."""
+    below_autograd, inside = internals.below_autograd(), ExitStack()
+    undo += [
+        torch.clear_autocast_cache,
+        partial(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled()),
+        partial(internals.SET_GRAD_ENABLED, torch.is_grad_enabled()),
+        partial(setattr, mode.scalars, "active", mode.scalars.active),
+        partial(below_autograd.__exit__, None, None, None),
+        internals.modes_restorer(),
+        inside.close,
+    ]
+    # Autocast's cache would keep fake copies of the weights, and hide real ones from the graph.
+    torch.set_autocast_cache_enabled(False)
+    mode.scalars.active = True
+    below_autograd.__enter__()
+    inside.enter_context(FunctionMode(mode))
+    inside.enter_context(mode)
+
+
 @contextmanager
 def running(mode: FakeMode) -> Iterator[None]:
-    """Inside, torch's functions work on the fake tensors of `mode`."""
-    # Autocast's cache would keep fake copies of the weights, and hide real ones from the graph.
-    cached, grad, active = (
-        torch.is_autocast_cache_enabled(),
-        torch.is_grad_enabled(),
-        mode.scalars.active,
-    )
+    undo = Undo()
     try:
-        torch.set_autocast_cache_enabled(False)
-        mode.scalars.active = True
-        with internals.below_autograd(), FunctionMode(mode), mode:
-            yield
+        enter(mode, undo)
+        yield
     finally:
-        mode.scalars.active = active
-        torch.set_grad_enabled(grad)
-        torch.set_autocast_cache_enabled(cached)
-        torch.clear_autocast_cache()
+        undo.unwind()
 
 
 def name_of(func: Any) -> str:
@@ -273,4 +294,6 @@ def _map_data(function: Callable[[Any], Any], data: Any) -> Any:
 def _sample(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.ones((), dtype=value.dtype)
+    if getattr(value, "is_numpy", False):
+        return value._plain_type()(1)
     return next((sample for kind, sample in _SAMPLES if isinstance(value, kind)), value)

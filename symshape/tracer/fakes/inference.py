@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from symshape.errors import (
     UnsupportedError,
 )
 from symshape.ledger.values import Symbolic
+from symshape.shapes.sizes import example, follow
 from symshape.tracer.fakes.fake import FakeTensor
 from symshape.tracer.ir.meta import Alias, Meta, Same, Sharing
 from symshape.tracer.rules import Call, ReadsData, rule_for
@@ -25,7 +27,8 @@ from symshape.tracer.rules import Call, ReadsData, rule_for
 if TYPE_CHECKING:
     from symshape.tracer.fakes.mode import FakeMode
 
-_META = torch.device("meta")
+_META, _CPU = torch.device("meta"), torch.device("cpu")
+_MAX_REAL_ELEMENTS = 2**22
 _USER_RULES: dict[Any, Kernel] = {}
 
 
@@ -40,6 +43,8 @@ def infer(mode: FakeMode, call: Call) -> Any:
             return result
     if kernel := internals.registered_fake_kernel(call.op):
         return _by_fake_kernel(mode, call, kernel)
+    if _has_empty_operand(call) and _asks_eager(call):
+        return _on_device(mode, call, pinned=True, device=_CPU)
     failures: list[Exception] = []
     for method in _methods(mode, call):
         try:
@@ -91,16 +96,32 @@ class _KernelContext:
     create_unbacked_symint = new_dynamic_size
 
 
+def _asks_eager(call: Call) -> bool:
+    """Whether the real operator, on zeros of the example's sizes, is cheap and tells the truth."""
+    if call.op.namespace != "aten" or call.device != _CPU or internals.schema_of(call.op).random:
+        return False
+    counts = [example(meta.numel) for meta in call.metas]
+    return bool(counts) and None not in counts and sum(counts) <= _MAX_REAL_ELEMENTS
+
+
+def _has_empty_operand(call: Call) -> bool:
+    """torch's descriptions lack many of the checks for that case, so it is a branch of its own."""
+    is_left_to_parts = internals.schema_of(call.op).composite and not rule_for(call.op)
+    if is_left_to_parts or torch.Tag.dynamic_output_shape in call.op.tags:
+        return False
+    return any(follow(size == 0) for meta in call.metas for size in meta.shape)
+
+
 def _methods(mode: FakeMode, call: Call) -> Iterator[Callable[[], Any]]:
     """From the most general description to the one that fixes every size."""
     if internals.schema_of(call.op).composite:
         yield partial(_through_operators, mode, call, call.op.decompose)
     for kernel in internals.python_kernels(call.op):
         yield partial(_through_operators, mode, call, kernel)
-    yield partial(_on_meta_device, mode, call, pinned=False)
+    yield partial(_on_device, mode, call, pinned=False)
     if internals.schema_of(call.op).composite:
         yield partial(_through_operators, mode, call, call.op.decompose, pinned=True)
-    yield partial(_on_meta_device, mode, call, pinned=True)
+    yield partial(_on_device, mode, call, pinned=True)
 
 
 def _most_telling(call: Call, failures: list[Exception]) -> Exception:
@@ -120,15 +141,40 @@ class ShapeValueError(ShapeError, ValueError):
     """Shapes that eager rejects with a `ValueError`."""
 
 
-def as_in_eager(mode: FakeMode, call: Call, error: ShapeError) -> ShapeError:
+class Rejected(SymshapeError):
+    """What a traced program gets for a `shape_error` that is no `RuntimeError` in eager."""
+
+    shape_error: ShapeError
+
+
+class _RejectedIndex(Rejected, IndexError):
+    """An index that eager rejects."""
+
+
+class _RejectedValue(Rejected, ValueError):
+    """A value that eager rejects."""
+
+
+def for_the_program(error: Exception) -> Exception:
+    """An error that the same `except` clauses catch as catch eager's."""
+    if not (isinstance(error, ShapeError) and isinstance(error, (IndexError, ValueError))):
+        return error
+    rejected = (_RejectedIndex if isinstance(error, IndexError) else _RejectedValue)(*error.args)
+    rejected.shape_error = error
+    return rejected
+
+
+def as_in_eager(mode: FakeMode, call: Call, error: Exception) -> Exception:
     """The same error, of a class that the program's `except` clause for eager's error catches."""
     try:
         with mode.scalars.attempt():
-            _on_meta_device(mode, call, pinned=True)
-    except IndexError:
-        return ShapeIndexError(*error.args)
-    except ValueError as found:
-        return error if isinstance(found, SymshapeError) else ShapeValueError(*error.args)
+            _on_device(mode, call, pinned=True, device=_CPU if _asks_eager(call) else _META)
+    except SymshapeError:
+        return error
+    except (IndexError, ValueError) as found:
+        return (ShapeIndexError if isinstance(found, IndexError) else ShapeValueError)(*error.args)
+    except RuntimeError:
+        return error if isinstance(error, RuntimeError) else ShapeError(*error.args)
     except Exception:  # any other failure says nothing new
         return error
     return error
@@ -186,20 +232,23 @@ def _through_operators(
     return _described(mode, call, result, describe)
 
 
-def _on_meta_device(mode: FakeMode, call: Call, pinned: bool) -> Any:
+def _on_device(mode: FakeMode, call: Call, pinned: bool, device: torch.device = _META) -> Any:
     scalars = mode.scalars
 
     def on_meta(value: Any) -> Any:
         value = _pinned(value) if pinned else value
         if not isinstance(value, Meta):
-            return _META if isinstance(value, torch.device) else scalars.to_torch(value)
+            return device if isinstance(value, torch.device) else scalars.to_torch(value)
         shape, strides = ([*map(scalars.to_torch, sizes)] for sizes in (value.shape, value.strides))
-        return torch.empty_strided(shape, strides, dtype=value.dtype, device=_META)
+        tensor = torch.empty_strided(shape, strides, dtype=value.dtype, device=device)
+        if device is _CPU:
+            torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).zero_()
+        return tensor
 
     args, kwargs = call.map(on_meta)
     if internals.schema_of(call.op).makes_tensor:
-        kwargs["device"] = _META
-    with internals.enable_python_dispatcher():
+        kwargs["device"] = device
+    with internals.enable_python_dispatcher() if device is _META else nullcontext():
         result = call.op(*args, **kwargs)
 
     def describe(tensor: torch.Tensor, position: int) -> Any:

@@ -14,7 +14,7 @@ from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.internals.wrappers import TorchStandIn, is_torch_jagged
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
-from symshape.errors import ShapeError, UnsupportedError
+from symshape.errors import ShapeError, SymshapeError, UnsupportedError
 from symshape.ledger.ledger import Ledger
 from symshape.tracer.fakes.converter import Converter, description
 from symshape.tracer.fakes.fake import FakeTensor, History, Storage, escaped, tracks_grad
@@ -33,6 +33,10 @@ _IGNORE_VALUES = ("new_", "empty_like", "zeros_like", "ones_like", "full_like", 
 # These take only that from their second tensor.
 _IGNORE_OTHER = (aten.type_as.default, aten.to.other, aten.reshape_as.default)
 VIEWS_WITHOUT_HISTORY = frozenset({aten.detach.default, aten.view.dtype})
+
+
+class LastingState(UnsupportedError):
+    """The program leaves state behind that only a real run can make."""
 
 
 class FakeMode(internals.DispatchMode):
@@ -122,9 +126,11 @@ class FakeMode(internals.DispatchMode):
     def switch_grad_mode(self, enabled: bool) -> None:
         internals.SET_GRAD_ENABLED(enabled)
 
-    def refusal(self, problem: str) -> UnsupportedError:
+    def refusal(
+        self, problem: str, kind: type[UnsupportedError] = UnsupportedError
+    ) -> UnsupportedError:
         """An error to raise, which fails the trace even if the program catches it."""
-        error = UnsupportedError(problem)
+        error = kind(problem)
         self.scalars.refusals.append(error)
         return error
 
@@ -179,8 +185,9 @@ class FakeMode(internals.DispatchMode):
             call = Call(self.ledger, op, self._lower(args), named, self.depth > 0)
             try:
                 result = map_results(self._interned, infer(self, call))
-            except ShapeError as error:
-                if self.depth:
+            except (RuntimeError, IndexError, ValueError) as error:
+                is_refusal = isinstance(error, SymshapeError) and not isinstance(error, ShapeError)
+                if self.depth or is_refusal:
                     raise
                 raise as_in_eager(self, call, error).with_traceback(error.__traceback__) from None
             self.made = call.made

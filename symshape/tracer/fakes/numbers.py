@@ -1,12 +1,15 @@
 """The sizes that a traced program sees: torch's symbolic scalars, made to act as Python's do."""
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 
 from symshape.algebra.calls import MATH_FUNCTIONS, TESTS, constant
@@ -20,8 +23,20 @@ from symshape.tracer.fakes.bytecode import only_reports, passing_answer, raises_
 
 # torch's kernels and our own code must tell a symbol from an int. Its layers are like any program.
 _INSIDERS = Modules("symshape", "torch", but=("torch.nn.modules", "torch.distributions"))
+# By what the program needed a plain number for.
+_ADVICE = {
+    "int": "int() needs the value. Leave it out, or write torch.sym_int(), math.floor() or //.",
+    "float": "float() needs the value. Leave it out, or write torch.sym_float().",
+    "index": "range() and an index into a list need the value. Write torch.arange(), or one "
+    "operation on the whole tensor in place of the loop.",
+    "hash": "A key of a dict or a set needs the value. Compare with ==, or use lru_cache.",
+    "text": "A text needs the value, unless it goes straight to an error, print or a log.",
+    "numpy": "An array needs the value. Write torch.tensor() or torch.arange().",
+}
+_REPR: Any = object()
 _GO_BETWEENS = Modules("abc", __name__)
 
+_NUMPY_TYPES: dict[type, Any] = {int: np.int64, float: np.float64}
 # numpy's functions that agree with an operation on sizes.
 _UFUNCS: dict[str, Callable[..., Any]] = {
     **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
@@ -43,7 +58,14 @@ def _caller() -> FrameType | None:
 def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     compares = symbol in TESTS
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Any, other: Any, *modulus: Any) -> Any:
+        if modulus:
+            return pow(self._value(), _fixed(other), _fixed(*modulus))
+        if self.is_numpy or type(other) in _NUMPY_TYPES.values() or getattr(other, "is_numpy", 0):
+            return _as_numpy(compute(self, other))
+        return compute(self, other)
+
+    def compute(self: Any, other: Any) -> Any:
         node = self.node
         scalars = node.scalars
         if isinstance(other, TORCH_SCALARS):
@@ -72,18 +94,51 @@ def _pair(symbol: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], 
 
 
 def _function(name: str) -> Callable[[Any], Any]:
-    return lambda self: self.node.scalars.number(self.node.scalars.unary(name, self.node))
+    def method(self: Any) -> Any:
+        result = self.node.scalars.number(self.node.scalars.unary(name, self.node))
+        return _as_numpy(result) if self.is_numpy and name in ("pos", "neg", "abs") else result
+
+    return method
+
+
+def _fixed(value: Any, use: str = "") -> Any:
+    return value._value(use) if isinstance(value, Traced) else value
+
+
+def _as_numpy(value: Any) -> Any:
+    """The same number as one of numpy's. Its truth values have a logic of their own."""
+    if isinstance(value, (TracedInt, TracedFloat)):
+        value = type(value)(value.node)
+        value.is_numpy = True
+        return value
+    if isinstance(value, (bool, TracedBool)):
+        return np.bool_(bool(value))
+    return _NUMPY_TYPES[type(value)](value) if type(value) in _NUMPY_TYPES else value
+
+
+def numpy_product(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """`numpy.prod` of a shape, which would fix each size to put it in an array."""
+    is_shape = len(args) == 1 and not options and isinstance(args[0], (tuple, list)) and args[0]
+    if is_shape and all(type(n) is int or isinstance(n, TracedInt) for n in args[0]):
+        return _as_numpy(math.prod(args[0]))
+    return original(*args, **options)
 
 
 def _without_numpy(value: Any) -> Any:
     """A numpy scalar as Python's own number, if it has the same arithmetic."""
-    alike = getattr(value, "shape", None) == () and str(value.dtype) in ("int64", "float64")
+    alike = (
+        not isinstance(value, Traced)
+        and getattr(value, "shape", None) == ()
+        and str(value.dtype) in ("int64", "float64")
+    )
     return value.item() if alike and not isinstance(value, torch.Tensor) else value
 
 
 def _symbolic_ufunc(name: str, operands: list[Any]) -> Any:
     if not all(isinstance(value, (int, float, TracedInt, TracedFloat)) for value in operands):
         return NotImplemented
+    if name in ("divide", "floor_divide", "remainder") and not operands[1]:
+        return NotImplemented  # numpy gives a value where Python raises
     if name in _UFUNCS:
         return as_traced(_UFUNCS[name](*operands))
     if name in ("floor", "ceil", "trunc") and isinstance(operands[0], TracedFloat):
@@ -106,31 +161,61 @@ class Traced:
     """A number in a trace. What needs its value, as a hash or a text does, fixes it by a guard."""
 
     node: Any
+    is_numpy = False  # whether it stands for an `int64` or a `float64` of numpy's
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance(size, int)` true for the program."""
         pretend = self.node.scalars.active and _caller() is not None
-        return self.node.pytype if pretend else type(self)
+        return self._plain_type() if pretend else type(self)
 
-    def _value(self) -> Any:
+    def _plain_type(self) -> Any:
+        return _NUMPY_TYPES[self.node.pytype] if self.is_numpy else self.node.pytype
+
+    def __getattr__(self, name: str) -> Any:
+        """Whatever else a plain number has, such as `bit_count` or `astype`, takes the value."""
+        if name.startswith("_") or name == "node" or not hasattr(self._plain_type(), name):
+            raise AttributeError(f"a number has no attribute {name!r}")
+        return (
+            partial(self.node.scalars.number, self.node)
+            if name == "item"
+            else getattr(self._value(), name)
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.asarray(self._value("numpy"), dtype)
+
+    def _value(self, use: str = "") -> Any:
         node: TorchNode = self.node
-        return node.bool_() if node.pytype is bool else node.scalars.specialize(node.value)
+        count = len(node.scalars.ledger.entries)
+        value = node.bool_() if node.pytype is bool else node.scalars.specialize(node.value)
+        node.scalars.ledger.amend(count, advice=_ADVICE.get(use, ""))
+        return _as_numpy(value) if self.is_numpy else value
 
     def __bool__(self) -> bool:
         return _truth(self.node, None)
 
+    def __int__(self) -> int:
+        return int(_fixed(_function("trunc")(self), "int"))
+
+    def __float__(self) -> float:
+        return float(self._value("float"))
+
     def __hash__(self) -> int:
         self.node.scalars.hashed = True
-        return hash(self._value())
+        return hash(self._value("hash"))
 
     def __format__(self, spec: str) -> str:
         frame = _caller() if self.node.scalars.active else None
         if frame is None or only_reports(frame):
             return str(self.node)
-        return format(self._value(), spec)
+        value = self._value("text")
+        return repr(value) if spec is _REPR else format(value, spec)
 
     def __repr__(self) -> str:
+        return self.__format__(_REPR)
+
+    def __str__(self) -> str:
         return self.__format__("")
 
     def __copy__(self) -> Any:
@@ -144,9 +229,8 @@ class Traced:
         if method == "__call__" and not options:
             result = _symbolic_ufunc(ufunc.__name__, list(map(_without_numpy, operands)))
             if result is not NotImplemented:
-                return result
-        fixed = [value._value() if isinstance(value, Traced) else value for value in operands]
-        return getattr(ufunc, method)(*fixed, **options)
+                return _as_numpy(result)
+        return getattr(ufunc, method)(*map(_fixed, operands), **options)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -180,6 +264,9 @@ class Traced:
 class TracedInt(Traced, torch.SymInt):
     """A size."""
 
+    def __index__(self) -> int:
+        return int(self._value("index"))
+
 
 class TracedFloat(Traced, torch.SymFloat):
     """A float that comes from sizes or from data."""
@@ -189,6 +276,11 @@ class TracedBool(Traced, torch.SymBool):
     """A condition."""
 
     comparison: str | None = None  # the operator whose result it is
+
+    def __index__(self) -> int:
+        return int(self._value())
+
+    __int__ = __index__
 
     def __bool__(self) -> bool:
         node = self.node

@@ -263,6 +263,10 @@ class _Rewriter:
                 self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
                 if info_of(node).tracked:
                     raise Impure("a detached tensor gets a history of its own by a write")
+            if any(view.split for view in handle.views()):
+                self.read.update((Read.REQUIRES_GRAD, Read.GRAD_MODE))
+                if info_of(node).tracked:
+                    raise Impure("autograd may forbid its write to one of several views")
             if handle.root.parent is None:
                 require_distinct_elements(handle.root.meta)
         if len(written) > 1 or node.target.namespace != "aten":  # type: ignore[union-attr]

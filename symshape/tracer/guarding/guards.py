@@ -1,51 +1,36 @@
 """Everything that a call must meet for a graph to be right."""
 
 import reprlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 
+from symshape.algebra.calls import bits_of
 from symshape.bridge.internals.interception import has_own_name_for_grad_mode
-from symshape.bridge.internals.tracing import autocasts
+from symshape.bridge.internals.tracing import attention_kernels
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, ShapeError
 from symshape.ledger.acceptance import describe_broken, first_broken
 from symshape.ledger.entries import CONSEQUENCES, Entry
 from symshape.ledger.functions import evaluate
 from symshape.tracer.calls.constants import fingerprint
-from symshape.tracer.calls.signature import Leaf, Signature, layout_symbols, size_binder
+from symshape.tracer.calls.signature import Leaf, Signature, bits_name, layout_symbols, size_binder
 from symshape.tracer.fakes.fake import attributes_of
 from symshape.tracer.fakes.mode import ORDINARY_TYPES
 from symshape.tracer.guarding.overlap import Overlaps, Pair
+from symshape.tracer.guarding.settings import grad_mode, other_setting, torch_settings
 from symshape.tracer.guarding.size_guards import SizeGuards, compile_size_guards
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.state.model import ModelState
 
-_SETTING_NAMES = ("the default dtype", "autocast on cpu", "autocast on cuda")
-
 # From the values of the leaves and of the symbols to what is wrong with them, if anything.
 Check = Callable[[Sequence[Any], dict[str, int]], str | None]
 Match = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Any] | None]
-
-
-def torch_settings() -> tuple[Any, ...]:
-    """The global settings that decide which dtype an operator gives."""
-    if not autocasts():
-        return torch.get_default_dtype(), "off", "off"
-    return torch.get_default_dtype(), *[
-        torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else "off"
-        for device in ("cpu", "cuda")
-    ]
-
-
-def grad_mode() -> str:
-    if torch.is_inference_mode_enabled():
-        return "inference_mode"
-    return "enable_grad" if torch.is_grad_enabled() else "no_grad"
 
 
 @dataclass
@@ -61,6 +46,9 @@ class Guards:
     written_leaves: list[int]
     written_attributes: list[str]
     overlapping: list[Pair]
+    changed_arguments: Sequence[int] = ()  # positions among a call's containers
+    changed_state: Sequence[Any] = ()
+    attention: tuple[str, ...] | None = None
 
     def seal(self, examples: Sequence[Any]) -> None:
         """Add the guards that follow from `read`. A later one would not be the graph's."""
@@ -133,8 +121,6 @@ class Guards:
     @cached_property
     def _checks(self) -> list[Check]:
         state, read = self.state, self.read
-        if not (state.tensors or state.has_modules):
-            return self._call_checks
         grad, layout = (bool({r, Read.WEIGHTS} & read) for r in (Read.REQUIRES_GRAD, Read.LAYOUT))
         offsets = Read.OFFSET in read
         return [*self._call_checks, lambda values, symbols: state.refusal(grad, layout, offsets)]
@@ -155,21 +141,41 @@ class Guards:
             (Read.REQUIRES_GRAD in self.read, partial(_other_requires_grad, leaves)),
             (with_attributes, partial(_other_attributes, with_attributes)),
             (self.overlaps.written, self._other_overlap),
+            (self.attention, self._other_attention),
+            (self.changed_arguments or self.changed_state, self._other_sharing),
         ]
         return [check for is_needed, check in needed if is_needed]
 
     def _other_modes(self, values: Sequence[Any], symbols: object) -> str | None:
         if torch_settings() != self.settings:
-            return self._other_settings()
+            return other_setting(self.settings)
         if grad_mode() != self.grad_mode and self.depends_on_grad_mode:
             return f"the grad mode is {grad_mode()}, but the trace relies on {self.grad_mode}"
         return None
 
-    def _other_settings(self) -> str | None:
-        for name, now, was in zip(_SETTING_NAMES, torch_settings(), self.settings, strict=True):
-            if now != was:
-                return f"{name} is {now}, but was {was} while tracing"
+    def _other_attention(self, values: Sequence[Any], symbols: object) -> str | None:
+        if (now := attention_kernels()) == self.attention:
+            return None
+        return f"sdpa_kernel allows {now}, but allowed {self.attention} while tracing"
+
+    def _other_sharing(self, values: Sequence[Any], symbols: object) -> str | None:
+        """The run had a copy of each container in its arguments, which nothing else could see."""
+        containers = getattr(values, "containers", [])
+        counts = Counter(map(id, [*containers, *values]))
+        changed = [containers[position] for position in self.changed_arguments]
+        if any(counts[id(c)] > 1 or id(c) in self._in_model for c in changed) or any(
+            id(owner) in counts for owner in self.changed_state
+        ):
+            return "the program changes an object that it gets in two ways"
         return None
+
+    @cached_property
+    def _in_model(self) -> set[int]:
+        return {id(reliance.owner) for reliance in self.state.relied_on}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was worked out for the checks refers to this model, and not to a copy of it."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def depends_on_grad_mode(self) -> bool:
@@ -181,10 +187,15 @@ class Guards:
             if meta is None or not leaf.in_graph:
                 continue
             usual = meta.row_major and value.is_contiguous() and value.numel()
-            if Read.STRIDES in self.read or not usual:
+            # A kernel may take such a tensor for channels-last, by the strides of its sizes of 1.
+            ambiguous = meta.rank in (4, 5) and value.stride(1) == 1
+            if Read.STRIDES in self.read or ambiguous or not usual:
                 strides = tuple([evaluate(stride, symbols) for stride in meta.strides])
                 given = zip(value.shape, value.stride(), strides, strict=True)
-                if any(a != b and (n > 1 or Read.STRIDES in self.read) for n, a, b in given):
+                if any(
+                    a != b and (n > 1 or ambiguous or Read.STRIDES in self.read)
+                    for n, a, b in given
+                ):
                     return f"{label} must have the strides {strides}, not {value.stride()}"
             fixed = Read.OFFSET in self.read and type(meta.offset) is int
             if fixed and value.storage_offset() != meta.offset:
@@ -211,11 +222,16 @@ def _failed_size_guard(
         sizes += value.shape if leaf.meta else [] if leaf.size is None else [value]
         for symbol, dim in layout_symbols(leaf):
             layout[symbol.name] = value.storage_offset() if dim is None else value.stride(dim)
+        if leaf.real is not None:
+            layout[bits_name(leaf.real)] = bits_of(value)
     try:
         symbols = size_binder(env, leaves)(sizes) | layout
     except ShapeError as error:
         return str(error)
     broken = first_broken(env._ledger, symbols)
+    for leaf, value in zip(leaves, values, strict=True) if isinstance(broken, Entry) else ():
+        if leaf.real is not None and leaf.real._node.symbols & broken.predicate.symbols:  # type: ignore[union-attr]
+            return f"{leaf.label} is {value!r}, which the guard from {broken.location} refuses"  # type: ignore[union-attr]
     if in_full or broken is None:
         return str(env.explain(symbols))
     # A new trace follows a branch, and says so itself.
@@ -227,6 +243,8 @@ def _mismatch(leaf: Leaf, value: Any) -> str | None:
     meta = leaf.meta
     if leaf.size is not None:
         return None if type(value) is int else f"is a {type(value).__name__}, not an int"
+    if leaf.real is not None:
+        return None if type(value) is float else f"is a {type(value).__name__}, not a float"
     if meta is None:
         if fingerprint(value) == leaf.constant:
             return None

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from symshape.algebra.calls import bits_of
 from symshape.algebra.compiling import Function
 from symshape.algebra.nodes import Symbol
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import ShapeError
 from symshape.tracer.calls.constants import fingerprint
-from symshape.tracer.calls.signature import Leaf, layout_symbols, size_binder
+from symshape.tracer.calls.signature import Leaf, bits_name, layout_symbols, size_binder
 from symshape.tracer.fakes.mode import ORDINARY_TYPES
 
 _REMEMBERED_SIZES = 1024
@@ -45,6 +46,9 @@ def compile_size_guards(env: ShapeEnv, leaves: Sequence[Leaf]) -> SizeGuards:
         elif leaf.size is not None:
             add(f"if type({value}) is not int: return")
             sizes.append((value, leaf.size))
+        elif leaf.real is not None:
+            add(f"if type({value}) is not float: return")
+            layout.append((bits_name(leaf.real), f"{named(bits_of)}({value})"))
         else:
             add(f"if {named(fingerprint)}({value}) != {named(leaf.constant)}: return")
     # With data-dependent symbols, `accepts` may ask the prover whether any data could pass.

@@ -4,9 +4,9 @@ import keyword
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -44,12 +44,8 @@ LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _RESERVED_NAMES = frozenset(
     {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
 )
-_PLAIN_PATH = re.compile(r"\w+(\.\w+)*", re.ASCII)
+_PLAIN_NAME = re.compile(r"\w+", re.ASCII)
 _TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
-
-
-def _paths_to(name: str) -> Iterator[str]:
-    return accumulate(name.split("."), "{}.{}".format)
 
 
 class GraphBuilder:
@@ -85,7 +81,10 @@ class GraphBuilder:
             while name in self.attributes or name in self._prefixes:
                 name += "_"
         self.attributes[name] = tensor
-        self._prefixes.update(_paths_to(name))
+        path = name
+        while path and path not in self._prefixes:
+            self._prefixes.add(path)
+            path = path.rpartition(".")[0]
         short = "_".join(name.rsplit(".", 2)[-2:])  # fx is slow to check a long name
         node = self._add(short, "get_attr", name, (), {})
         self.attribute_nodes[id(tensor)] = node
@@ -110,14 +109,13 @@ class GraphBuilder:
         self._scalars = {key: value for key, value in self._scalars.items() if value not in gone}
 
     def _is_free(self, name: str) -> bool:
-        parts = name.split(".")
-        return (
-            _PLAIN_PATH.fullmatch(name) is not None
-            and _TAKEN_PARTS.isdisjoint(parts)
-            and parts[0] not in ("meta", "training", "_graph", "_code")
-            and name not in self._prefixes
-            and self.attributes.keys().isdisjoint(_paths_to(name))
-        )
+        parent, _, last = name.rpartition(".")
+        is_plain = _PLAIN_NAME.fullmatch(last) and last not in _TAKEN_PARTS
+        if not is_plain or name in self._prefixes or name[0] == ".":
+            return False
+        if not parent:
+            return last not in ("meta", "training", "_graph", "_code")
+        return parent not in self.attributes and (parent in self._prefixes or self._is_free(parent))
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
         return self._add(None, "call_function", function, args, kwargs)

@@ -43,6 +43,9 @@ class NodeInfo(NamedTuple):
     redundant: bool = False
 
 
+_POSITIONS = {name: position for position, name in enumerate(NodeInfo._fields)}
+
+
 def info_of(node: fx.Node) -> NodeInfo:
     info: NodeInfo = node.meta["info"]
     return info
@@ -57,7 +60,12 @@ def tensor_of(node: fx.Node) -> Meta:
 def describe(node: fx.Node, info: NodeInfo | None = None, /, **changes: Any) -> fx.Node:
     """Give `node` its record, or change the one that it has. Nothing else writes to `node.meta`."""
     info = info or info_of(node)
-    info = node.meta["info"] = info._replace(**changes) if changes else info
+    if changes:  # as `_replace` does, in half the time
+        fields = list(info)
+        for name, value in changes.items():
+            fields[_POSITIONS[name]] = value
+        info = tuple.__new__(NodeInfo, fields)
+    node.meta["info"] = info
     if info.tensor is not None:
         node.meta["shape"], node.meta["dtype"] = info.tensor.shape, info.tensor.dtype
     return node

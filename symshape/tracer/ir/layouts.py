@@ -36,7 +36,9 @@ _FORMAT_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 def dense_order(example: torch.Tensor) -> Sequence[int] | None:
     """The order of dimensions in which `example` has no gaps, if there is one."""
     strides = example.stride()
-    orders = (range(len(strides)), stride_order(strides))
+    # With one channel, the strides alone would not put that last.
+    last = [channels_last_order(len(strides))] if len(strides) in _FORMAT_RANKS.values() else []
+    orders = (range(len(strides)), *last, stride_order(strides))
     return next((o for o in orders if dense_strides(example.shape, o) == strides), None)
 
 

@@ -1,39 +1,53 @@
 """Runs a program once on fake tensors, and gives the graph of that run."""
 
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from operator import not_
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from symshape.bridge.internals.interception import intercepting
+from symshape.bridge.internals.interception import intercept
+from symshape.bridge.internals.modules import has_backward_hooks, hook_all_modules
+from symshape.bridge.internals.undo import Undo, with_undo
 from symshape.bridge.internals.wrappers import bare_size, is_ragged
+from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.bridge.stack import on_roomy_stack
 from symshape.errors import DataDependentError, UnsupportedError
+from symshape.ledger.entries import Role
 from symshape.ledger.location import PLUMBING
 from symshape.ledger.ragged import RaggedDim
 from symshape.shapes.sizes import Shape, simplified_shape
 from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.results import From, Results, sources_of
-from symshape.tracer.calls.trees import Tree, contents, parts
+from symshape.tracer.calls.trees import Tree, contents, has_parts, parts
+from symshape.tracer.fakes.builtins import SUBSTITUTES
 from symshape.tracer.fakes.fake import FakeTensor, attributes_of
-from symshape.tracer.fakes.functions import FunctionMode, name_of, running
-from symshape.tracer.fakes.mode import require_ordinary
+from symshape.tracer.fakes.functions import FunctionMode, enter, name_of
+from symshape.tracer.fakes.inference import Rejected
+from symshape.tracer.fakes.mode import LastingState, require_ordinary
 from symshape.tracer.fakes.numbers import retire
 from symshape.tracer.fakes.subclasses import is_wrapper
 from symshape.tracer.ir.meta import is_differentiable
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording import interventions
+from symshape.tracer.recording.changes import Changes, Outlook
 from symshape.tracer.recording.custom_functions import CustomFunctions
-from symshape.tracer.recording.inputs import Inputs
+from symshape.tracer.recording.inputs import Inputs, Plan
 from symshape.tracer.recording.recorder import Recorder
-from symshape.tracer.state.backups import Backup, clear_polluted_caches, fakes_in
+from symshape.tracer.recording.repetition import ValueNumbers
+from symshape.tracer.state.attributes import listen
+from symshape.tracer.state.effects import edits_in, restore
 from symshape.tracer.state.generators import SEEDING
-from symshape.tracer.state.isolation import Surroundings, stateful
-from symshape.tracer.state.model import ModelState
+from symshape.tracer.state.memoized import clear_polluted_caches
+from symshape.tracer.state.model import ModelState, Reliance
+from symshape.tracer.state.surroundings import Surroundings
 
 _CALL_MACHINERY = ("torch.nn.modules.module", "torch.nn.modules.container", "torch.overrides")
 
@@ -59,24 +73,30 @@ class Capture:
     written_leaves: list[int]
     written_attributes: list[str]
     module_calls: list[ModuleCall]
+    outlook: Outlook = field(default_factory=Outlook)
+    attention: tuple[str, ...] | None = None  # the kernels that were allowed, if it uses any
 
 
-def capture(model: Callable[..., Any], inputs: Inputs, no_backward: str | None = None) -> Capture:
+def capture(model: Callable[..., Any], inputs: Inputs) -> Capture:
     """The graph of one run of `model` on fakes of `inputs`.
 
-    It raises `StaleCall` if a custom autograd function cannot stay in the graph. A second try that
-    gives that reason as `no_backward` keeps none.
+    It raises `StaleCall` or `ChangedConstants` where only another `Plan` can give one.
     """
     run = _Recording(model, inputs)
-    run.recorder.no_backward = no_backward
     try:
-        return on_roomy_stack(run.capture)
+        captured = on_roomy_stack(run.capture)
     finally:
         recorder = run.recorder
         del run
-        if recorder.scalars.hashed or recorder.has_live_fakes():
-            clear_polluted_caches()
+        may_be_kept = recorder.scalars.hashed or recorder.has_live_fakes()
+        memoized = clear_polluted_caches() if may_be_kept else []
         retire(recorder.scalars.wrappers)
+    if memoized:
+        raise LastingState(
+            f"{memoized[0]} keeps a random or computed tensor in its cache, which a graph cannot "
+            "do. Run the model once before tracing"
+        )
+    return captured
 
 
 class _Rehearsed(Exception):
@@ -88,31 +108,26 @@ class _Recording:
 
     def __init__(self, model: Callable[..., Any], inputs: Inputs) -> None:
         self._model, self._inputs = model, inputs
-        self._around = Surroundings(model)
+        self._around = Surroundings(SUBSTITUTES)
         self.recorder = Recorder(inputs.env._ledger, self._around.name_of)
+        self.recorder.no_backward = inputs.plan.no_backward
         self._functions = CustomFunctions(self.recorder)
         self._paths: list[str] = []
         self._calls: list[ModuleCall] = []
         self._ragged: dict[str, RaggedDim] = {}
+        self._outlook, self._thread = Outlook(), threading.get_ident()
 
     def capture(self) -> Capture:
         recorder, around, inputs = self.recorder, self._around, self._inputs
         builder = recorder.builder
         try:
-            for value in inputs.values:
-                if type(value) is torch.Generator:
-                    around.generators.watch(value)
             inputs.add_placeholders(recorder)
-            with around.protected(self._enter, self._leave):
-                result, tree, leaves = self._call(self._functions)
-                sources = sources_of(leaves, inputs.values, around.existed)
-                builder.flush_asserts()
-                given = zip(leaves, sources, strict=True)
-                outputs = [self._output(leaf) for leaf, s in given if s.kind is From.GRAPH]
-                shapes = self._shapes(tree, result)
-                self._require_stateless()
+            results, outputs, shapes, relied_on = with_undo(self._run)
+            empty = [held for held, _, _ in around.empty.values()]
+            named = around.names_in_code()
         finally:
             seeded = around.generators.restore()
+            around.forget()  # it holds the arguments, and no fake should outlive the run
         used = [value for value in builder.attributes.values() if type(value) is torch.Generator]
         if seeded or not all(map(around.generators.is_lasting, used)):
             raise UnsupportedError(SEEDING)
@@ -126,7 +141,7 @@ class _Recording:
         ]
         if any(inputs.signature.leaves[i].inner for i in written):
             recorder.no_backward = "it writes to an argument that is a tensor subclass"
-        results = Results(tree, sources, recorder.no_backward)
+        results.no_backward = recorder.no_backward
         if results.no_backward:
             for position, (node, is_written) in enumerate(self._differentiable_inputs()):
                 outputs.append(node)
@@ -137,45 +152,101 @@ class _Recording:
             builder.attributes,
             results,
             shapes,
-            ModelState(tensors, around),
+            ModelState(tensors, relied_on, around.codes, empty, named),
             recorder.read,
             written,
             [name for name, t in tensors.items() if recorder.memory_of(t) in recorder.written],
             self._calls,
+            self._outlook,
+            recorder.attention_at_start if recorder.attends else None,
         )
 
-    def _call(self, functions: CustomFunctions) -> tuple[Any, Tree, list[Any]]:
-        recorder, signature = self.recorder, self._inputs.signature
-        values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
-        containers = {name: Backup(into_modules=False) for name in signature.trees}
-        try:
-            with intercepting(interventions.handlers(recorder, functions)), running(recorder):
-                named = [(name, tree.build(values)) for name, tree in signature.trees.items()]
-                for name, argument in named:
-                    containers[name].add(argument)
-                args = [argument for _, argument in named[: signature.positional_count]]
-                result = self._model(*args, **dict(named[signature.positional_count :]))
-                tree = Tree.of(result, leaves)
-        except (DataDependentError, UnsupportedError) as error:
-            _name_library_function(error)
-            raise
-        finally:
-            changed = [name for name, before in containers.items() if before.restore()]
-        if recorder.scalars.refusals:
-            first = recorder.scalars.refusals[0]
-            caught = "(The program caught this error, which a real run never sees.)"
-            raise type(first)(f"{first}. {caught}")
-        if changed:
-            raise UnsupportedError(
-                f"the program changes a list, dict or object in its argument {changed[0]}, which "
-                "a graph cannot do. Have it work on a copy, and return that"
-            )
+    def _run(self, undo: Undo) -> tuple[Results, list[Any], Any, list[Reliance]]:
+        recorder, around, inputs = self.recorder, self._around, self._inputs
+        # It comes first, so that classes are watched until their instances are as they were.
+        intercept(interventions.handlers(recorder, self._functions), undo)
+        made: list[Any] = []
+
+        def prepare(named: list[tuple[str, Any]], held: list[Any]) -> None:
+            for (_, holder, key, _), value in zip(inputs.signature.held, held, strict=True):
+                undo.append(partial(holder.put, key, holder.get(key)))
+                holder.put(key, value)
+            undo.append(partial(restore, around, inputs.plan == Plan(finds_caches=True)))
+            around.add(self._model, "")
+            for name, argument in named:
+                around.add(argument, name, guarded=not has_parts(type(argument)))
+
+        result, tree, leaves = with_undo(partial(self._call, made, prepare))
+        edits = edits_in(around)
+        around.may_differ = bool(edits)
         if any(type(leaf) is str and "FakeTensor(" in leaf for leaf in leaves):
             raise UnsupportedError(
                 "the program returns a text that shows a tensor, whose values a trace does not "
                 "have. Return the tensor, and format it afterwards"
             )
+        shapes, changes = self._shapes(tree, result), Changes(around, edits, inputs, made)
+        results = None
+        recorder.builder.flush_asserts()
+        if changes.outlook.outdated and inputs.plan.finds_caches:
+            changes.excuse(partial(self._repeats, *self._outcome(tree, leaves)))
+        if edits:
+            results, leaves = changes.results(result, recorder) or (None, leaves)
+        results = results or Results(tree, sources_of(leaves, inputs.values, around.existed))
+        given = zip(leaves, results.sources, strict=True)
+        outputs = [self._output(leaf) for leaf, source in given if source.kind is From.GRAPH]
+        self._outlook = changes.outlook
+        return results, outputs, shapes, changes.reliances()
+
+    def _call(
+        self, made: list[Any], prepare: Callable[..., None], undo: Undo
+    ) -> tuple[Any, Tree, list[Any]]:
+        recorder, signature = self.recorder, self._inputs.signature
+        values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
+        hook_all_modules(self._enter, self._leave, undo)
+        enter(recorder, undo)
+        named = [(name, tree.build(values, made)) for name, tree in signature.trees.items()]
+        prepare(named, [entry.tree.build(values) for entry in signature.held])
+        args = [argument for _, argument in named[: signature.positional_count]]
+        try:
+            listen(self._around, undo)
+            result = self._model(*args, **dict(named[signature.positional_count :]))
+            listen(None, undo)
+            tree = Tree.of(result, leaves)
+        except (DataDependentError, UnsupportedError) as error:
+            _name_library_function(error)
+            raise
+        except Rejected as error:
+            raise error.shape_error.with_traceback(error.__traceback__) from None
+        for first in recorder.scalars.refusals:
+            caught = "(The program caught this error, which a real run never sees.)"
+            raise type(first)(f"{first}. {caught}")
         return result, tree, leaves
+
+    def _outcome(self, tree: Tree, leaves: list[Any]) -> tuple[Any, list[Any]]:
+        """The constant part of a result, and the graph's values for the rest."""
+        traced = [issubclass(type(leaf), (torch.Tensor, *TORCH_SCALARS)) for leaf in leaves]
+        constants = map(fingerprint, compress(leaves, map(not_, traced)))
+        return (tree, *constants), list(map(self._output, compress(leaves, traced)))
+
+    def _repeats(self, constants: Any, outputs: list[Any]) -> bool:
+        """Whether another run gives this result. It leaves no mark on the graph."""
+        recorder, builder, numbers = self.recorder, self.recorder.builder, ValueNumbers()
+        ledger = recorder.ledger
+        first, alike = numbers.of_run(list(builder.graph.nodes), outputs), False
+        mark, calls, entries = builder.last, len(self._calls), len(ledger.entries)
+        saved = (set(recorder.written), recorder.no_backward, self._functions.kept[:])
+        with suppress(_Rehearsed), recorder.scalars.attempt():
+            with suppress(Exception):
+                found = with_undo(partial(self._call, [], lambda named, held: None))
+                others, outputs = self._outcome(*found[1:])
+                second = numbers.of_run(builder.after(mark)[::-1], outputs)
+                guarded = any(entry.role is Role.GUARD for entry in ledger.entries[entries:])
+                alike = (others, second) == (constants, first) and not guarded
+            raise _Rehearsed
+        builder.rewind(mark)
+        recorder.written, recorder.no_backward, self._functions.kept = saved
+        del self._calls[calls:]
+        return alike
 
     def _differentiable_inputs(self) -> Iterator[tuple[fx.Node, bool]]:
         """The node of each, and whether autograd would record a write to it."""
@@ -187,11 +258,19 @@ class _Recording:
             if isinstance(value, torch.Tensor) and is_differentiable(value.dtype):
                 yield node, not is_inner and recorder.memory_of(value) in recorder.written_with_grad
 
-    def _enter(self, path: str) -> None:
-        self._paths.append(self.recorder.ledger.module_path)
-        self.recorder.ledger.module_path = path
+    def _enter(self, module: torch.nn.Module, args: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._paths.append(self.recorder.ledger.module_path)
+            self.recorder.ledger.module_path = self._around.path_of(module)
+            if has_backward_hooks(module):
+                raise UnsupportedError(
+                    f"cannot trace the backward hook on a {type(module).__name__}: a graph has no "
+                    "module boundaries. Remove the hook before tracing"
+                )
 
-    def _leave(self, module: torch.nn.Module, result: Any) -> None:
+    def _leave(self, module: torch.nn.Module, args: object, result: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
         ledger = self.recorder.ledger
         found = result.values() if isinstance(result, dict) else result
         found = found if isinstance(result, (dict, tuple, list)) else [result]
@@ -234,34 +313,6 @@ class _Recording:
             name = given.get(str(size)) or self._inputs.new_name("j")
             self._ragged[str(size)] = self._inputs.env.ragged(name)
         return self._ragged[str(size)]
-
-    def _require_stateless(self) -> None:
-        """A model that stores a traced tensor runs again, to see whether it reads that back."""
-        recorder, around = self.recorder, self._around
-        builder, changes = recorder.builder, around.changes()
-        around.require_nothing_replaced(changes, builder.attribute_nodes)
-        kept = [(key, t) for c in changes for key, value in c.gained for t in fakes_in(value)]
-        if not kept:
-            return
-        mark, calls = builder.last, len(self._calls)
-        for _, tensor in kept:  # a node of its own tells its uses from those of the same argument
-            tensor._source = builder.call(tuple)
-        saved = (recorder.written, set(recorder.read), recorder.no_backward)
-        recorder.written = set()
-        with suppress(_Rehearsed), recorder.scalars.attempt():
-            with suppress(Exception):
-                leaves = self._call(CustomFunctions(recorder))[2]
-                returned = [t._source for t in leaves if type(t) is FakeTensor]
-                builder.call(tuple, returned)
-            raise _Rehearsed
-        still = {id(t) for c in around.changes() for _, value in c.gained for t in fakes_in(value)}
-        for key, tensor in kept:
-            lasting = id(tensor) in still and tensor._memory not in recorder.written
-            if tensor._source.users and (tensor._memory.varies or not lasting):
-                raise stateful(key)
-        builder.rewind(mark)
-        recorder.written, recorder.read, recorder.no_backward = saved
-        del self._calls[calls:]
 
     def _guard_attributes(self) -> None:
         inputs = self._inputs

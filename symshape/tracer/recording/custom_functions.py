@@ -41,7 +41,7 @@ class CustomFunctions:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._kept: list[tuple[type, Reach]] = []
+        self.kept: list[tuple[type, Reach]] = []
         self._written_inside: set[Storage] = set()  # by the calls that are kept
 
     def apply(self, apply: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +82,7 @@ class CustomFunctions:
             problem = "stores a traced value in a container or an object"
         elif not recorder.no_backward:
             builder.rewind(mark)
-            self._kept.append((function, reach))
+            self.kept.append((function, reach))
             self._written_inside |= inside
             recorder.written = written
             return self._record_call(function, args, kwargs, result, tensors)
@@ -93,7 +93,7 @@ class CustomFunctions:
     def finish(self) -> None:
         """Once the model is put back as it was, every kept call must find what it found before."""
         recorder = self._recorder
-        for function, reach in self._kept:
+        for function, reach in self.kept:
             if reach.has_changed():
                 raise StaleCall(_reason(function, "can reach Python state that the run changes"))
             # A pure graph puts off its writes until the end.

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from symshape.algebra.calls import MATH_FUNCTIONS
-from symshape.bridge.internals.interception import MATH_NAMES
+from symshape.bridge.internals.interception import DEVICE_SEEDING, MATH_NAMES
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer import runtime
-from symshape.tracer.fakes.numbers import as_traced
+from symshape.tracer.calls.trees import contents
+from symshape.tracer.fakes.fake import FakeTensor
+from symshape.tracer.fakes.numbers import Traced, as_traced, numpy_product
 from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.custom_functions import CustomFunctions
@@ -51,7 +53,10 @@ def handlers(recorder: Recorder, functions: CustomFunctions) -> dict[str, Callab
         **{name: partial(_math_function, recorder, name) for name in MATH_NAMES},
         **dict.fromkeys(("is_grad_enabled", "is_inference_mode_enabled"), read_grad_mode),
         **{handler.__name__: handler for handler in (manual_seed, get_rng_state, set_rng_state)},
-        "manual_seed_all": refuse_seeding,
+        **dict.fromkeys(DEVICE_SEEDING, refuse_seeding),
+        "compiler.is_compiling": lambda original: True,  # so libraries skip what reads data
+        "prod": numpy_product,
+        "memoized": partial(_memoized, recorder),
         "cond": partial(_cond, recorder),
         "apply": functions.apply,
     }
@@ -76,6 +81,18 @@ def _math_function(recorder: Recorder, name: str, original: Callable[..., Any], 
     if name in MATH_FUNCTIONS:
         return scalars.number(scalars.unary(name, number.node))
     return original(number)
+
+
+def _memoized(recorder: Recorder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A size would be fixed to serve as the key of an `lru_cache`, so the function itself runs."""
+    if not any(isinstance(part, Traced) for part in contents((args, kwargs))):
+        return original(*args, **kwargs)
+    mark = recorder.builder.last
+    result = original.__wrapped__(*args, **kwargs)
+    if not any(type(part) is FakeTensor and part._memory.varies for part in contents(result)):
+        return result
+    recorder.builder.rewind(mark)  # a later call would get these very values
+    return original(*args, **kwargs)
 
 
 def _cond(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:

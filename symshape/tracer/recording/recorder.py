@@ -20,7 +20,9 @@ from symshape.ledger.location import user_location
 from symshape.ledger.values import Symbolic, SymBool, SymInt
 from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import runtime
+from symshape.tracer.fakes import contents
 from symshape.tracer.fakes.fake import FakeTensor, Storage, tracks_grad
+from symshape.tracer.fakes.inference import for_the_program
 from symshape.tracer.fakes.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_parts
 from symshape.tracer.fakes.subclasses import acts_on_each_part, is_wrapper, tensors_in
 from symshape.tracer.ir import layouts
@@ -43,7 +45,13 @@ _UNTOUCHED_BY_AUTOCAST = re.compile(r".*(dropout|_norm|softmax|_as)\.|(flatten|o
 def _autocast_reaches_parts(op: OpOverload) -> bool:
     schema = internals.schema_of(op)
     plain = any(schema.returned) or _UNTOUCHED_BY_AUTOCAST.match(op.__name__)
-    return schema.composite and not (schema.autocast or (plain and rule_for(op)))
+    return schema.composite and not (plain and rule_for(op))
+
+
+def _lacks_policy(op: OpOverload, args: Sequence[Any]) -> bool:
+    """Whether autocast leaves the operator as it is on the device of its arguments."""
+    devices = {tensor.device.type for tensor in tensors_in(args)}
+    return internals.schema_of(op).autocast.isdisjoint(devices - {"cpu"} or devices)
 
 
 def _resizes(described: Any) -> bool:
@@ -70,6 +78,7 @@ class Recorder(FakeMode):
         self.attributes_read: set[tuple[fx.Node, str]] = set()
         self._began_inferring = torch.is_inference_mode_enabled()
         self._default_dtype = torch.get_default_dtype()
+        self.attention_at_start, self.attends = internals.attention_kernels(), False
         self._no_grad = NoGradViews()
         self._name_of = name_of
 
@@ -85,17 +94,27 @@ class Recorder(FakeMode):
         self.ledger.operation = op
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
-            if _autocast_reaches_parts(op) and internals.caller_autocasts():
+            if (
+                _autocast_reaches_parts(op)
+                and _lacks_policy(op, args)
+                and internals.caller_autocasts()
+            ):
                 raise ReadsData
+            if op in contents.READS and (known_value := contents.value_of(op, args)) is not None:
+                return self.scalars.to_torch(known_value)
             result = super().run(op, args, kwargs)
+            if op in contents.INDEXING:
+                contents.require_indices_to_fit(
+                    op, schema.by_name(args, kwargs), result, self.scalars.from_torch
+                )
         except ReadsData:
             return self._record_parts(op, args, kwargs)
         except (DataDependentError, UnsupportedError) as error:
             self.scalars.refusals.append(error)
             raise
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError) as error:
             self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
-            raise
+            raise for_the_program(error) from error.__cause__
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
             raise self.refusal(f"cannot trace {op}: {error}") from error
         finally:
@@ -106,6 +125,7 @@ class Recorder(FakeMode):
                 self._record(op, args, kwargs, result)
             finally:
                 self.builder.place = None
+            contents.follow(op, args, kwargs, result, self.scalars.from_torch)
         return result
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -183,9 +203,15 @@ class Recorder(FakeMode):
             describe(node, writes=writes, tracked=self.tracked, resizes=_resizes(self.described))
             memories = [s for t in changed for s in self.memory_of(t).candidates()]
             self.written.update(memories)
+            for memory in memories:
+                memory.is_untouched = False
             if self.tracked:
                 self.written_with_grad.update(memories)
         self._adopt(result, self.described, node, tensors)
+        if op is aten.scaled_dot_product_attention.default:
+            self.attends, kernels = True, internals.attention_kernels()
+            if kernels != self.attention_at_start:
+                node.target, node.args = runtime.attend_with, (list(kernels), *node.args)
         if detached:
             self._note_no_grad(op, tensors_in([*args, *kwargs.values()]), result, self.described)
 

@@ -45,6 +45,8 @@ def from_shape(call: Call, shape: Shape, **options: Any) -> Any:
 
 @rule("randint randint.generator randint.low randint.low_generator")
 def random_integers(call: Call, *args: Any, **options: Any) -> Any:
+    low, high = (0, *args[:-1])[-2:]
+    require(low < high, "there is no integer from {} up to {}", low, high)
     return _made(call, args[-1], torch.int64)
 
 

@@ -38,7 +38,10 @@ def is_nonzero(call: Call, x: Meta) -> Any:
 
 
 @rule("equal allclose")
-def compare(call: Call, *args: Any, **tolerances: Any) -> Any:
+def compare(call: Call, a: Meta, b: Meta, *args: Any, **tolerances: Any) -> Any:
+    if call.op is torch.ops.aten.allclose.default:
+        call.require_alike(a, b)
+        shapes.broadcast(a.shape, b.shape)
     return call.unknown(0, 1) == 1
 
 
@@ -60,6 +63,8 @@ def unique(call: Call, x: Meta, *args: Any) -> tuple[Meta, Meta, Meta]:
     if dim is not None and not x.rank:
         raise UnsupportedError("cannot trace unique along a dimension of a scalar")
     total = x.numel if dim is None else x.shape[dim]
+    for size in () if dim is None else with_size(x.shape, dim):
+        require(size >= 1, "unique cannot compare the empty parts of {}", x)
     count = call.unknown(0, total)
     call.ledger.assume((count >= simplified(sym_min(total, 1)))._node, Role.INVARIANT)
     values = x.new([count] if dim is None else with_size(x.shape, dim, count), certain=False)
@@ -90,16 +95,22 @@ def repeat_interleave(
     if isinstance(counts, Meta):
         require(counts.rank <= 1, problem, dim, x, counts)
         require((counts.numel == 1) | (counts.numel == shape[dim]), problem, dim, x, counts)
-        total = call.unknown() if output_size is None else output_size
+        total = (
+            0 if follow(shape[dim] == 0) else call.unknown() if output_size is None else output_size
+        )
     else:
         require(counts >= 0, problem, dim, x, counts)
         total = simplified(shape[dim] * counts)
+        require(output_size is None or output_size == total, problem, dim, x, counts)
     return x.new(with_size(shape, dim, total))
 
 
 @rule("bincount")
 def bincount(call: Call, x: Meta, weights: Meta | None = None, minlength: Size = 0) -> Meta:
     require(x.rank == 1, "bincount needs a vector, got {}", x)
+    if weights is not None:
+        fits = weights.rank == 1 and weights.shape[0] == x.shape[0]
+        require(fits | (x.numel == 0), "the weights {} do not fit {}", weights, x)
     count = call.unknown()
     call.ledger.assume((count >= minlength)._node, Role.INVARIANT)
     dtype = torch.float32 if weights and weights.dtype == torch.float32 else torch.float64
@@ -107,7 +118,18 @@ def bincount(call: Call, x: Meta, weights: Meta | None = None, minlength: Size =
     return x.new([count], dtype if weighted else torch.int64)
 
 
+@rule("multinomial")
+def multinomial(
+    call: Call, x: Meta, count: Size, replacement: bool = False, **options: Any
+) -> Meta:
+    problem = "cannot draw {} from the distributions {}"
+    require(x.rank in (1, 2) and x.dtype.is_floating_point, problem, count, x)
+    require((count >= 1) & (x.shape[-1] >= (1 if replacement else count)), problem, count, x)
+    return x.new((*x.shape[:-1], count), torch.int64)
+
+
 @rule("one_hot")
 def one_hot(call: Call, x: Meta, classes: Size = -1) -> Meta:
     require(x.dtype == torch.int64, "one_hot needs int64 indices, got {}", x)
+    require(classes != -1 or x.numel >= 1, "one_hot cannot count the classes of the empty {}", x)
     return x.new((*x.shape, call.unknown(1) if classes == -1 else classes))

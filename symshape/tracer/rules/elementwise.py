@@ -1,5 +1,6 @@
 """Pointwise operators, reductions, and others whose dtype is best learned from a tiny real run."""
 
+import math
 from typing import Any
 
 import torch
@@ -56,11 +57,14 @@ def reduction(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Any:
     if dims is None or dims == []:  # an empty list means every dimension to some, none to others
         dims = range(x.rank) if parts[0].numel() == 1 else ()
     reduced = {wrap_dim(dim, x.rank) for dim in ([dims] if isinstance(dims, int) else dims)}
-    shape = []
+    order, shape = named.get("ord", named.get("p")), []
+    has_no_identity = call.op.overloadpacket.__name__ in _NEED_AN_ELEMENT or (
+        order is not None and not 0 <= order < math.inf
+    )
     for dim, size in enumerate(x.shape):
         if dim not in reduced or named.get("keepdim"):
             shape.append(1 if dim in reduced else size)
-        if dim in reduced and call.op.overloadpacket.__name__ in _NEED_AN_ELEMENT:
+        if dim in reduced and has_no_identity:
             require(size >= 1, "{} cannot reduce an empty dimension of {}", call.op, x)
     results = tuple(x.new(shape, part.dtype) for part in parts)
     return results if isinstance(sample, tuple) else results[0]

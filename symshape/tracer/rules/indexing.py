@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from typing import Any
 
 import torch
@@ -42,9 +43,15 @@ def cat(call: Call, parts: Sequence[Meta], dim: int = 0) -> Meta:
         return parts[0].new(dtype=dtype)
     shape = shapes.concatenate([part.shape for part in kept], dim)
     last = rank in (4, 5) and all(part.order == channels_last_order(rank) for part in parts)
-    certain = all(part.certain for part in parts) and (not last or all(p.dense for p in parts))
+    certain = all(part.certain for part in parts) and not (
+        last and any(map(_may_pass_for_row_major, parts))
+    )
     order = channels_last_order(rank) if last else None
     return kept[0].new(shape, dtype, order=order, certain=certain)
+
+
+def _may_pass_for_row_major(x: Meta) -> bool:
+    return not (x.dense and known(x.shape[1] > 1) and known(prod(x.shape[2:]) > 1))
 
 
 @rule("stack")
@@ -169,8 +176,10 @@ def scatter(call: Call, x: Meta, dim: int, index: Meta, source: Any, *rest: Any,
     return _updated(call, x)
 
 
-@rule("index_add index_add_ index_copy index_copy_")
-def index_update(call: Call, x: Meta, dim: int, index: Meta, source: Meta, **options: Any) -> Any:
+@rule("index_add index_add_ index_copy index_copy_ index_reduce index_reduce_")
+def index_update(
+    call: Call, x: Meta, dim: int, index: Meta, source: Meta, *rest: Any, **options: Any
+) -> Any:
     if not (x.rank and source.rank == x.rank and index.rank <= 1):
         return NotImplemented
     _require_indices(index)

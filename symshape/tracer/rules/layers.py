@@ -66,6 +66,8 @@ def attention(
             groups = shape[wrap_dim(-3, len(shape))]
             require(heads % groups == 0, "{} heads cannot share {} groups", heads, groups)
         keys, values = (with_size(shape, len(shape) - 3, heads) for shape in (keys, values))
+    # A fused kernel does not compare the two lengths.
+    require(keys[-2] == values[-2], "there are keys {} but values {}", key, value, unless=True)
     scores = shapes.matmul(query.shape, (*keys[:-2], keys[-1], keys[-2]))
     if mask is not None:
         shapes.expand(mask.shape, scores)
@@ -92,9 +94,9 @@ def layer_norm(call: Call, x: Meta, normalized: Shape, *rest: Any) -> Meta:
 
 
 @rule("batch_norm instance_norm group_norm")
-def channel_norm(call: Call, x: Meta, *rest: Any) -> Meta:
-    if x.rank == 1 and follow(x.numel == 0):
-        return x.new()
+def channel_norm(call: Call, x: Meta, *rest: Any) -> Any:
+    if any(follow(size == 0) for size in x.shape[1:2] or x.shape):
+        return NotImplemented  # eager then checks other things
     require(x.rank >= 2, "{} needs a batch and channels, got {}", call.op, x)
     _require_shape(call, call.metas[1:], x.shape[1:2])
     _require_parameter_dtype(call, x)

@@ -1,11 +1,12 @@
 """Loss functions."""
 
+from math import prod
 from typing import Any
 
 import torch
 
 from symshape import shapes
-from symshape.shapes.sizes import Shape, require, with_size
+from symshape.shapes.sizes import Shape, follow, require, with_size
 from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
@@ -30,7 +31,7 @@ def pointwise_loss(call: Call, x: Meta, *args: Any, **kwargs: Any) -> Meta:
 
 @rule("cross_entropy_loss nll_loss_nd nll_loss nll_loss2d")
 def class_loss(call: Call, x: Meta, target: Meta, *args: Any) -> Any:
-    if x.rank < 2 or target.rank not in (x.rank, x.rank - 1):
+    if x.rank < 2 or target.rank not in (x.rank, x.rank - 1) or follow(x.shape[1] == 0):
         return NotImplemented
     shape = with_size(x.shape, 1)
     expected = x.shape if target.rank == x.rank else shape
@@ -42,6 +43,26 @@ def class_loss(call: Call, x: Meta, target: Meta, *args: Any) -> Any:
 
 
 @rule("ctc_loss.Tensor ctc_loss.IntList")
-def sequence_loss(call: Call, scores: Meta, targets: Meta, *args: Any) -> Meta:
+def sequence_loss(call: Call, scores: Meta, targets: Meta, lengths: Any, *args: Any) -> Meta:
     require(scores.rank in (2, 3), "ctc_loss cannot take the scores {}", scores)
+    problem, batch = "ctc_loss cannot take the scores {} with {}", prod(scores.shape[1:-1])
+    require(scores.numel >= 1, problem, scores, targets)
+    for given in (lengths, args[0]):
+        require(
+            (given.numel if isinstance(given, Meta) else len(given)) == batch,
+            problem,
+            scores,
+            given,
+        )
+    if targets.rank == scores.rank - 1 == 2:
+        require(targets.shape[0] == batch, problem, scores, targets)
+    for length in () if isinstance(lengths, Meta) else lengths:
+        require(length <= scores.shape[0], problem, scores, lengths)
+    if not isinstance(args[0], Meta):
+        fits = (
+            targets.shape[-1] >= max(args[0])
+            if targets.rank == scores.rank - 1
+            else targets.numel == sum(args[0])
+        )
+        require(fits, problem, scores, targets)
     return _loss(call, scores, scores.shape[1:-1], scores.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.shapes.sizes import Size, require, with_size, wrap_dim
+from symshape.shapes.sizes import Size, follow, require, with_size, wrap_dim
 from symshape.tracer.ir.meta import Meta
 from symshape.tracer.rules.call import Call
 from symshape.tracer.rules.registry import rule
@@ -66,7 +66,9 @@ def tensordot(call: Call, a: Meta, b: Meta, left: Sequence[int], right: Sequence
 
 
 @rule("bilinear")
-def bilinear(call: Call, a: Meta, b: Meta, weight: Meta, bias: Meta | None = None) -> Meta:
+def bilinear(call: Call, a: Meta, b: Meta, weight: Meta, bias: Meta | None = None) -> Any:
+    if follow(weight.numel == 0):
+        return NotImplemented
     call.require_alike(a, b, weight)
     problem = "cannot apply the bilinear weight {} to {} and {}"
     require(a.rank == b.rank >= 1 and weight.rank == 3, problem, weight, a, b)
@@ -74,6 +76,8 @@ def bilinear(call: Call, a: Meta, b: Meta, weight: Meta, bias: Meta | None = Non
         (*a.shape, b.shape[-1]), (*b.shape[:-1], *weight.shape[1:]), strict=True
     ):
         require(size == other, problem, weight, a, b)
+    if bias is not None:
+        require(bias.shape[0] == weight.shape[0], "the bias {} does not fit {}", bias, weight)
     dtype = torch.promote_types(a.dtype, bias.dtype) if bias else a.dtype
     return a.new((*a.shape[:-1], weight.shape[0]), dtype, certain=False)
 

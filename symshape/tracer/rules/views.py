@@ -127,6 +127,16 @@ def matrix_transpose(call: Call, x: Meta) -> Alias:
     return transpose(call, x, 0, -1)
 
 
+@rule("numpy_T")
+def reverse_dims(call: Call, x: Meta) -> Alias:
+    return permute(call, x, range(x.rank)[::-1])
+
+
+@rule("mT")
+def batch_transpose(call: Call, x: Meta) -> Any:
+    return transpose(call, x, -2, -1) if x.rank >= 2 else NotImplemented
+
+
 @rule("unsqueeze")
 def unsqueeze(call: Call, x: Meta, dim: int) -> Alias:
     dim = wrap_dim(dim, x.rank + 1)
@@ -323,7 +333,15 @@ def as_strided(
     require(len(shape) == len(strides), "there are {} sizes but {} strides", shape, strides)
     for size in shape:
         require(size >= 0, "a size cannot be negative, got {}", shape)
-    return Alias(x.viewed(shape, strides, shift=0 if offset is None else offset - x.offset))
+    result = x.viewed(shape, strides, shift=0 if offset is None else offset - x.offset)
+    # No guard knows the memory around a tensor, so a view that stays within it must go on doing so.
+    if likely(inside := _last_address(result) <= _last_address(x)):
+        follow(inside)
+    return Alias(result)
+
+
+def _last_address(x: Meta) -> Size:
+    return x.offset + sym_sum([(n - 1) * step for n, step in zip(x.shape, x.strides, strict=True)])
 
 
 @rule("view.dtype")
@@ -332,5 +350,19 @@ def view_as_dtype(call: Call, x: Meta, dtype: torch.dtype) -> Alias:
     if old != new:
         require(x.rank >= 1, "cannot view {} as {}", x, dtype)
         require(shape[-1] * old % new == 0, "cannot view {} as {}", x, dtype)
+        if x.certain:
+            is_packed = x.strides[-1] == 1
+            require(is_packed, "cannot view {} as {}: it has gaps", x, dtype, unless=shape[-1] <= 1)
         shape = (*shape[:-1], simplified(shape[-1] * old // new))
     return Alias(Meta(shape, dtype, x.device, order=x.order, certain=False))
+
+
+@rule("slice_scatter select_scatter diagonal_scatter")
+def scatter_into_view(call: Call, x: Meta, source: Meta, *args: Any) -> Any:
+    name = call.op.overloadpacket.__name__
+    view: Any = {"slice_scatter": slice_, "select_scatter": select}.get(name, diagonal)
+    shape, problem = view(call, x, *args).meta.shape, "cannot put {} into a part of the shape {}"
+    require(source.rank == len(shape), problem, source, shape)
+    for size, expected in zip(source.shape, shape, strict=True):
+        require(size == expected, problem, source, shape)
+    return x.new(order=x.order, certain=False)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.shapes.sizes import Shape, require, simplified, simplified_shape
+from symshape.ledger.functions import sym_min, sym_sum
+from symshape.shapes.sizes import Shape, follow, require, simplified, simplified_shape
 from symshape.shapes.strides import channels_last_order
 from symshape.shapes.windows import per_axis
 from symshape.tracer.ir.meta import Meta
@@ -33,7 +34,7 @@ def _image(shape: Shape, x: Meta, *others: Meta, dtype: torch.dtype | None = Non
 
 @rule(_each_rank("conv#d conv#d.padding") + " convolution conv_transpose1d")
 @rule(_each_rank("conv_transpose#d.input", "23"))
-def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *rest: Any) -> Meta:
+def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *rest: Any) -> Any:
     named, name = call.named, call.op.__name__
     call.require_alike(x, weight, bias)
     if not name.startswith("convolution"):
@@ -42,6 +43,8 @@ def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *re
     if isinstance(padding, str):
         require(padding in ("same", "valid"), "unknown padding {!r}", padding)
         if padding == "same":  # the sizes stay, as they do for a window of one element
+            strides = per_axis(named.get("stride", 1), weight.rank - 2)
+            require(set(strides) == {1}, "padding='same' needs a stride of 1, got {}", strides)
             kernel = (*kernel[:2], *[1] * (weight.rank - 2))
         padding = 0
     shape = shapes.convolution(
@@ -54,6 +57,12 @@ def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *re
         transposed=named.get("transposed", "transpose" in name),
         output_padding=named.get("output_padding", 0),
     )
+    require(weight.shape[0] >= 1, "{} needs a filter, got the weight {}", name, weight)
+    if follow(weight.numel == 0):
+        return NotImplemented
+    batch_is_empty = x.rank == weight.rank and x.shape[0] == 0
+    for size in x.shape[2 - weight.rank :]:
+        require((size >= 1) | batch_is_empty, "{} cannot take the empty {}", name, x)
     if bias is not None:
         require(bias.numel == shape[1 - weight.rank], "the bias {} does not fit {}", bias, weight)
     return _image(shape, x, weight)
@@ -78,6 +87,9 @@ def pool(call: Call, x: Meta, kernel: Shape, *rest: Any, **options: Any) -> Any:
     kernel, padding = per_axis(kernel, count), per_axis(named.get("padding", 0), count)
     for size, margin in zip(kernel, padding, strict=True):
         require(2 * margin <= size, "the padding {} is over half the window {}", margin, size)
+    if call.op is torch.ops.aten.avg_pool3d.default:
+        for size, window in zip(x.shape[-3:], kernel, strict=True):
+            require(size >= window, "avg_pool3d cannot fit the window {} in {}", kernel, x)
     stride, dilation = named.get("stride") or None, named.get("dilation", 1)
     ceil_mode = named.get("ceil_mode", False)
     return _pooled(call, x, shapes.pooling(x.shape, kernel, stride, padding, dilation, ceil_mode))
@@ -88,18 +100,22 @@ def pool(call: Call, x: Meta, kernel: Shape, *rest: Any, **options: Any) -> Any:
 def adaptive_pool(call: Call, x: Meta, sizes: Shape) -> Any:
     count = _axis_count(call)
     require(x.rank - count in (1, 2) and len(sizes) == count, "{} cannot take {}", call.op, x)
-    for size, wanted in zip(x.shape[-count:], sizes, strict=True):
-        require((size >= 1) & (wanted >= 0), "cannot pool {} to {}", x, sizes)
+    if any(follow(size == 0) for size in x.shape[-count - 1 :]):
+        return NotImplemented  # each kernel has its own view of that
+    for wanted in sizes:
+        require(wanted >= 0, "cannot pool {} to {}", x, sizes)
     return _pooled(call, x, simplified_shape((*x.shape[:-count], *sizes)))
 
 
 @rule("pad constant_pad_nd " + _each_rank("reflection_pad#d replication_pad#d"))
-def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Meta:
+def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Any:
     problem, name = "cannot pad {} by {}", call.op.__name__
     require(len(margins) % 2 == 0 and len(margins) <= 2 * x.rank, problem, x, margins)
     mode = call.named.get("mode", "constant") if name.startswith("pad") else name
     plain = mode.startswith("constant")
     require(plain or x.rank - len(margins) // 2 in (1, 2), problem + " in that mode", x, margins)
+    if not plain and any(follow(size == 0) for size in x.shape[-len(margins) // 2 - 1 :]):
+        return NotImplemented
     shape = list(x.shape)
     for axis, sides in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
         for side in sides:
@@ -107,8 +123,18 @@ def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Meta:
                 require(side < shape[-axis], problem, x, margins)
             elif mode == "circular":
                 require(side <= shape[-axis], problem, x, margins)
+        if plain:  # what is negative is cut off first
+            require(
+                shape[-axis] + sym_sum(sym_min(side, 0) for side in sides) >= 0, problem, x, margins
+            )
         shape[-axis] = simplified(shape[-axis] + sides[0] + sides[1])
-        require(shape[-axis] >= (0 if plain or mode == "circular" else 1), problem, x, margins)
+        require(
+            shape[-axis] >= (0 if plain or mode == "circular" else 1),
+            problem,
+            x,
+            margins,
+            unless=not plain,
+        )
     return _image(shape, x)
 
 

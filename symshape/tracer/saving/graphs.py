@@ -24,7 +24,7 @@ from symshape.tracer.saving.values import Reader, Writer
 _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(operator.getitem, runtime.require, runtime.is_contiguous),
     *(runtime.apply_function, runtime.keep_history, runtime.on_copies),
-    *(runtime.without_grad, runtime.deep_copy, *runtime.GENERATOR_FUNCTIONS),
+    *(runtime.without_grad, runtime.deep_copy, runtime.attend_with, *runtime.GENERATOR_FUNCTIONS),
 )
 _PLAIN_FIELDS: dict[str, type] = {
     **{"tensor": Meta, "number": Symbolic},

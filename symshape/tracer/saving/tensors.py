@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from symshape.bridge.internals.tracing import storage_identity
-from symshape.errors import InputError, UnsupportedError
+from symshape.errors import UnsupportedError
 from symshape.shapes.strides import extent
 from symshape.tracer.saving.values import Reader, Writer
 
@@ -64,7 +64,15 @@ def _over(storage: torch.UntypedStorage, dtype: torch.dtype, *layout: Any) -> to
 
 
 def _moved(data: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without the device it stays on the CPU, since a report needs no weights."""
     try:
         return data.to(device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"its tensors were on {device}, which is not available") from error
+    except (RuntimeError, AssertionError, ImportError):
+        return data
+
+
+def unavailable_device(rows: list[Any], tensors: Mapping[str, torch.Tensor]) -> str | None:
+    for row in rows:
+        if tensors[row["name"]].device.type != torch.device(row["device"]).type:
+            return f"the trace's tensors were on {row['device']}, which is not available"
+    return None

@@ -22,7 +22,7 @@ from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.capture import Capture, ModuleCall
 from symshape.tracer.saving.archive import Archive, open_archive, write_archive
 from symshape.tracer.saving.graphs import read_graph, read_places, write_graph, write_places
-from symshape.tracer.saving.tensors import read_tensors, write_tensors
+from symshape.tracer.saving.tensors import read_tensors, unavailable_device, write_tensors
 from symshape.tracer.saving.values import DAMAGE, Reader, Writer
 from symshape.tracer.state.model import ModelState
 
@@ -64,6 +64,8 @@ def load_trace(path: FilePath) -> tuple[Guards, Capture]:
 
 
 def _fields(guards: Guards, captured: Capture) -> tuple[dict[str, Any], list[torch.Tensor]]:
+    if guards.state.problem:
+        raise UnsupportedError(guards.state.problem)
     for value in captured.attributes.values():
         if not isinstance(value, torch.Tensor):
             raise UnsupportedError(_why_not_data(value))
@@ -86,6 +88,7 @@ def _fields(guards: Guards, captured: Capture) -> tuple[dict[str, Any], list[tor
         "read": sorted(what.value for what in read),
         "settings": list(map(write, guards.settings)),
         "grad_mode": guards.grad_mode,
+        **({"attention": write(guards.attention)} if guards.attention else {}),
         "written_leaves": write(guards.written_leaves),
         "written_attributes": write(guards.written_attributes),
         "overlapping": write(guards.overlapping),
@@ -137,7 +140,8 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
     )
     if "written_with_grad" in document:
         results.written = read.items(rows("written_with_grad"), int)
-    graph, state = builder.graph, ModelState(builder.attributes, None)
+    graph, state = builder.graph, ModelState(builder.attributes)
+    state.problem = unavailable_device(rows("tensors"), tensors)
     outputs = [source.position for source in sources if source.kind is From.GRAPH]
     extra = len(graph.output_node().args[0]) - len(outputs)  # type: ignore[arg-type]
     if (
@@ -158,6 +162,7 @@ def _restore(document: Record, archive: Archive) -> tuple[Guards, Capture]:
         written_leaves=read.items(rows("written_leaves"), int),
         written_attributes=read.items(rows("written_attributes"), str),
         overlapping=read.items(rows("overlapping"), tuple),
+        attention=read(rows("attention"), tuple) if "attention" in document else None,
     )
     guards.match  # noqa: B018  (whatever does not fit together fails here, not in a call)
     return guards, Capture(

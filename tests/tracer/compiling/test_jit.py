@@ -54,7 +54,7 @@ def test_each_kind_of_guard_leads_to_a_new_trace():
 
 
 def test_tracing_stops_at_the_limit():
-    fast = ss.jit(lambda x: x * len(x), shapes="n", max_traces=2)
+    fast = ss.jit(lambda x: x * int(x.shape[0]), shapes="n", max_traces=2)
     fast(R(1)), fast(R(2))
     with pytest.raises(ss.LimitError, match=r"2 times.*n == 2.*max_traces"):
         fast(R(3))

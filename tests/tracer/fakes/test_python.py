@@ -244,7 +244,7 @@ def test_a_table_that_is_built_on_first_use_is_traced():
     assert_matches(ss.trace(model, (R(3),)), model, R(3))
 
 
-def test_state_in_a_closure_is_refused():
+def test_state_in_a_closure_is_followed():
     total = torch.zeros(3)
 
     def model(x):
@@ -252,9 +252,10 @@ def test_state_in_a_closure_is_refused():
         total = total + x
         return total
 
-    with pytest.raises(ss.UnsupportedError, match="keeps state"):
-        ss.trace(model, (R(3),))
+    trace = ss.trace(model, (R(3),))
     assert total.tolist() == [0, 0, 0]
+    trace(torch.ones(3)), trace(torch.ones(3))
+    assert total.tolist() == [2, 2, 2]
 
 
 def test_identity_of_arguments_is_guarded():

@@ -1,5 +1,6 @@
 """The record on each node: traced, pure and loaded."""
 
+import contextlib
 import copy
 from pathlib import Path
 
@@ -160,3 +161,19 @@ def only_even(x):
 )
 def test_kinds_for_the_truth_of_a_size_and_for_a_complex_power(program, kinds):
     assert {guard.kind for guard in ss.trace(program, (torch.randn(4),)).env.guards} == kinds
+
+
+def test_a_module_that_raises_is_left():
+    class Trying(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.unfinished = torch.nn.Module()
+
+        def forward(self, x):
+            with contextlib.suppress(NotImplementedError):
+                x = self.unfinished(x)
+            return x.view(-1, 2)
+
+    assert [guard.origin.module for guard in ss.trace(Trying(), (torch.ones(4),)).env.guards] == [
+        ""
+    ]

@@ -339,5 +339,9 @@ def test_an_escaped_size_gives_a_clear_error(use):
 
 def test_a_size_that_became_a_key_still_finds_its_entry():
     table = {}
-    ss.trace(lambda x: x * table.setdefault(x.shape[0], 2), (R(3),))
+
+    def model(x):
+        table[x.shape[0]] = 2
+
+    ss.trace(model, (R(3),))
     assert table[3] == 2

@@ -52,7 +52,7 @@ def test_no_activation_is_allocated():
     assert str(ss.trace(lambda x: (x + 1) @ x, (huge,), shapes="n, n").output_shapes) == "(n, n)"
 
 
-def test_state_that_is_rebound_is_refused():
+def test_state_that_is_rebound_is_followed():
     class Accumulator(nn.Module):
         def __init__(self):
             super().__init__()
@@ -62,13 +62,16 @@ def test_state_that_is_rebound_is_refused():
             self.total = self.total + x.sum()
             return self.total
 
-    with pytest.raises(ss.UnsupportedError, match="total"):
-        ss.trace(Accumulator(), (R(3),))
+    model = Accumulator()
+    trace = ss.trace(model, (R(3),))
+    assert [trace(torch.ones(n)).item() for n in (2, 3)] == [2, 5] == [2, model.total]
 
 
-def test_changing_an_argument_container_is_refused():
-    with pytest.raises(ss.UnsupportedError, match="its argument items"):
-        ss.trace(lambda items: items.pop(), ([R(3)],))
+def test_a_change_to_an_argument_container_is_repeated():
+    items = [x := R(3)]
+    trace = ss.trace(lambda items: items.pop(), (items,))
+    assert len(items) == 1
+    assert (trace(items) is x, items) == (True, [])
 
 
 def test_an_escaped_tensor_gives_a_clear_error():

@@ -1,0 +1,254 @@
+"""What is known of the values in tensors that follow from sizes and constants alone.
+
+A small constant can be worked out when a program asks for it. Of other integer tensors, such as
+`arange(n) + 2`, the least and the greatest value are known, and those only if both occur. So a
+requirement on an index refuses just the sizes at which eager raises.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx.node import map_aggregate
+
+from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.tracing import OpOverload
+from symshape.bridge.scalars import TORCH_SCALARS
+from symshape.errors import ShapeError
+from symshape.ledger.functions import sym_max, sym_min, sym_sum
+from symshape.ledger.values import SymInt
+from symshape.shapes.sizes import Size, example, known, require, simplified
+from symshape.tracer.fakes.fake import FakeTensor
+from symshape.tracer.fakes.inference import ShapeIndexError
+from symshape.tracer.fakes.subclasses import tensors_in
+
+aten = torch.ops.aten
+
+MAX_CONSTANT_ELEMENTS = 256
+_INTEGERS = (torch.int64, torch.int32)
+READS = frozenset({aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default})
+# Each gives all the values of its first argument, and no others, unless it gives none.
+_KEEP_VALUES = frozenset(
+    """view reshape flatten unflatten unsqueeze squeeze permute transpose t expand expand_as alias
+    detach contiguous clone repeat repeat_interleave flip roll to _to_copy type_as""".split()  # noqa: SIM905
+)
+_FILLS = {"zeros": 0, "ones": 1, "full": None}
+
+
+class Contents(NamedTuple):
+    """What is known of one tensor's values."""
+
+    extremes: tuple[Size, Size] | None = None
+    ramp: tuple[Size, int] | None = None  # the element at address `a` is `ramp[0] + ramp[1]*a`
+    compute: Callable[[], Any] | None = None
+
+
+def _known(tensor: Any) -> Contents:
+    contents = tensor._contents if type(tensor) is FakeTensor else None
+    is_valid = contents and all(memory.is_untouched for memory in tensor._memory.candidates())
+    return contents if contents and is_valid else _NOTHING
+
+
+_NOTHING = Contents()
+
+
+def follow(
+    op: OpOverload,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    result: Any,
+    ours: Callable[[Any], Any],
+) -> None:
+    """Gives `result` its contents. `ours` turns one of torch's numbers into one of the engine's."""
+    first = args[0] if args else None
+    if type(result) is not FakeTensor or (
+        type(first) is FakeTensor and first._contents is None and not _fill(op)
+    ):
+        return
+    schema = internals.schema_of(op)
+    if op.namespace != "aten" or schema.random or schema.written or "empty" in op.__name__:
+        return
+    contents = _NOTHING
+    if result._meta.dtype in _INTEGERS:
+        numbers = {name: ours(value) for name, value in schema.by_name(args, kwargs).items()}
+        contents = _of_integers(op, numbers, result) or _NOTHING
+    if compute := _computation(op, args, kwargs, result):
+        contents = contents._replace(compute=compute)
+    result._contents = None if contents is _NOTHING else contents
+
+
+@cache
+def _fill(op: OpOverload) -> str | None:
+    name = op.overloadpacket.__name__.removeprefix("new_").removesuffix("_like")
+    return name if name in _FILLS else None
+
+
+def _computation(op: OpOverload, args: Any, kwargs: Any, result: FakeTensor) -> Any:
+    count, leaves = result._meta.numel, list[Any]()
+    if (
+        type(count) is not int
+        or count > MAX_CONSTANT_ELEMENTS
+        or result._meta.device.type == "meta"
+    ):
+        return None
+    if op is aten.lift_fresh_copy.default and type(args[0]) is not FakeTensor:
+        return lambda: args[0]
+    map_aggregate((args, dict(kwargs)), leaves.append)
+    sources: dict[int, Any] = {id(t): _known(t).compute for t in tensors_in(leaves)}
+    if None in sources.values() or any(isinstance(leaf, TORCH_SCALARS) for leaf in leaves):
+        return None
+    # It holds no fake tensor, which must not outlive the trace.
+    plain = map_aggregate((args, dict(kwargs)), lambda leaf: sources.get(id(leaf), leaf))
+
+    @cache
+    def compute() -> Any:
+        given: Any = map_aggregate(plain, lambda leaf: leaf() if callable(leaf) else leaf)
+        return op(*given[0], **given[1])
+
+    return compute
+
+
+def _constant(tensor: Any) -> torch.Tensor | None:
+    compute = _known(tensor).compute
+    try:
+        with internals.without_dispatch_modes(), internals.without_torch_function():
+            return compute() if compute else None
+    except (RuntimeError, IndexError, AssertionError):  # the graph will raise that itself
+        return None
+
+
+def _extremes(value: Any) -> tuple[Size, Size] | None:
+    if type(value) in (int, SymInt):
+        return value, value
+    if (extremes := _known(value).extremes) or type(value) is not FakeTensor:
+        return extremes
+    constant = _constant(value) if value._meta.dtype in _INTEGERS else None
+    items = [] if constant is None else constant.flatten().tolist()
+    return (min(items), max(items)) if items else None
+
+
+def _of_integers(op: OpOverload, named: dict[str, Any], result: FakeTensor) -> Contents | None:
+    name, meta, x = op.overloadpacket.__name__, result._meta, named.get("self")
+    if name == "arange":
+        start, step = named.get("start", 0), named.get("step", 1)
+        return _along((start, step), result) if type(step) is int and _extremes(start) else None
+    if _fill(op) or name == "scalar_tensor":
+        value = _extremes(named.get("fill_value", named.get("s", _FILLS.get(_fill(op) or ""))))
+        return value and _along((value[0], 0), result)
+    if type(x) is not FakeTensor or x._meta.dtype not in _INTEGERS:
+        return None
+    ramp, extremes = _known(x).ramp, _extremes(x)
+    if ramp and result._memory is x._memory and meta.certain and meta.dtype is x._meta.dtype:
+        return _along(ramp, result)
+    if extremes is None:
+        return None
+    low, high = extremes
+    other: Any = named.get("other")
+    if name in _KEEP_VALUES and _keeps_all(op, named):
+        return Contents(extremes)
+    if name in ("max", "min", "amax", "amin") and meta.rank == 0 and other is None:
+        return Contents((high, high) if "max" in name else (low, low))
+    if name == "cumsum" and ramp and not ramp[1] and x._meta.rank and known(low >= 0):
+        return Contents((low, low * x._meta.shape[named["dim"]]))
+    if name.startswith("clamp"):
+        floor, ceiling = named.get("min"), named.get("max")
+        if all(limit is None or type(limit) in (int, SymInt) for limit in (floor, ceiling)):
+            low, high = (n if floor is None else sym_max(n, floor) for n in extremes)
+            low, high = (n if ceiling is None else sym_min(n, ceiling) for n in (low, high))
+            return Contents((low, high))
+    if name == "neg":
+        return Contents((-high, -low))
+    if name == "mul" and type(other) in (int, SymInt) and known(other >= 0):
+        return Contents((low * other, high * other))
+    if name == "floor_divide" and type(other) in (int, SymInt) and known(other > 0):
+        return Contents((low // other, high // other))
+    if name in ("add", "sub") and named.get("alpha", 1) == 1 and (theirs := _extremes(other)):
+        least, most = theirs if name == "add" else (-theirs[1], -theirs[0])
+        if ramp and type(other) is not FakeTensor and x._meta.row_major and x._meta.certain:
+            return _along((ramp[0] + ramp[1] * x._meta.offset + least, ramp[1]), result)
+        return Contents((low + least, high + most)) if _are_crossed(x, other) else None
+    return None
+
+
+def _keeps_all(op: OpOverload, named: Mapping[str, Any]) -> bool:
+    return op is not aten.view.dtype and not isinstance(named.get("repeats"), torch.Tensor)
+
+
+def _along(ramp: tuple[Size, int], tensor: FakeTensor) -> Contents:
+    meta = tensor._meta
+    span = sym_sum([(size - 1) * step for size, step in zip(meta.shape, meta.strides, strict=True)])
+    first = ramp[0] + ramp[1] * meta.offset
+    ends = first, first + ramp[1] * span
+    return Contents(ends if ramp[1] >= 0 else ends[::-1], ramp)
+
+
+def _are_crossed(x: FakeTensor, other: Any) -> bool:
+    """Whether broadcasting pairs each element of one with each of the other."""
+    shape = other._meta.shape if type(other) is FakeTensor else ()
+    pairs = zip(x._meta.shape[::-1], shape[::-1], strict=False)
+    return all(known(a == 1) or known(b == 1) for a, b in pairs)
+
+
+def value_of(op: OpOverload, args: Sequence[Any]) -> Any:
+    """The answer to one of the `READS`, or None if that depends on data."""
+    tensor = args[0]
+    if type(tensor) is not FakeTensor or not known(tensor._meta.numel == 1):
+        return None
+    constant, extremes = _constant(tensor), _known(tensor).extremes
+    value = constant.item() if constant is not None else extremes and simplified(extremes[0])
+    return value != 0 if value is not None and op is aten.is_nonzero.default else value
+
+
+class _Indexing(NamedTuple):
+    """How an operator treats its indices."""
+
+    error: type[ShapeError]
+    from_end: bool = False  # whether a negative one counts from the end
+
+
+INDEXING = {
+    getattr(getattr(aten, packet), overload or "default"): how
+    for how, names in {
+        _Indexing(ShapeIndexError): "embedding index_select index_copy index_copy_",
+        _Indexing(ShapeIndexError, True): """index.Tensor index_put index_put_ index_fill.int_Scalar
+            index_fill_.int_Scalar index_fill.int_Tensor index_fill_.int_Tensor""",
+        _Indexing(ShapeError): """gather one_hot index_add index_add_ scatter.src scatter.value
+            scatter_.src scatter_.value scatter_add scatter_add_ scatter_reduce.two
+            scatter_reduce_.two index_reduce index_reduce_""",
+    }.items()
+    for packet, _, overload in (name.partition(".") for name in names.split())
+}
+
+
+def require_indices_to_fit(
+    op: OpOverload, named: Mapping[str, Any], result: Any, ours: Callable[[Any], Any]
+) -> None:
+    shape = [
+        ours(size) for size in (named["weight"] if "weight" in named else named["self"]).shape
+    ] or [1]
+    indices = named.get("indices", named.get("index"))
+    if op is aten.one_hot.default:
+        pairs = [(named["self"], result._meta.shape[-1])]
+    elif isinstance(indices, torch.Tensor):
+        pairs = [(indices, shape[named.get("dim", 0)])]
+    elif all(index is None or index.dtype in _INTEGERS for index in indices):
+        pairs = list(zip(indices, shape, strict=False))
+    else:
+        return
+    error, from_end = INDEXING[op]
+    for index, size in pairs:
+        # Whatever the data, no index fits an empty dimension.
+        extremes = _extremes(index) or (None if index is None or example(size) is None else (0, 0))
+        if extremes is None:
+            continue
+        fits: Any = (extremes[0] >= (-size if from_end else 0)) & (extremes[1] < size)
+        if known(fits):
+            continue
+        for used in (result, *(index for index, _ in pairs if index is not None)):
+            is_unused = ours(used.numel()) == 0  # eager then looks at no index
+            fits |= is_unused & (size > 0) if used is result else is_unused
+        try:
+            require(fits, "the indices {} to {} do not fit a dimension of {}", *extremes, size)
+        except ShapeError as problem:
+            raise error(*problem.args) from None

@@ -1,0 +1,420 @@
+"""Finds the Python state that a run can read, before the run gets to it.
+
+An object's attributes are found as the program looks them up. A container counts as read whole. A
+function leads to the globals and closure variables that its code names, and a class or a Python
+module to those of its members whose names some such code takes from any object.
+"""
+
+import argparse
+import builtins
+import weakref
+from collections import ChainMap, UserDict, UserList, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from functools import cached_property, lru_cache, partial, partialmethod
+from types import (
+    BuiltinMethodType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import torch
+from torch import nn
+
+from symshape.bridge.internals.interception import patch, reported
+from symshape.bridge.internals.modules import HOOK_TABLES, MEMBER_TABLES
+from symshape.tracer.calls.holders import MISSING, attribute_table, has_items
+from symshape.tracer.calls.reach import is_library
+from symshape.tracer.calls.trees import ATOMS, has_parts, is_record
+from symshape.tracer.fakes.fake import TRACED_TYPES
+from symshape.tracer.fakes.mode import ORDINARY_TYPES, LastingState
+from symshape.tracer.state import attributes
+from symshape.tracer.state.generators import Generators
+from symshape.tracer.state.mentions import APPENDS, Site, Uses, mentions_in
+from symshape.tracer.state.tables import Route, Table
+
+_MEMOIZED = type(lru_cache(len))
+# The parts of these never change.
+_PARTS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((staticmethod, classmethod), ("__func__",)),
+    **dict.fromkeys((partial, partialmethod), ("func", "args", "keywords")),
+    MethodType: ("__self__", "__func__"),
+    BuiltinMethodType: ("__self__",),
+    property: ("fget", "fset"),
+    cached_property: ("func",),
+    _MEMOIZED: ("__wrapped__",),
+}
+_BUILTINS = vars(builtins)
+_ELSEWHERE = frozenset({None})
+_READ_ALL = frozenset({"__dict__", "__reduce_ex__", "__getstate__"})
+# Python calls these only for a class that code names. It may call other special methods any time.
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_NEVER_IN_A_RUN = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__setstate__", "__repr__"})
+_PLAIN_LIBRARY_CLASSES = (argparse.Namespace, SimpleNamespace, UserDict, UserList, ChainMap)
+
+
+class Surroundings:
+    """The objects that are older than one run, and a `Table` for each holder among them.
+
+    `substitutes` take the place of built-in functions, in the code that names one.
+    """
+
+    def __init__(self, substitutes: Mapping[str, Any]) -> None:
+        self.tables: dict[tuple[int, bool], Table] = {}  # by the owner's id and `attribute`
+        self.empty: dict[int, tuple[Any, Table, str]] = {}  # each with the module that has it
+        self.assigned: set[tuple[Table, str]] = set()
+        self.may_differ = True  # until a comparison has found everything as it was
+        self.codes: dict[FunctionType, Any] = {}
+        self.generators = Generators()
+        self.iterators: list[Route] = []
+        self._substitutes = substitutes
+        self._stores: dict[Table, set[str]] = {}  # for each table of globals, what code assigns to
+        self._attribute_stores: set[str] = set()
+        self._imported: set[Table] = set()  # the globals of the Python modules that code holds
+        self._found: dict[int, tuple[Any, bool]] = {}  # each object, and whether it is guarded
+        self._paths: dict[int, tuple[str, Any]] = {}  # by the id of a module's attribute table
+        self._tensor_names: dict[int, str] = {}
+        self._watched: dict[type, bool] = {}
+        self._looked_up: set[tuple[type, str]] = set()
+        self._mentioned: set[str] = set()
+        self._unmentioned: defaultdict[str, list[Table]] = defaultdict(list)
+        self._texts: set[str] = set()
+        self._by_class: set[str] = set()
+        self._methods: defaultdict[str, list[Table]] = defaultdict(list)
+        self._pending: list[tuple[Any, Route, bool, Site | None]] = []
+        self._is_busy = False
+        self._mention("forward")  # torch takes that
+
+    def add(self, value: Any, name: str, guarded: bool = True) -> None:
+        self._pending.append((value, name, guarded, None))
+        self._settle()
+
+    def forget(self) -> None:
+        for found in vars(self).values():
+            if (
+                isinstance(found, (dict, set))
+                and found is not self.codes
+                and found is not self._substitutes
+            ):
+                found.clear()
+
+    def names_in_code(self) -> frozenset[str]:
+        return frozenset(self._mentioned | self._texts)
+
+    def may_write(self, table: Table, key: Any) -> bool:
+        """Any code in any thread may change a global, so the run did only if its code says so."""
+        if table not in self._stores or key in self._stores[table]:
+            return True
+        is_attribute = table in self._imported and key in self._attribute_stores
+        return is_attribute and key not in self._substitutes
+
+    def existed(self, value: object) -> bool:
+        """Whether `value` is known to be older than the run."""
+        return id(value) in self._found or (id(value), False) in self.tables
+
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        return self._tensor_names.get(id(tensor))
+
+    def path_of(self, module: nn.Module) -> str:
+        """A module that no search has led to may be new, so it gets a path and nothing else."""
+        if type(module) not in self._watched:
+            self._watch(type(module))
+        self.note_read(module, "training", None)
+        return self._path(module)
+
+    def _path(self, module: nn.Module) -> str:
+        table = attribute_table(module)
+        if id(table) not in self._paths:
+            self._name_members(module)
+        return self._paths[id(table)][0]
+
+    def note_read(self, owner: Any, name: str, frame: FrameType | None) -> None:
+        table = self.tables.get((id(owner), True))
+        if self._is_busy:
+            return
+        if table is None:  # it is new, but its class is not
+            self._read_from_class(type(owner), name)
+            return self._settle() if self._pending else None
+        value = table.before.get(name, MISSING)
+        if name in _READ_ALL:
+            self._read_all(table)
+        elif table.has_own_write(name):
+            return  # the run reads what it has written
+        elif value is not MISSING:
+            self._read(table, name, frame and (frame.f_code, frame.f_lasti))
+        elif name not in table.read:
+            self._read_elsewhere(table, name)
+        if self._pending:
+            self._settle()
+
+    def note_write(self, owner: Any, name: str, is_own: bool) -> None:
+        if table := self.tables.get((id(owner), True)):
+            for touched in (table, *table.members):
+                if is_own:
+                    self.assigned.add((touched, name))
+                else:
+                    touched.foreign |= {name}
+
+    def _settle(self) -> None:
+        self._is_busy = True  # what the search itself looks up is not the program's doing
+        try:
+            for value, route, guarded, site in self._pending:
+                known = self._found.get(id(value))
+                if known is None or guarded > known[1]:
+                    self._found[id(value)] = value, guarded
+                    self._search(value, route, guarded)
+                if (table := self.tables.get((id(value), False))) and isinstance(
+                    value, dict | list
+                ):
+                    table.sites |= {site}
+                    if not table.whole:
+                        self._read_all(table)
+        finally:
+            self._pending, self._is_busy = [], False
+
+    def _read(self, table: Table, key: Any, site: Site | None = None) -> Any:
+        table.read[key] = None
+        value = table.before.get(key, MISSING)
+        if type(value) not in ATOMS and value is not MISSING:
+            # An argument's own containers are compared by content, and all else by identity.
+            guarded = table.guarded or not has_parts(type(value))
+            self._pending.append((value, (table, key), guarded, site))
+        return value
+
+    def _read_all(self, table: Table) -> None:
+        table.whole = True
+        is_set = type(table.owner) is set  # one of classes serves to tell them, not to call them
+        for key, value in table.before.items():
+            if type(value) not in ATOMS and not (is_set and isinstance(value, type)):
+                self._read(table, key)
+
+    def _read_elsewhere(self, table: Table, name: str) -> None:
+        """What an object lacks itself comes from its class, or from a module's members."""
+        cls = type(table.owner)
+        for member in table.members:
+            if name in member.before:  # a module lets nothing hide a member
+                if name not in member.read and not member.has_own_write(name):
+                    member.sites = _ELSEWHERE
+                    self._read(member, name)
+                return
+        table.read[name] = None
+        for member in () if hasattr(cls, name) else table.members:
+            member.read[name] = None
+        self._read_from_class(cls, name)
+
+    def _read_from_class(self, cls: type, name: str) -> None:
+        if (cls, name) not in self._looked_up:
+            self._looked_up.add((cls, name))
+            for base in cls.__mro__:
+                inherited = self.tables.get((id(base), True))
+                if inherited and self._read(inherited, name) is not MISSING:
+                    break
+
+    def _table(
+        self, owner: Any, attribute: bool, route: Route, guarded: bool, dotted: bool = False
+    ) -> Table:
+        table = self.tables.get(key := (id(owner), attribute))
+        if table is None:
+            table = self.tables[key] = Table(owner, attribute, route, guarded, dotted)
+            if not attribute and id(owner) in self.empty:
+                _, module, name = self.empty.pop(id(owner))
+                table.before, table.whole, table.dotted = {}, True, name in MEMBER_TABLES
+                table.route = module.route if table.dotted else (module, name)
+        elif guarded and not table.guarded:  # an argument has turned up in the model too
+            table.guarded, table.route = True, route
+            for name in list(table.before if table.whole else table.read):
+                self._read(table, name)
+        return table
+
+    def _search(self, value: Any, route: Route, guarded: bool) -> None:
+        cls = type(value)
+        if cls in ORDINARY_TYPES:
+            self._read_all(self._table(value, True, route, guarded))
+        elif cls is FunctionType:
+            self._search_function(value)
+        elif issubclass(cls, type):
+            self._search_class(value)
+        elif issubclass(cls, ModuleType):
+            if not is_library(attribute_table(value).get("__name__")):
+                self._imported.add(table := self._namespace(attribute_table(value)))
+                self._await_mention(table)
+        elif cls in _PARTS:
+            site = APPENDS if cls is BuiltinMethodType and value.__name__ == "append" else None
+            self._pending += [(getattr(value, name), route, True, site) for name in _PARTS[cls]]
+        elif cls is torch.Generator:
+            self.generators.watch(value)
+        elif issubclass(cls, weakref.ref):
+            self._pending.append((weakref.ref.__call__(value), route, True, None))
+        elif not issubclass(cls, (*TRACED_TYPES, torch.Tensor, Enum)):
+            self._search_object(value, route, guarded)
+
+    def _search_object(self, value: Any, route: Route, guarded: bool) -> None:
+        cls: Any = type(value)
+        if issubclass(cls, (tuple, frozenset)):
+            self._pending += [(item, route, guarded, None) for item in value]
+        elif has_items(value):
+            self._read_all(self._table(value, False, route, guarded))
+        elif issubclass(cls, Iterator) and not hasattr(cls, "write"):
+            self.iterators.append(route)
+        if cls.__module__.startswith("symshape.") and callable(value):  # it passes a call on
+            self._pending.append((getattr(value, "__wrapped__", None), route, True, None))
+        elif _has_attributes(cls):
+            is_module = issubclass(cls, nn.Module)
+            route = self._path(value) if is_module else route
+            table = self._table(value, True, route, guarded)
+            if is_module:
+                self._search_module(table)
+            if not (self._watched[cls] if cls in self._watched else self._watch(cls)):
+                self._read_all(table)
+
+    def _watch(self, cls: type) -> bool:
+        self._search_class(cls, is_called=False)
+        self._watched[cls] = attributes.watch(cls)
+        return self._watched[cls]
+
+    def _search_module(self, module: Table) -> None:
+        """Each call reads the tables of hooks. Most are empty, and those need no `Table` yet."""
+        members = []
+        for name in (*MEMBER_TABLES, *HOOK_TABLES):
+            held = module.before.get(name)
+            if held is not None and not held:
+                module.read[name], self.empty[id(held)] = None, (held, module, name)
+            elif name in HOOK_TABLES:
+                self._read(module, name)
+            elif held:
+                members.append(self._table(held, False, module.route, True, dotted=True))
+        module.members = members
+
+    def wake_filled(self) -> None:
+        """Gives a `Table` to each container that was empty, and is no longer."""
+        for held in [held for held, _, _ in self.empty.values() if held]:
+            self._table(held, False, "", True)
+
+    def _search_function(self, function: FunctionType) -> None:
+        code, is_own = function.__code__, not is_library(function.__globals__.get("__name__"))
+        cells = {
+            name: self._table(cell, False, name, True)
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        }
+        if not is_own:  # a decorator of torch's leads to the user's function
+            for cell in cells.values():
+                self._read(cell, None)
+            return
+        self.codes[function], home = code, self._namespace(function.__globals__)
+        for held in (function.__defaults__, function.__kwdefaults__, vars(function)):
+            self._pending += [(held, function.__name__, True, None)] if held else []
+        named, variables, taken, texts, global_stores, attribute_stores = mentions_in(code)
+        self._texts |= texts
+        self._stores[home] |= global_stores
+        self._attribute_stores |= attribute_stores
+        for name in filter(variables.__contains__, cells):
+            self._follow(cells[name], None, variables[name])
+        for name, uses in named.items():
+            value, substitute = home.before.get(name, MISSING), self._substitutes.get(name)
+            if value is MISSING and name in _BUILTINS:
+                if substitute:
+                    patch(function.__globals__, name, substitute)
+            elif value is not substitute or value is None:
+                self._follow(home, name, uses)
+                if type(value) is _MEMOIZED:
+                    patch(function.__globals__, name, reported("memoized", value))
+        if "__class__" in cells:  # it calls `super`
+            self._mention_methods(taken - self._by_class)
+        for name in taken - self._mentioned:
+            self._mention(name)
+
+    def _follow(self, table: Table, key: Any, uses: Uses) -> None:
+        cls = type(table.before.get(key))
+        if cls is list or issubclass(cls, dict):
+            for site in uses.sites:
+                self._read(table, key, site)
+        elif key not in table.read:
+            self._read(table, key)
+        for chain in filter(None, uses.chains) if issubclass(cls, (type, ModuleType)) else ():
+            if issubclass(cls, ModuleType):
+                self._search_library(table.before[key], chain)
+            self._mention_methods(chain)
+
+    def _search_library(self, module: Any, chain: list[str]) -> None:
+        """The only state that is followed there is that of `random` and `numpy.random`."""
+        value: Any = module
+        for name in chain:
+            value = vars(value).get(name) if issubclass(type(value), ModuleType) else value
+        if has_items(owner := getattr(value, "__self__", None)):
+            self._pending.append((owner, f"the generator of {value.__name__}()", True, None))
+
+    def _search_class(self, cls: type, is_called: bool = True) -> None:
+        for base in cls.__mro__:
+            is_own = not is_library(base.__module__)
+            if (is_own or issubclass(base, nn.Module)) and (id(base), True) not in self.tables:
+                table = self._table(base, True, base.__name__, True)
+                self._found.setdefault(id(base), (base, False))
+                if is_own:
+                    self._await_mention(table)
+            for name in _CONSTRUCTORS if is_own and is_called else ():
+                if name in vars(base):
+                    self._read(self.tables[id(base), True], name)
+
+    def _namespace(self, members: dict[str, Any]) -> Table:
+        name = members.get("__name__")
+        table = self._table(members, False, "" if name == "__main__" else str(name), True, True)
+        self._stores.setdefault(table, set())
+        return table
+
+    def _await_mention(self, table: Table) -> None:
+        is_module = table.attribute and issubclass(table.owner, nn.Module)
+        for name, value in table.before.items():
+            if name in _NEVER_IN_A_RUN or getattr(value, "__globals__", None) is vars(attributes):
+                continue
+            is_special = name[:2] == "__" and type(value) is FunctionType and table.attribute
+            if is_module and type(value) is FunctionType and not is_special:
+                self._methods[name].append(table)
+                if name in self._by_class:
+                    self._mention_methods([name])
+            elif is_special or (name in self._mentioned and name[:2] != "__"):
+                self._read(table, name)
+            elif name[:2] != "__":
+                self._unmentioned[name].append(table)
+
+    def _mention(self, name: str) -> None:
+        self._mentioned.add(name)
+        for table in self._unmentioned.pop(name, ()):
+            self._read(table, name)
+
+    def _mention_methods(self, names: Iterable[str]) -> None:
+        """Those of a module count once they are looked up, or taken from a class."""
+        for name in names:
+            self._by_class.add(name)
+            for table in self._methods.pop(name, ()):
+                self._read(table, name)
+
+    def _name_members(self, root: nn.Module) -> None:
+        pending = [("", root)]
+        prefix = type(root).__name__ if self._paths else ""
+        while pending:
+            path, module = pending.pop()
+            table = attribute_table(module)
+            if id(table) in self._paths:
+                continue
+            self._paths[id(table)] = f"{prefix}{path}".removeprefix("."), table
+            parameters, buffers, children = (table.get(name, {}) for name in MEMBER_TABLES)
+            for name, value in (*parameters.items(), *buffers.items(), *table.items()):
+                if issubclass(type(value), torch.Tensor):
+                    self._tensor_names.setdefault(id(value), f"{path}.{name}"[1:])
+                    if nn.parameter.is_lazy(value):
+                        raise LastingState(
+                            f"{type(module).__name__} is lazy. Run the model once before tracing"
+                        )
+            pending += [(f"{path}.{n}", m) for n, m in children.items() if m is not None][::-1]
+
+
+@lru_cache(maxsize=1024)
+def _has_attributes(cls: type) -> bool:
+    """Whether the attributes of its instances are a program's state, and not a library's."""
+    is_plain = issubclass(cls, _PLAIN_LIBRARY_CLASSES)
+    is_open = is_plain or is_record(cls) or issubclass(cls, nn.Module)
+    return is_open or not is_library(cls.__module__)
