@@ -4,12 +4,12 @@ torch's compiler takes seconds to import, so each function imports what it needs
 """
 
 import copy
+import inspect
 import json
 import math
 import operator
 import platform
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from torch import fx
 from torch._ops import OpOverload
 
 Kernel = Callable[..., Sequence[Any]]
+# A function of one list, and the numbers with which that list starts.
+Bound = tuple[Callable[[list[Any]], Sequence[Any]], list[int]]
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -61,10 +63,20 @@ class Variant(NamedTuple):
     symbols: list[int]  # the sizes and strides that the code takes before the inputs
     code: Kernel
 
-    def bound(self, inputs: Sequence[Any]) -> Kernel:
+    def bound(self, inputs: Sequence[Any]) -> Bound:
         """The code for inputs that have these sizes and strides."""
         numbers = _numbers(inputs)
-        return partial(self.code, *[numbers[position] for position in self.symbols])
+        return _taking_a_list(self.code), [numbers[position] for position in self.symbols]
+
+
+def _taking_a_list(code: Any) -> Callable[[list[Any]], Sequence[Any]]:
+    """New code comes in three wrappers that only adapt it to Dynamo, and slow a small call."""
+    from torch._functorch._aot_autograd.runtime_wrappers import SerializableCompiledFunction
+
+    inner = inspect.unwrap(code, stop=lambda f: isinstance(f, SerializableCompiledFunction))
+    if inner is not code and isinstance(inner, SerializableCompiledFunction):
+        return inner.compiled_fn
+    return lambda inputs: code(*inputs)
 
 
 def guards_hold(guards: str, inputs: Sequence[Any]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import TensorGuards
+from torch._C._dynamo import guards as dynamo_guards
 from torch.nn.modules import module as every_module
 
 from symshape.bridge.internals.undo import Undo
@@ -18,6 +18,9 @@ GLOBAL_HOOKS: tuple[dict[int, Any], ...] = (
     every_module._global_forward_pre_hooks,
     *_GLOBAL_BACKWARD_HOOKS,
 )
+# A number that changes with each write to a dict. From Python 3.12 on, it misses the `update` of an
+# empty one. Moving a key of an `OrderedDict` is no write.
+dict_version: Callable[[dict[Any, Any]], int] = dynamo_guards.dict_version
 # Where a module keeps its parameters, buffers and submodules, which `__getattr__` serves.
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -54,5 +57,7 @@ def has_backward_hooks(module: torch.nn.Module) -> bool:
 
 def unchanged_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     """A fast test of whether tensors have all the metadata that these have now."""
-    guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    guards = dynamo_guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
     return guards.check

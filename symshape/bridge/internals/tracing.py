@@ -21,6 +21,7 @@ T = TypeVar("T", bound=torch.Tensor)
 Kernel = Callable[..., Any]
 
 no_torch_function: Any = torch._C._disabled_torch_function_impl
+is_transforming = torch._C._are_functorch_transforms_active  # those of `torch.func`
 CHECK_FUNCTION = "torch._check"
 ASSERT = torch._assert
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
@@ -107,11 +108,6 @@ def mode_flags_restorer() -> Callable[[], None]:
     return restore
 
 
-def is_transforming() -> bool:
-    """Whether a transform of `torch.func` is running."""
-    return torch._C._are_functorch_transforms_active()
-
-
 def without_autocast() -> AbstractContextManager[Any]:
     return torch._C._DisableAutocast()
 
@@ -149,7 +145,9 @@ def autocasts() -> bool:
 
 def default_device() -> str:
     """That of `torch.set_default_device`, or of a `with torch.device(...)` around the caller."""
-    for position in reversed(range(torch._C._len_torch_function_stack())):
+    position = torch._C._len_torch_function_stack()
+    while position:
+        position -= 1
         if type(mode := torch._C._get_function_stack_at(position)) is DeviceContext:
             return str(mode.device)
     return "cpu"

@@ -3,7 +3,7 @@
 import gc
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
 from types import CellType, MemberDescriptorType, MethodType
@@ -31,6 +31,11 @@ class Holder(NamedTuple):
     @property
     def table(self) -> dict[Any, Any] | None:
         return table_of(*self)
+
+    @property
+    def keys(self) -> Collection[Any]:
+        """A view of those of `table`, which follows its changes and runs no code of its class."""
+        return _base(self.table).keys(self.table)  # type: ignore[no-any-return]
 
     def entries(self) -> dict[Any, Any]:
         owner, table = self.owner, self.table

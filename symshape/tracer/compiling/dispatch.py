@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
+from torch.compiler import is_compiling
+
 from symshape.bridge.internals.interception import is_tracing
-from symshape.bridge.internals.tracing import autocasts, is_transforming, without_autocast
+from symshape.bridge.internals.tracing import is_transforming, without_autocast
 from symshape.errors import GuardError, LimitError
 from symshape.files.atomic import FilePath
 from symshape.ledger.entries import CONSEQUENCES
@@ -53,8 +56,8 @@ class Dispatcher:
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may find one held
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_tracing():
-            return self.model(*args, **kwargs)  # it becomes a part of the outer trace
+        if is_compiling() or is_tracing():
+            return self.model(*args, **kwargs)  # it becomes a part of the outer graph
         self.stats.calls += 1
         if is_transforming():
             return self._fall_back("a transform of torch.func calls it", args, kwargs)
@@ -71,7 +74,7 @@ class Dispatcher:
     def _run(self, compiled: Compiled, values: Sequence[Any], args: Any, kwargs: Any) -> Any:
         if compiled.run is None:
             return self.model(*args, **kwargs)
-        if not autocasts():
+        if not compiled.guards.autocasts:
             return compiled.run(values)
         with without_autocast():  # a graph holds its own casts
             return compiled.run(values)
@@ -115,6 +118,8 @@ class Dispatcher:
         return problem
 
     def _why_not_to_trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
+            return "torch.jit.trace calls it"
         recent = self._compiled[:_COMPARED_TRACES]
         changed = [self._note_changes(compiled.guards, args, kwargs) for compiled in recent]
         outdated = recent[0].outdated if recent and changed[0] else ()

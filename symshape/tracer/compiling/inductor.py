@@ -16,7 +16,7 @@ from torch import fx
 
 from symshape.bridge.internals import inductor as internals
 from symshape.bridge.internals.graph_modules import graph_module
-from symshape.bridge.internals.inductor import Kernel, Variant
+from symshape.bridge.internals.inductor import Bound, Kernel, Variant
 from symshape.bridge.internals.tracing import attention_kernels
 from symshape.ledger.values import SymInt
 from symshape.tracer.compiling.cache import DiskCache
@@ -60,12 +60,13 @@ class _CompiledPiece:
         self._owner, self._graph = owner, graph
         self._varying = [position for position, node in enumerate(inputs) if node not in steady]
         self._names = [_size_names(node, node in steady) for node in inputs]
-        self._by_call: dict[Hashable, Kernel] = {}
+        self._by_call: dict[Hashable, Bound] = {}
         self._gave_up: set[str] = set()
 
     @cached_property
-    def _plain(self) -> Kernel:
-        return graph_module({}, self._graph).forward
+    def _plain(self) -> Bound:
+        forward = graph_module({}, self._graph).forward
+        return (lambda inputs: forward(*inputs)), []
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         call: list[Any] = [torch.is_grad_enabled(), torch.is_inference_mode_enabled()]
@@ -75,15 +76,15 @@ class _CompiledPiece:
                 call += (x.shape, x.stride(), x.requires_grad, x.is_conj() or x.is_neg())
             else:
                 call.append(x)
-        kernel = self._by_call.get(key := tuple(call))
-        if kernel is None:
+        bound = self._by_call.get(key := tuple(call))
+        if bound is None:
             if len(self._by_call) >= _REMEMBERED_CALLS:
                 self._by_call.clear()
             with _compiling:
-                kernel = self._by_call[key] = self._kernel(inputs)
-        return kernel(*inputs)
+                bound = self._by_call[key] = self._kernel(inputs)
+        return bound[0]([*bound[1], *inputs])
 
-    def _kernel(self, inputs: Sequence[Any]) -> Kernel:
+    def _kernel(self, inputs: Sequence[Any]) -> Bound:
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
         if any(x.is_conj() or x.is_neg() or x.is_meta for x in tensors):
             return self._plain  # compiled code would read the bare memory
@@ -140,7 +141,7 @@ class _CompiledPiece:
                 cache.store(key, line, line.encode() + b"\n" + code)
         return variant
 
-    def _give_up(self, key: str, reason: str) -> Kernel:
+    def _give_up(self, key: str, reason: str) -> Bound:
         self._owner.fall_back(reason)
         self._gave_up.add(key)
         return self._plain

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -91,6 +92,9 @@ class Program:
         takes_values = all(source.take is Take.VALUE for source in self.inputs)
         direct = outputs == [(Among.RESULTS, position) for position in range(len(outputs))]
         if takes_values and direct and not (writes or views):
+            if len(positions) > 1:
+                pick = itemgetter(*positions)
+                return lambda given: pure(*pick(given))
             return lambda given: pure(*[given[position] for position in positions])
         restrided = {v.source for v in views if v.op and schema_of(v.op).restrides}
         changed = {write.input for write in writes} | {

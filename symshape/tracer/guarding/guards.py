@@ -60,6 +60,11 @@ class Guards:
         self.env.freeze()
 
     @cached_property
+    def autocasts(self) -> bool:
+        """Whether autocast is on in the calls that match."""
+        return any(isinstance(setting, torch.dtype) for setting in self.settings[1:])
+
+    @cached_property
     def overlaps(self) -> Overlaps:
         return self.find_overlaps()
 
@@ -149,7 +154,7 @@ class Guards:
     def _other_modes(self, values: Sequence[Any], symbols: object) -> str | None:
         if torch_settings() != self.settings:
             return other_setting(self.settings)
-        if grad_mode() != self.grad_mode and self.depends_on_grad_mode:
+        if self.depends_on_grad_mode and grad_mode() != self.grad_mode:
             return f"the grad mode is {grad_mode()}, but the trace relies on {self.grad_mode}"
         return None
 

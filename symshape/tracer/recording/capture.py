@@ -46,7 +46,8 @@ from symshape.tracer.state.attributes import listen
 from symshape.tracer.state.effects import edits_in, restore
 from symshape.tracer.state.generators import SEEDING
 from symshape.tracer.state.memoized import clear_polluted_caches
-from symshape.tracer.state.model import ModelState, Reliance
+from symshape.tracer.state.model import ModelState
+from symshape.tracer.state.reliances import Reliance
 from symshape.tracer.state.surroundings import Surroundings
 
 _CALL_MACHINERY = ("torch.nn.modules.module", "torch.nn.modules.container", "torch.overrides")

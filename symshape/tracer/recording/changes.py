@@ -18,7 +18,7 @@ from symshape.tracer.fakes.functions import running
 from symshape.tracer.fakes.mode import FakeMode
 from symshape.tracer.recording.inputs import Inputs
 from symshape.tracer.state.effects import Edit, edits_in, put_back
-from symshape.tracer.state.model import Reliance, reliances
+from symshape.tracer.state.reliances import Reliance, reliances
 from symshape.tracer.state.surroundings import Surroundings
 from symshape.tracer.state.tables import Table
 from symshape.tracer.state.varying import Varying
