@@ -9,17 +9,29 @@ from collections.abc import Callable
 Sample = list[float]
 
 
-def sample(*rivals: Callable[[], object], rounds: int = 5) -> list[Sample]:
+def sample(
+    *rivals: Callable[[], object], rounds: int = 5, least_seconds: float = 0
+) -> list[Sample]:
+    """A rival that takes under `least_seconds` runs again, so that a slow moment counts as little
+    for it as for a long one.
+    """
     samples: list[Sample] = [[] for _ in rivals]
     turns = list(zip(rivals, samples, strict=True))
     for _ in range(rounds):
         turns.reverse()  # so that none always runs in what another leaves behind
         for run, times in turns:
-            gc.collect()
-            start = time.process_time()
-            run()
-            times.append(time.process_time() - start)
+            each = [_seconds(run)]
+            while sum(each) < least_seconds:
+                each.append(_seconds(run))
+            times.append(statistics.mean(each))
     return samples
+
+
+def _seconds(run: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.process_time()
+    run()
+    return time.process_time() - start
 
 
 def ratio(numerator: Sample, denominator: Sample) -> str:

@@ -121,7 +121,7 @@ def time_tables(names: Sequence[str]) -> None:
         if name not in NOT_EXPORTED:
             runs += [export, symbolic_fake_forward, trace_without_memo]
         rivals = [partial(run, case, case.inputs(**case.example)) for run in runs]
-        ours, static, *others = sample(*rivals, rounds=ROUNDS)
+        ours, static, *others = sample(*rivals, rounds=ROUNDS, least_seconds=1)
         versus = ["", ""]
         if others:
             exported, symbolic, forgetful = others

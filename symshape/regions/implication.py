@@ -8,9 +8,10 @@ import z3
 from symshape.algebra import logic
 from symshape.algebra.nodes import IntCall, Node, Predicate, RealTest, fold, symbols_in
 from symshape.algebra.z3_export import Translator
+from symshape.interrupts import delivering_ctrl_c
 from symshape.prover.solver.enumeration import holds_at
 from symshape.prover.solver.premises import connected, fewest
-from symshape.prover.solver.smt import holding_back_ctrl_c, limited_solver
+from symshape.prover.solver.smt import limited_solver
 from symshape.regions.effort import MAX_DEGREE, measure
 from symshape.regions.region import Snapshot, bounds_of
 
@@ -54,7 +55,7 @@ class Judge:
             del self._premises[count:]
             self._bounded = bounded
 
-    @holding_back_ctrl_c()
+    @delivering_ctrl_c(at_once=False)
     def implies(self, claim: Predicate, premises: Sequence[Predicate] = ()) -> bool | None:
         """Whether `claim` holds wherever the declared bounds and all the premises do."""
         with self.given([*premises, logic.negate(claim)]):

@@ -15,6 +15,7 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError
 from symshape.explain.report.findings import Provenance
 from symshape.files.atomic import FilePath
+from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.entries import Origin
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
@@ -198,6 +199,7 @@ def load(path: FilePath) -> Trace:
     return Trace(*load_trace(path))
 
 
+@delivering_ctrl_c(at_once=True)
 def record(
     model: Callable[..., Any],
     args: Sequence[Any],

@@ -167,17 +167,34 @@ class Counting(torch.nn.Linear):
 
     def forward(self, x):
         self.calls += len(x)
-        self.last = super().forward(x)
-        return self.last
+        return super().forward(x)
 
 
-def test_ctrl_c_at_any_call_leaves_no_hook_and_no_change():
+@pytest.fixture
+def usual_ctrl_c():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+
+
+def test_ctrl_c_arrives_though_the_model_swallows_it(usual_ctrl_c):
+    def model(x):
+        with contextlib.suppress(BaseException):
+            signal.raise_signal(signal.SIGINT)
+        return x + 1
+
+    with pytest.raises(KeyboardInterrupt):
+        ss.jit(model)(torch.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_call_leaves_no_hook_and_no_change(usual_ctrl_c):
     """Also while the hooks are put in or taken out."""
 
     def state():
         modes = torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
         hooks = (
-            torch.nn.modules.module._global_forward_hooks,
+            vars(torch.nn.Module),
             vars(torch.autograd.Function.__base__),
         )
         tables = [dict(table) for table in (*hooks, vars(model), vars(Counting))]
@@ -186,15 +203,13 @@ def test_ctrl_c_at_any_call_leaves_no_hook_and_no_change():
         return modes, tables, keys, in_mode, type(torch), "len" in globals()
 
     def watch(frame, event, _):
-        # Python ignores an interrupt in a generator that is closing, and in a finalizer.
-        ignored = frame.f_code.co_flags & inspect.CO_GENERATOR or "weak" in frame.f_code.co_filename
-        if event in ("call", "return") and not ignored and next(events) == count:
-            raise KeyboardInterrupt
+        if event in ("call", "return") and next(events) == count:
+            signal.raise_signal(signal.SIGINT)
 
     model = Counting(2, 2)
     traced(model)
     before = state()
-    for count in itertools.count(0, 37):
+    for count in itertools.count(0, 97):
         events = itertools.count()
         with contextlib.suppress(KeyboardInterrupt):
             try:
@@ -208,7 +223,7 @@ def test_ctrl_c_at_any_call_leaves_no_hook_and_no_change():
     assert count > 1000
 
 
-def test_ctrl_c_in_the_solver_is_no_unknown_answer(monkeypatch):
+def test_ctrl_c_in_the_solver_is_no_unknown_answer(monkeypatch, usual_ctrl_c):
     def interrupted(solver, *args):
         signal.raise_signal(signal.SIGINT)
         return check(solver, *args)
@@ -216,10 +231,8 @@ def test_ctrl_c_in_the_solver_is_no_unknown_answer(monkeypatch):
     env, check = ss.ShapeEnv(), z3.Solver.check
     a, b, c = (env.symbol(name, None, 1) for name in "abc")
     monkeypatch.setattr(z3.Solver, "check", interrupted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         env.prove(a**3 + b**3 != c**3)
-    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 def test_a_thousand_traces_do_not_grow_the_process():

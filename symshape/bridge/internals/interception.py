@@ -16,7 +16,7 @@ from typing import Any
 import numpy
 import torch
 
-from symshape.bridge.internals import custom_functions
+from symshape.bridge.internals import custom_functions, modules
 from symshape.bridge.internals.tracing import mode_flags_restorer
 from symshape.bridge.internals.undo import Undo, replace
 from symshape.ledger.location import Modules
@@ -42,10 +42,8 @@ DEVICE_SEEDING = (
 # These ask on their own behalf, or keep tables of the very function objects.
 _INSIDERS = Modules("symshape", "torch._*", "torch.autograd", "torch.amp", "torch.fx", "sympy")
 
-# While compiling, it would skip the hook that tells of a module's end if the module raises.
-_CALLS_MODULES = Modules("torch.nn.modules.module")
-
 # By name, what to call instead. Each gets the original first; "apply" is for autograd functions.
+# "module" is a `ModuleListener`.
 # A function of a module inside torch has that before its name: "cuda.seed".
 Handlers = Mapping[str, Callable[..., Any]]
 
@@ -122,6 +120,7 @@ def _install() -> None:
         prefix = module.__name__.partition(".")[2]
         module.__class__ = _watching(base, f"{prefix}." if prefix else "", names)
     custom_functions.report_calls(partial(_call, "apply"), is_tracing, _undo)
+    modules.report_calls(lambda: (_current.handlers or {}).get("module"), _undo)
 
 
 @cache
@@ -130,14 +129,12 @@ def _watching(base: type, prefix: str, names: tuple[str, ...]) -> type:
 
 
 def _watcher(prefix: str, name: str) -> property:
-    insiders = _CALLS_MODULES if prefix else _INSIDERS
-
     def look_up(module: ModuleType) -> Any:
         original, handlers = vars(module)[name], _current.handlers
         if handlers is None:
             return original
         frame = sys._getframe(1)
-        if insiders[frame.f_globals.get("__name__")] or frame.f_code.co_name == "<module>":
+        if (not prefix and _INSIDERS.run(frame)) or frame.f_code.co_name == "<module>":
             return original
         return partial(_call, prefix + name, original)
 
@@ -157,5 +154,5 @@ def has_own_name_for_grad_mode() -> bool:
     return any(
         not readers.isdisjoint(map(id, list(vars(module).values())))
         for name, module in list(sys.modules.items())
-        if type(module) is ModuleType and name.partition(".")[0] != "torch"
+        if type(module) is ModuleType and name.partition(".")[0] not in ("torch", "symshape")
     )

@@ -1,13 +1,17 @@
 """The private parts of `nn.Module` that tracing relies on."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch._C._dynamo import guards as dynamo_guards
 from torch.nn.modules import module as every_module
 
-from symshape.bridge.internals.undo import Undo
+from symshape.bridge.internals.undo import Undo, replace
+
+# It gets the module, what runs that with its hooks (None if there are none), and the arguments.
+ModuleListener = Callable[[torch.nn.Module, Any, Any, Any], Any]
 
 _GLOBAL_BACKWARD_HOOKS = (
     every_module._global_backward_hooks,
@@ -24,31 +28,37 @@ dict_version: Callable[[dict[Any, Any]], int] = dynamo_guards.dict_version
 # Where a module keeps its parameters, buffers and submodules, which `__getattr__` serves.
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+COMPILED_CALL = "_compiled_call_impl"  # what `Module.compile` sets
 # Each call looks these up. What they do follows from the hooks and `forward`.
 CALL_MACHINERY = frozenset(
     {
-        *("_call_impl", "_wrapped_call_impl", "_compiled_call_impl", "_slow_forward"),
+        *("_call_impl", "_wrapped_call_impl", COMPILED_CALL, "_slow_forward"),
         *("_forward_hooks_with_kwargs", "_forward_pre_hooks_with_kwargs"),
         *("_forward_hooks_always_called", *HOOK_TABLES),
     }
 )
 
 
-def hook_all_modules(before: Callable[..., None], after: Callable[..., None], undo: Undo) -> None:
-    """Like the two `register_module_forward` functions, whose handles Ctrl-C could lose."""
-    key = -id(undo)  # torch's own are positive
-    for table, hook in (
-        (every_module._global_forward_pre_hooks, before),
-        (every_module._global_forward_hooks, after),
-        (every_module._global_forward_hooks_always_called, True),
-    ):
-        undo.put_back(table, key)
-        table[key] = hook  # type: ignore[assignment]
+def report_calls(listener: Callable[[], ModuleListener | None], undo: Undo) -> None:
+    """Until `undo` unwinds, each call of a module goes through `listener()`, if there is one.
+
+    A hook on all modules would make every thread take torch's slow way through each call.
+    """
+    original: Any = torch.nn.Module._call_impl
+
+    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if (around := listener()) is None:
+            return original(module, *args, **kwargs)
+        own = object.__getattribute__(module, "__dict__")
+        has_hooks = any(map(own.get, HOOK_TABLES)) or any(GLOBAL_HOOKS)
+        return around(module, partial(original, module) if has_hooks else None, args, kwargs)
+
+    replace(torch.nn.Module, "_call_impl", call, undo)
 
 
 def global_hooks() -> list[int]:
-    """The ids of the hooks on all modules, less those of traces that are running in any thread."""
-    return [key for table in GLOBAL_HOOKS if table for key in list(table) if key >= 0]
+    """The ids of the hooks on all modules."""
+    return [key for table in GLOBAL_HOOKS for key in list(table)]
 
 
 def has_backward_hooks(module: torch.nn.Module) -> bool:

@@ -21,6 +21,9 @@ T = TypeVar("T", bound=torch.Tensor)
 Kernel = Callable[..., Any]
 
 no_torch_function: Any = torch._C._disabled_torch_function_impl
+# A trace watches the public names of these two, which makes them slow.
+is_grad_enabled = torch._C.is_grad_enabled
+is_inference_mode_enabled = torch._C.is_inference_mode_enabled
 is_transforming = torch._C._are_functorch_transforms_active  # those of `torch.func`
 CHECK_FUNCTION = "torch._check"
 ASSERT = torch._assert
@@ -53,6 +56,14 @@ def make_wrapper(cls: type[T], shape: Sequence[Any], dtype: torch.dtype, device:
     )
     torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
+
+
+def wrapper_like(wrapper: T) -> T:
+    """Another tensor with the metadata of one from `make_wrapper`, in a quarter of the time."""
+    with torch._C._DisableTorchDispatch():
+        return torch.Tensor._make_subclass(  # type: ignore[call-arg]
+            type(wrapper), wrapper, False, dispatch_sizes_strides_policy="strides"
+        )
 
 
 def take_metadata(target: torch.Tensor, source: torch.Tensor) -> None:

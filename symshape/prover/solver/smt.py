@@ -1,15 +1,13 @@
 """Asks z3, within a limit on its work. Importing this module loads z3."""
 
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import z3
 
 from symshape.algebra.nodes import Predicate, Symbol
 from symshape.algebra.z3_export import Translator
+from symshape.interrupts import delivering_ctrl_c
 from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer
 
 # z3 counts its own steps, so that answers repeat. These take it a second or two.
@@ -27,23 +25,6 @@ def limited_solver(context: Any, steps: int) -> Any:
     return solver
 
 
-@contextmanager
-def holding_back_ctrl_c() -> Iterator[None]:
-    """It arrives at the end. ctypes would turn it into another error, and a finalizer drop it."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not (is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
-        yield
-        return
-    pressed: list[int] = []
-    try:
-        signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if pressed:
-            raise KeyboardInterrupt
-
-
 class Smt:
     """z3, with a context of its own, since threads cannot share one."""
 
@@ -51,7 +32,7 @@ class Smt:
         self._context = z3.Context()
         self._translate = Translator(self._context, approximate=True)
 
-    @holding_back_ctrl_c()
+    @delivering_ctrl_c(at_once=False)
     def solve(
         self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], excluded: Sequence[Point]
     ) -> Outcome:
@@ -59,7 +40,7 @@ class Smt:
         others = [z3.Or([self._translate(s) != p[s.name] for s in symbols]) for p in excluded]
         return self._check([*self._terms(conditions, symbols), *others], symbols, _STEPS_TO_DECIDE)
 
-    @holding_back_ctrl_c()
+    @delivering_ctrl_c(at_once=False)
     def shrink(
         self,
         conditions: Sequence[Predicate],
@@ -76,7 +57,7 @@ class Smt:
 
         return ever_nearer(point, origin, within, _MAX_SHRINKING_ROUNDS)[0]
 
-    @holding_back_ctrl_c()
+    @delivering_ctrl_c(at_once=False)
     def core(
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
     ) -> list[Predicate] | None:

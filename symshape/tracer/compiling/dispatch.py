@@ -13,6 +13,7 @@ from symshape.bridge.internals.interception import is_tracing
 from symshape.bridge.internals.tracing import is_transforming, without_autocast
 from symshape.errors import GuardError, LimitError
 from symshape.files.atomic import FilePath
+from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.entries import CONSEQUENCES
 from symshape.tracer.api import record
 from symshape.tracer.compiling.backends import Backend, Compiled, Compiler
@@ -84,6 +85,7 @@ class Dispatcher:
             self._compiler.fall_back(text)
         return self.model(*args, **kwargs)
 
+    @delivering_ctrl_c(at_once=True)
     def _miss(self, args: Any, kwargs: Any, known: Sequence[Compiled]) -> tuple[Any] | str:
         """The result, or else why the model itself must give it."""
         # Another thread may have traced for a like call in the meantime.

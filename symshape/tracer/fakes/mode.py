@@ -55,21 +55,23 @@ class FakeMode(internals.DispatchMode):
         self.tracked = False  # whether autograd would record the latest operator
         self._fakes: list[weakref.ref[FakeTensor]] = []
         self._metas: dict[Hashable, Meta] = {}
-        self._torch_shapes: dict[Meta, tuple[torch.Size, list[Any]]] = {}
+        self._blanks: dict[tuple[Meta, bool], tuple[torch.Size, FakeTensor]] = {}
         self._real_metas: dict[Hashable, Meta] = {}
 
     def fake(
         self, meta: Meta, memory: Storage | None = None, history: History | None = None
     ) -> FakeTensor:
-        shapes = self._torch_shapes.get(meta)
-        if shapes is None:
+        is_inferring = internals.is_inference_mode_enabled()
+        known = self._blanks.get((meta, is_inferring))
+        if known is None:
             meta = self.intern(meta)
             shape = torch.Size(map(self.scalars.to_torch, meta.shape))
             # torch's C++ asks each size for its class, which ours work out from the caller.
             plain = [size if type(size) is int else torch.SymInt(size.node) for size in shape]  # type: ignore[attr-defined]
-            shapes = self._torch_shapes[meta] = shape, plain
-        shape, plain = shapes
-        tensor = internals.make_wrapper(FakeTensor, plain, meta.dtype, meta.device)
+            blank = internals.make_wrapper(FakeTensor, plain, meta.dtype, meta.device)
+            known = self._blanks[meta, is_inferring] = shape, blank
+        shape, blank = known
+        tensor = internals.wrapper_like(blank)
         tensor._owner, tensor._meta, tensor._size = self, meta, shape
         tensor._memory, tensor._history = memory or Storage(), history or History(False)
         if not self.depth:
@@ -196,7 +198,7 @@ class FakeMode(internals.DispatchMode):
         self.described = result
         tracked, varies = False, internals.schema_of(op).random
         if read := tensors[_read_for_values(op)]:
-            tracked = torch.is_grad_enabled() and any(map(tracks_grad, read))
+            tracked = internals.is_grad_enabled() and any(map(tracks_grad, read))
             varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in read])  # noqa: C419
         self.tracked = tracked
         if type(result) is not list and type(result) is not tuple:

@@ -154,7 +154,7 @@ class Guards:
     def _other_modes(self, values: Sequence[Any], symbols: object) -> str | None:
         if torch_settings() != self.settings:
             return other_setting(self.settings)
-        if self.depends_on_grad_mode and grad_mode() != self.grad_mode:
+        if grad_mode() != self.grad_mode and self.depends_on_grad_mode:
             return f"the grad mode is {grad_mode()}, but the trace relies on {self.grad_mode}"
         return None
 

@@ -1,6 +1,5 @@
 """Runs a program once on fake tensors, and gives the graph of that run."""
 
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +13,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals.interception import intercept
-from symshape.bridge.internals.modules import has_backward_hooks, hook_all_modules
+from symshape.bridge.internals.modules import has_backward_hooks
 from symshape.bridge.internals.undo import Undo, with_undo
 from symshape.bridge.internals.wrappers import bare_size, is_ragged
 from symshape.bridge.scalars import TORCH_SCALARS
@@ -113,10 +112,9 @@ class _Recording:
         self.recorder = Recorder(inputs.env._ledger, self._around.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
         self._functions = CustomFunctions(self.recorder)
-        self._paths: list[str] = []
         self._calls: list[ModuleCall] = []
         self._ragged: dict[str, RaggedDim] = {}
-        self._outlook, self._thread = Outlook(), threading.get_ident()
+        self._outlook = Outlook()
 
     def capture(self) -> Capture:
         recorder, around, inputs = self.recorder, self._around, self._inputs
@@ -165,7 +163,9 @@ class _Recording:
     def _run(self, undo: Undo) -> tuple[Results, list[Any], Any, list[Reliance]]:
         recorder, around, inputs = self.recorder, self._around, self._inputs
         # It comes first, so that classes are watched until their instances are as they were.
-        intercept(interventions.handlers(recorder, self._functions), undo)
+        intercept(
+            {**interventions.handlers(recorder, self._functions), "module": self._call_module}, undo
+        )
         made: list[Any] = []
 
         def prepare(named: list[tuple[str, Any]], held: list[Any]) -> None:
@@ -203,7 +203,6 @@ class _Recording:
     ) -> tuple[Any, Tree, list[Any]]:
         recorder, signature = self.recorder, self._inputs.signature
         values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
-        hook_all_modules(self._enter, self._leave, undo)
         enter(recorder, undo)
         named = [(name, tree.build(values, made)) for name, tree in signature.trees.items()]
         prepare(named, [entry.tree.build(values) for entry in signature.held])
@@ -259,25 +258,23 @@ class _Recording:
             if isinstance(value, torch.Tensor) and is_differentiable(value.dtype):
                 yield node, not is_inner and recorder.memory_of(value) in recorder.written_with_grad
 
-    def _enter(self, module: torch.nn.Module, args: object) -> None:
-        if threading.get_ident() == self._thread:
-            self._paths.append(self.recorder.ledger.module_path)
-            self.recorder.ledger.module_path = self._around.path_of(module)
-            if has_backward_hooks(module):
+    def _call_module(self, module: torch.nn.Module, with_hooks: Any, args: Any, kwargs: Any) -> Any:
+        ledger, result = self.recorder.ledger, None
+        outer, ledger.module_path = ledger.module_path, self._around.path_of(module)
+        try:
+            if with_hooks and has_backward_hooks(module):
                 raise UnsupportedError(
                     f"cannot trace the backward hook on a {type(module).__name__}: a graph has no "
                     "module boundaries. Remove the hook before tracing"
                 )
-
-    def _leave(self, module: torch.nn.Module, args: object, result: Any) -> None:
-        if threading.get_ident() != self._thread:
-            return
-        ledger = self.recorder.ledger
-        found = result.values() if isinstance(result, dict) else result
-        found = found if isinstance(result, (dict, tuple, list)) else [result]
-        shapes = tuple([part._meta.shape for part in found if type(part) is FakeTensor])
-        self._calls.append(ModuleCall(ledger.module_path, type(module).__name__, shapes))
-        ledger.module_path = self._paths.pop() if self._paths else ""
+            result = (with_hooks or module.forward)(*args, **kwargs)
+        finally:
+            found: Any = result.values() if isinstance(result, dict) else result
+            found = found if isinstance(result, (dict, tuple, list)) else [result]
+            shapes = tuple([part._meta.shape for part in found if type(part) is FakeTensor])
+            self._calls.append(ModuleCall(ledger.module_path, type(module).__name__, shapes))
+            ledger.module_path = outer
+        return result
 
     def _output(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor) and type(leaf) is not FakeTensor:

@@ -50,8 +50,9 @@ def _autocast_reaches_parts(op: OpOverload) -> bool:
 
 def _lacks_policy(op: OpOverload, args: Sequence[Any]) -> bool:
     """Whether autocast leaves the operator as it is on the device of its arguments."""
-    devices = {tensor.device.type for tensor in tensors_in(args)}
-    return internals.schema_of(op).autocast.isdisjoint(devices - {"cpu"} or devices)
+    tensors = tensors_in(args)
+    devices = [tensor.device.type for tensor in tensors if not tensor.is_cpu]
+    return internals.schema_of(op).autocast.isdisjoint(devices or ["cpu"][: len(tensors)])
 
 
 def _resizes(described: Any) -> bool:
@@ -229,9 +230,9 @@ class Recorder(FakeMode):
                 self._no_grad.note_new(result)
 
     def _outside_autograd(self) -> bool:
-        if torch.is_grad_enabled():
+        if internals.is_grad_enabled():
             return False
-        return self.began_with_grad or torch.is_inference_mode_enabled() > self._began_inferring
+        return self.began_with_grad or internals.is_inference_mode_enabled() > self._began_inferring
 
     def switch_grad_mode(self, enabled: bool) -> None:
         # Switching to the mode that is on leaves no mark, but it would in the other mode.

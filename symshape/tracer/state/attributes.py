@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from torch import nn
 
 from symshape.bridge.internals.interception import patch
-from symshape.bridge.internals.modules import CALL_MACHINERY
+from symshape.bridge.internals.modules import CALL_MACHINERY, COMPILED_CALL, MEMBER_TABLES
 from symshape.bridge.internals.undo import Undo
 from symshape.tracer.calls.holders import Holder
 
@@ -59,13 +59,23 @@ def _has_plain_look_up(cls: type) -> bool:
 def _reading(cls: Any, original: Any) -> Callable[..., Any]:
     plain = cls if _has_plain_look_up(cls) and cls.__getattribute__ is _PLAIN else None
 
+    has_members = getattr(cls, "__getattr__", None) is nn.Module.__getattr__
+
     def look_up(owner: Any, name: str) -> Any:
         if name not in _UNREMARKABLE and (listener := _listeners.get(get_ident())):
             frame = sys._getframe(1)
             # A module looks into its own `__dict__` only to find a member.
             if name != "__dict__" or frame.f_globals is not _MODULE_CODE:
                 listener.note_read(owner, name, frame)
+        elif name == COMPILED_CALL and _listeners.get(get_ident()):
+            return None  # a trace takes the module as it was written
         if type(owner) is plain:
+            # The way to a member through a failed look-up and `__getattr__` is five times as long.
+            if has_members and name not in _UNREMARKABLE:
+                own = _PLAIN(owner, "__dict__")
+                for table in () if name in own else MEMBER_TABLES:
+                    if name in own.get(table, ()) and not hasattr(cls, name):
+                        return own[table][name]
             return _PLAIN(owner, name)
         return (
             original(owner, name)

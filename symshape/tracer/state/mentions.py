@@ -3,6 +3,7 @@
 import dis
 import sys
 from functools import lru_cache
+from operator import add
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Uses(NamedTuple):
 
     sites: list[Site]
     chains: list[list[str]]
+    tests: list[Site]  # those of the sites that have the form `isinstance(variable, name)`
 
 
 class Mentions(NamedTuple):
@@ -46,7 +48,7 @@ def mentions_in(code: CodeType) -> Mentions:
     found = dict[str, Uses](), dict[str, Uses]()
     attributes, stores = set[str](), (set[str](), set[str]())
     texts = {item for item in code.co_consts if type(item) is str and item.isidentifier()}
-    chain, high = list[str](), 0
+    chain, high, tested = list[str](), 0, -1
     for position, (opcode, low) in enumerate(
         zip(code.co_code[::2], code.co_code[1::2], strict=True)
     ):
@@ -60,23 +62,35 @@ def mentions_in(code: CodeType) -> Mentions:
             is_global, chain = opcode != _LOAD_DEREF, []
             names = code.co_names if is_global else _variables(code)
             name = names[argument >> _SHIFTS.get(opcode, 0)]
-            uses = found[not is_global].setdefault(name, Uses([], []))
+            uses = found[not is_global].setdefault(name, Uses([], [], []))
             uses.sites.append((code, 2 * position))
             uses.chains.append(chain)
+            if name == "isinstance" and is_global:
+                tested = _second_argument(code, position)
+            elif position == tested:
+                uses.tests.append(uses.sites[-1])
         elif opcode != dis.EXTENDED_ARG:
             chain = []
             if opcode in _STORES:
                 stores[_STORES[opcode]].add(code.co_names[argument])
     for inner in [mentions_in(item) for item in code.co_consts if type(item) is CodeType]:
         for own, theirs in zip(found, (inner.globals, inner.variables), strict=True):
-            for name, (sites, chains) in theirs.items():
-                uses = own.get(name, Uses([], []))
-                own[name] = Uses(uses.sites + sites, uses.chains + chains)
+            for name, uses in theirs.items():
+                own[name] = Uses(*map(add, own[name], uses)) if name in own else uses
         attributes |= inner.attributes
         texts |= inner.texts
         stores[0].update(inner.global_stores)
         stores[1].update(inner.attribute_stores)
     return Mentions(*found, *map(frozenset, (attributes, texts, *stores)))
+
+
+def _second_argument(code: CodeType, position: int) -> int:
+    """Where `b` is loaded, if `f(a, b)` starts at `position` and `a` is a local. Else -1."""
+    opcodes = code.co_code[2 * position + 2 : 2 * position + 80 : 2]
+    steps = [(at, dis.opname[opcode]) for at, opcode in enumerate(opcodes, position + 1) if opcode]
+    names = [name for _, name in steps[:3]]
+    is_call = names[2:] in (["PRECALL"], ["CALL"], ["CALL_FUNCTION"])
+    return steps[1][0] if is_call and names[0] in ("LOAD_FAST", "LOAD_FAST_BORROW") else -1
 
 
 def _variables(code: CodeType) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ module to those of its members whose names some such code takes from any object.
 import argparse
 import builtins
 import weakref
+from abc import ABCMeta
 from collections import ChainMap, UserDict, UserList, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
@@ -222,7 +223,8 @@ class Surroundings:
             table = self.tables[key] = Table(owner, attribute, route, guarded, dotted)
             if not attribute and id(owner) in self.empty:
                 _, module, name = self.empty.pop(id(owner))
-                table.before, table.whole, table.dotted = {}, True, name in MEMBER_TABLES
+                table.was_empty()
+                table.dotted = name in MEMBER_TABLES
                 table.route = module.route if table.dotted else (module, name)
         elif guarded and not table.guarded:  # an argument has turned up in the model too
             table.guarded, table.route = True, route
@@ -306,7 +308,8 @@ class Surroundings:
             return
         self.codes[function], home = code, self._namespace(function.__globals__)
         for held in (function.__defaults__, function.__kwdefaults__, vars(function)):
-            self._pending += [(held, function.__name__, True, None)] if held else []
+            if held:
+                self._pending.append((held, function.__name__, True, None))
         named, variables, taken, texts, global_stores, attribute_stores = mentions_in(code)
         self._texts |= texts
         self._stores[home] |= global_stores
@@ -332,7 +335,9 @@ class Surroundings:
         if cls is list or issubclass(cls, dict):
             for site in uses.sites:
                 self._read(table, key, site)
-        elif key not in table.read:
+        elif cls in (type, ABCMeta) and uses.tests == uses.sites:
+            table.read[key] = None  # none of the class's code can run for this
+        elif key not in table.read or cls in (type, ABCMeta):
             self._read(table, key)
         for chain in filter(None, uses.chains) if issubclass(cls, (type, ModuleType)) else ():
             if issubclass(cls, ModuleType):
@@ -402,7 +407,9 @@ class Surroundings:
                 continue
             self._paths[id(table)] = f"{prefix}{path}".removeprefix("."), table
             parameters, buffers, children = (table.get(name, {}) for name in MEMBER_TABLES)
-            for name, value in (*parameters.items(), *buffers.items(), *table.items()):
+            has_tensors = any(map(_is_tensor_class, set(map(type, table.values()))))
+            plain = table.items() if has_tensors else ()
+            for name, value in (*parameters.items(), *buffers.items(), *plain):
                 if issubclass(type(value), torch.Tensor):
                     self._tensor_names.setdefault(id(value), f"{path}.{name}"[1:])
                     if nn.parameter.is_lazy(value):
@@ -410,6 +417,11 @@ class Surroundings:
                             f"{type(module).__name__} is lazy. Run the model once before tracing"
                         )
             pending += [(f"{path}.{n}", m) for n, m in children.items() if m is not None][::-1]
+
+
+@lru_cache(maxsize=1024)
+def _is_tensor_class(cls: type) -> bool:
+    return issubclass(cls, torch.Tensor)
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ from operator import is_not
 from types import CellType
 from typing import Any
 
+from symshape.bridge.internals.modules import dict_version
 from symshape.tracer.calls.holders import MISSING, Holder, same, table_of
 from symshape.tracer.fakes.bytecode import only_adds_to
 from symshape.tracer.state.attributes import HOOKS
@@ -35,6 +36,7 @@ class Table:
     whole = False  # whether the run may have seen every entry, and their order
     sites: frozenset[Site | None] = frozenset()  # where code got the container. None is elsewhere.
     foreign: frozenset[Any] = frozenset()  # the keys that other threads assigned to
+    _version: int | None = None
 
     def __init__(
         self, owner: Any, attribute: bool, route: Route, guarded: bool, dotted: bool
@@ -44,9 +46,14 @@ class Table:
         self.read: dict[Any, None] = {}
         self.live = live = table_of(owner, attribute)
         if type(live) is dict:
+            self._version = dict_version(live) if live else None
             self.before = live.copy()
         else:
             self.before = self.holder.entries() if live is None or len(live) else {}
+
+    def was_empty(self) -> None:
+        """It is made late, for a container that the run found empty."""
+        self.before, self.whole, self._version = {}, True, None
 
     @property
     def holder(self) -> Holder:
@@ -91,6 +98,8 @@ class Table:
         live, before = self.live, self.before
         if live is None:
             live = self.holder.entries()
+        elif self._version and self._version == dict_version(live):
+            return True
         elif not before:
             return not live
         return [*live] == [*before] and not any(map(is_not, live.values(), before.values()))

@@ -114,3 +114,27 @@ def test_a_child_that_is_forked_during_a_trace_can_trace():
     child = multiprocessing.get_context("fork").Process(target=waiting, args=(R(2),))
     child.start(), go.set(), worker.join(), child.join(30), child.kill()
     assert child.exitcode == 0
+
+
+OUTER_TOOLS = {
+    "compile": lambda model, x: torch.compile(model, backend="eager"),
+    "export": lambda model, x: torch.export.export(model, (x,)).module(),
+    "script": torch.jit.trace,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tool", OUTER_TOOLS)
+def test_it_is_a_submodule_to_the_tracers_of_torch(tool):
+    inner, x, other = nn.Linear(4, 4), torch.randn(3, 4), torch.randn(3, 4)
+    outer = OUTER_TOOLS[tool](nn.Sequential(ss.jit(inner), nn.ReLU()), x)
+    torch.testing.assert_close(outer(other), inner(other).relu())
+
+
+def test_a_module_that_was_compiled_in_place_is_traced_as_written():
+    model, x = nn.Sequential(nn.Linear(4, 4)), torch.randn(3, 4)
+    expected = model(x)
+    model[0].compile(backend="eager")
+    trace = ss.trace(model, (x,))
+    assert [call.path for call in trace.module_calls] == ["0", ""]
+    torch.testing.assert_close(trace(x), expected)
