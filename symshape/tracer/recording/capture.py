@@ -109,7 +109,7 @@ class _Recording:
     def __init__(self, model: Callable[..., Any], inputs: Inputs) -> None:
         self._model, self._inputs = model, inputs
         self._around = Surroundings(SUBSTITUTES)
-        self.recorder = Recorder(inputs.env._ledger, self._around.name_of)
+        self.recorder = Recorder(inputs.env._ledger, self._around.names.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
         self._functions = CustomFunctions(self.recorder)
         self._calls: list[ModuleCall] = []

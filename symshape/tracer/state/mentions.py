@@ -2,6 +2,7 @@
 
 import dis
 import sys
+from collections.abc import Iterator
 from functools import lru_cache
 from operator import add
 from types import CodeType
@@ -13,12 +14,13 @@ APPENDS: Any = object()  # the site of a list that is reached through its own `a
 _LOAD_GLOBAL, _LOAD_NAME, _LOAD_DEREF, _LOAD_ATTR = (
     dis.opmap[f"LOAD_{kind}"] for kind in ("GLOBAL", "NAME", "DEREF", "ATTR")
 )
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _STORES = {
     dis.opmap[f"{action}_{place}"]: place == "ATTR"
     for action in ("STORE", "DELETE")
     for place in ("GLOBAL", "ATTR")
 }
-_LOADS_OF_ATTRIBUTES = (_LOAD_ATTR, dis.opmap.get("LOAD_METHOD"))
+_LOADS_OF_ATTRIBUTES = (_LOAD_ATTR, dis.opmap.get("LOAD_METHOD"), dis.opmap["IMPORT_FROM"])
 # Newer versions keep a flag in the lowest bit of these arguments.
 _SHIFTS = {_LOAD_GLOBAL: sys.version_info >= (3, 11), _LOAD_ATTR: sys.version_info >= (3, 12)}
 
@@ -40,6 +42,7 @@ class Mentions(NamedTuple):
     texts: frozenset[str]  # its constants, which `getattr` may take
     global_stores: frozenset[str]
     attribute_stores: frozenset[str]
+    imports: frozenset[str]  # the modules that it imports, with the dots of a relative import
 
 
 @lru_cache(maxsize=8192)
@@ -49,6 +52,7 @@ def mentions_in(code: CodeType) -> Mentions:
     attributes, stores = set[str](), (set[str](), set[str]())
     texts = {item for item in code.co_consts if type(item) is str and item.isidentifier()}
     chain, high, tested = list[str](), 0, -1
+    imports = set(_imports(code))
     for position, (opcode, low) in enumerate(
         zip(code.co_code[::2], code.co_code[1::2], strict=True)
     ):
@@ -79,9 +83,18 @@ def mentions_in(code: CodeType) -> Mentions:
                 own[name] = Uses(*map(add, own[name], uses)) if name in own else uses
         attributes |= inner.attributes
         texts |= inner.texts
+        imports |= inner.imports
         stores[0].update(inner.global_stores)
         stores[1].update(inner.attribute_stores)
-    return Mentions(*found, *map(frozenset, (attributes, texts, *stores)))
+    return Mentions(*found, *map(frozenset, (attributes, texts, *stores, imports)))
+
+
+def _imports(code: CodeType) -> Iterator[str]:
+    steps = dis.get_instructions(code) if _IMPORT_NAME in code.co_code[::2] else ()
+    plain = [step for step in steps if step.opcode != dis.EXTENDED_ARG]
+    for level, step in zip(plain, plain[2:], strict=False):
+        if step.opcode == _IMPORT_NAME:
+            yield "." * level.argval + step.argval
 
 
 def _second_argument(code: CodeType, position: int) -> int:

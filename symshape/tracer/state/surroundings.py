@@ -7,12 +7,15 @@ module to those of its members whose names some such code takes from any object.
 
 import argparse
 import builtins
+import sys
 import weakref
 from abc import ABCMeta
 from collections import ChainMap, UserDict, UserList, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache, partial, partialmethod
+from importlib.util import resolve_name
 from types import (
     BuiltinMethodType,
     FrameType,
@@ -32,11 +35,12 @@ from symshape.tracer.calls.holders import MISSING, attribute_table, has_items
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.calls.trees import ATOMS, has_parts, is_record
 from symshape.tracer.fakes.fake import TRACED_TYPES
-from symshape.tracer.fakes.mode import ORDINARY_TYPES, LastingState
+from symshape.tracer.fakes.mode import ORDINARY_TYPES
 from symshape.tracer.state import attributes
 from symshape.tracer.state.generators import Generators
 from symshape.tracer.state.mentions import APPENDS, Site, Uses, mentions_in
-from symshape.tracer.state.tables import Route, Table
+from symshape.tracer.state.names import MemberNames
+from symshape.tracer.state.tables import Route, Table, is_installed
 
 _MEMOIZED = type(lru_cache(len))
 # The parts of these never change.
@@ -70,15 +74,13 @@ class Surroundings:
         self.assigned: set[tuple[Table, str]] = set()
         self.may_differ = True  # until a comparison has found everything as it was
         self.codes: dict[FunctionType, Any] = {}
-        self.generators = Generators()
+        self.generators, self.names = Generators(), MemberNames()
         self.iterators: list[Route] = []
         self._substitutes = substitutes
         self._stores: dict[Table, set[str]] = {}  # for each table of globals, what code assigns to
         self._attribute_stores: set[str] = set()
         self._imported: set[Table] = set()  # the globals of the Python modules that code holds
         self._found: dict[int, tuple[Any, bool]] = {}  # each object, and whether it is guarded
-        self._paths: dict[int, tuple[str, Any]] = {}  # by the id of a module's attribute table
-        self._tensor_names: dict[int, str] = {}
         self._watched: dict[type, bool] = {}
         self._looked_up: set[tuple[type, str]] = set()
         self._mentioned: set[str] = set()
@@ -95,6 +97,7 @@ class Surroundings:
         self._settle()
 
     def forget(self) -> None:
+        self.names.forget_modules()
         for found in vars(self).values():
             if (
                 isinstance(found, (dict, set))
@@ -117,21 +120,12 @@ class Surroundings:
         """Whether `value` is known to be older than the run."""
         return id(value) in self._found or (id(value), False) in self.tables
 
-    def name_of(self, tensor: torch.Tensor) -> str | None:
-        return self._tensor_names.get(id(tensor))
-
     def path_of(self, module: nn.Module) -> str:
         """A module that no search has led to may be new, so it gets a path and nothing else."""
         if type(module) not in self._watched:
             self._watch(type(module))
         self.note_read(module, "training", None)
-        return self._path(module)
-
-    def _path(self, module: nn.Module) -> str:
-        table = attribute_table(module)
-        if id(table) not in self._paths:
-            self._name_members(module)
-        return self._paths[id(table)][0]
+        return self.names.path_of(module)
 
     def note_read(self, owner: Any, name: str, frame: FrameType | None) -> None:
         table = self.tables.get((id(owner), True))
@@ -266,7 +260,7 @@ class Surroundings:
             self._pending.append((getattr(value, "__wrapped__", None), route, True, None))
         elif _has_attributes(cls):
             is_module = issubclass(cls, nn.Module)
-            route = self._path(value) if is_module else route
+            route = self.names.path_of(value) if is_module else route
             table = self._table(value, True, route, guarded)
             if is_module:
                 self._search_module(table)
@@ -310,7 +304,9 @@ class Surroundings:
         for held in (function.__defaults__, function.__kwdefaults__, vars(function)):
             if held:
                 self._pending.append((held, function.__name__, True, None))
-        named, variables, taken, texts, global_stores, attribute_stores = mentions_in(code)
+        named, variables, taken, texts, global_stores, attribute_stores, imports = mentions_in(code)
+        for name in imports:
+            self._follow_import(name, home.before)
         self._texts |= texts
         self._stores[home] |= global_stores
         self._attribute_stores |= attribute_stores
@@ -329,6 +325,13 @@ class Surroundings:
             self._mention_methods(taken - self._by_class)
         for name in taken - self._mentioned:
             self._mention(name)
+
+    def _follow_import(self, name: str, importer: dict[str, Any]) -> None:
+        """Between installed packages, imports lead to thousands of functions that never run."""
+        with suppress(ImportError, KeyError):
+            module = sys.modules[resolve_name(name, importer.get("__package__"))]
+            if not (is_installed(importer) and is_installed(attribute_table(module))):
+                self._pending.append((module, name, True, None))
 
     def _follow(self, table: Table, key: Any, uses: Uses) -> None:
         cls = type(table.before.get(key))
@@ -396,32 +399,6 @@ class Surroundings:
             self._by_class.add(name)
             for table in self._methods.pop(name, ()):
                 self._read(table, name)
-
-    def _name_members(self, root: nn.Module) -> None:
-        pending = [("", root)]
-        prefix = type(root).__name__ if self._paths else ""
-        while pending:
-            path, module = pending.pop()
-            table = attribute_table(module)
-            if id(table) in self._paths:
-                continue
-            self._paths[id(table)] = f"{prefix}{path}".removeprefix("."), table
-            parameters, buffers, children = (table.get(name, {}) for name in MEMBER_TABLES)
-            has_tensors = any(map(_is_tensor_class, set(map(type, table.values()))))
-            plain = table.items() if has_tensors else ()
-            for name, value in (*parameters.items(), *buffers.items(), *plain):
-                if issubclass(type(value), torch.Tensor):
-                    self._tensor_names.setdefault(id(value), f"{path}.{name}"[1:])
-                    if nn.parameter.is_lazy(value):
-                        raise LastingState(
-                            f"{type(module).__name__} is lazy. Run the model once before tracing"
-                        )
-            pending += [(f"{path}.{n}", m) for n, m in children.items() if m is not None][::-1]
-
-
-@lru_cache(maxsize=1024)
-def _is_tensor_class(cls: type) -> bool:
-    return issubclass(cls, torch.Tensor)
 
 
 @lru_cache(maxsize=1024)

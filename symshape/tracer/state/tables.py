@@ -26,6 +26,10 @@ def entry_name(holder: str, dotted: bool, key: Any) -> str:
     return holder if key is None else f"{holder}[{key!r}]"
 
 
+def is_installed(module_globals: dict[str, Any]) -> bool:
+    return "-packages" in str(module_globals.get("__file__"))
+
+
 class Table:
     """The entries that a `Holder` had when a run could first reach it, and those that it read.
 
@@ -78,8 +82,7 @@ class Table:
         """Whether it is a global of an installed package, such as a registry."""
         if isinstance(self.route, str) or "__spec__" not in self.route[0].before:
             return False
-        is_installed = "-packages" in str(self.route[0].before.get("__file__"))
-        return is_installed and isinstance(self.owner, (dict, set))
+        return is_installed(self.route[0].before) and isinstance(self.owner, (dict, set))
 
     @property
     def is_outside(self) -> bool:

@@ -228,3 +228,21 @@ def test_a_copy_of_a_trace_watches_the_copy_of_the_model():
     torch.testing.assert_close(other(x), twin(x))
     twin.train()
     assert (trace.accepts(x), other.accepts(x)) == (True, False)
+
+
+def test_a_module_that_is_imported_inside_the_function(monkeypatch):
+    def whole(x):
+        import settings
+
+        return x * settings.scale
+
+    def member(x):
+        from settings import scale
+
+        return x * scale
+
+    monkeypatch.setitem(sys.modules, "settings", settings)
+    jitted = [ss.jit(whole), ss.jit(member)]
+    for scale in (2, 3, 5):
+        monkeypatch.setattr(settings, "scale", scale)
+        assert [function(torch.ones(())).item() for function in jitted] == [scale, scale]
