@@ -1,7 +1,8 @@
 """Writes a sum that has minima and maxima in it with fewer terms, where that can be done."""
 
 from symshape.algebra.arithmetic import add, coefficient_of, extremum, subtract
-from symshape.algebra.nodes import Expr, Extremum
+from symshape.algebra.logic import nonnegative
+from symshape.algebra.nodes import Expr, Extremum, Predicate, Relation
 
 _MAX_TERMS = 16
 
@@ -44,3 +45,18 @@ def _absorbed(expr: Expr) -> Expr:
     operands = [add(rest, operand, sign) for operand in atom.children]
     before, after = (sum(len(p.terms) for p in ps) for ps in ([rest, *atom.children], operands))
     return extremum(atom.sign * sign, operands) if after < before else expr
+
+
+def bounds_on_operands(condition: Predicate) -> list[Predicate]:
+    """`min(a, b) >= c` iff `a >= c` and `b >= c`. Nothing for a condition of another form."""
+    if not (isinstance(condition, Relation) and condition.operator == ">="):
+        return []
+    expr = condition.expr
+    if expr.degree != 1 or len(expr.children) != 1:
+        return []
+    return [
+        nonnegative(add(expr, subtract(operand, atom.expr), factor))
+        for atom, factor in _extrema_in(expr)
+        if atom.sign * factor < 0
+        for operand in atom.children
+    ]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import Number, constant, constant_value
 from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.extrema import bounds_on_operands
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Symbol
 from symshape.algebra.printing import show
 from symshape.errors import (
@@ -151,7 +152,13 @@ class Ledger:
             return answer
         hint = self.guess(condition)
         if hint is not None:
-            self._guard(condition if hint else logic.negate(condition))
+            taken = condition if hint else logic.negate(condition)
+            # A guard on each size reads better than one on their minimum, and teaches more.
+            parts = bounds_on_operands(taken)
+            for part in parts if all(map(self.hint, parts)) else ():
+                self.branch(part)
+            if not parts or not self.prover.decide(taken):
+                self._guard(taken)
             return bool(hint)
         if default is None:
             both_ways = condition, logic.negate(condition)

@@ -243,6 +243,7 @@ def test_a_thousand_traces_do_not_grow_the_process():
             trace = ss.trace(lambda x, k=size: model(x)[:k] * k, (torch.ones(size, 2),))
             trace(torch.ones(size, 2))
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4,096 names alive
         return sys.getallocatedblocks()
 
     early, late = footprint_after(range(2, 200)), footprint_after(range(200, 1002))

@@ -89,7 +89,7 @@ def test_swin_fits_on_two_screens_and_is_right():
     text = str(trace.explain())
     assert len(text.splitlines()) <= 70
     assert re.search(r"h +multiples of 224 from 448 up +example 448 +modeling_swin.py:\d+", text)
-    assert "with w >= h" in text and "% 2 == 1" in text
+    assert "  with " not in text and "% 2 == 1" in text
     accepts = trace.env.compile_guards()
     assert [h for h in range(1500) if accepts({"b": 1, "h": h, "w": 2240})] == [
         *range(448, 1500, 224)

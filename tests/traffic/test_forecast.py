@@ -114,7 +114,7 @@ def test_structured_arguments_and_ints():
 
 def test_the_limit_is_reported():
     found = ss.forecast(
-        lambda x: x * len(x), torch.ones(2), shapes="n", sizes=range(1, 21), max_traces=5
+        lambda x: x * int(x.shape[0]), torch.ones(2), shapes="n", sizes=range(1, 21), max_traces=5
     )
     assert (found.traces, found.unexamined) == (5, 15)
     assert str(found).startswith("At least 5 traces")
