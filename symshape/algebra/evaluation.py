@@ -22,6 +22,10 @@ class Evaluator:
         result: Number | None = fold(node, self._visit, self._results)
         return result
 
+    def start_again(self, given: Mapping[Node, Any]) -> None:
+        """For when the values have changed. The nodes in `given` count as evaluated."""
+        self._results = dict(given)
+
     def within_limits(self, node: Node) -> Number | None:
         """The value, with None also for one that is too large to work out."""
         try:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import keyword
 import os
 import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symshape.algebra import logic, operators
 from symshape.algebra.calls import Number, constant, constant_value
@@ -31,6 +31,18 @@ from symshape.prover.prover import Example, Prover
 
 if TYPE_CHECKING:
     from symshape.ledger.validation import CheckedProver, Validator
+
+
+FEW_VALUES = 256
+
+
+class Trail(NamedTuple):
+    """What a search over paths needs besides the entries. Going back takes nothing from it."""
+
+    observed: list[Predicate]  # each condition whose value for the example steered the run
+    pins: dict[Predicate, Node]  # the guards that fix a number with many values
+    # What each prover became on learning a fact. A path that is taken again finds its proofs there.
+    provers: dict[tuple[Prover, Predicate], Prover]
 
 
 class Ledger:
@@ -58,6 +70,7 @@ class Ledger:
         # A tracer keeps these up to date. Each entry takes its `Origin` from them.
         self.module_path = ""
         self.operation: object = None
+        self.trail: Trail | None = None
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
         self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
@@ -91,9 +104,9 @@ class Ledger:
         copied.symbols, copied.entries = dict(self.symbols), list(self.entries)
         return copied
 
-    def transaction(self) -> _Transaction:
+    def transaction(self) -> Mark:
         """A block that undoes everything that it did if it raises."""
-        return _Transaction(self)
+        return Mark(self)
 
     def reserve(self, name: str) -> None:
         if not (
@@ -125,6 +138,17 @@ class Ledger:
             known = ", ".join(list(self.symbols)[:20]) or "none"
             raise InputError(f"{name!r} is not an integer symbol here; declared: {known}")
         return self.symbols[name].expr
+
+    def move_hints(self, point: Mapping[str, int], forced: Collection[Predicate]) -> None:
+        """Follow another example from here on, for which the `forced` conditions count as true."""
+        self.hints.update(point)
+        opposites: dict[Node, bool] = dict.fromkeys(map(logic.negate, forced), False)
+        self._at_hints.start_again(opposites | dict.fromkeys(forced, True))
+
+    def observe(self, condition: Predicate) -> None:
+        """Notes that what happens next depends on whether `condition` holds for the example."""
+        if self.trail is not None and self.hint(condition) is not None:
+            self.trail.observed.append(condition)
 
     def hint(self, node: Node) -> Number | None:
         """The node's value for the example, or None if it depends on data."""
@@ -187,8 +211,14 @@ class Ledger:
                     f"has one value, say so first with {self.check_function}({text} == <value>)"
                 )
             equal = operators.compare("==", node, constant(self.algebra, value))
+            if self.trail is not None and not self._has_few_values(node):
+                self.trail.pins[equal] = node
             self._guard(equal if value == value else operators.compare("!=", node, node))  # NaN
         return value
+
+    def _has_few_values(self, node: Node) -> bool:
+        bounds = self.prover.bounds(node) if isinstance(node, Expr) else None
+        return bounds is not None and bounds.high - bounds.low < FEW_VALUES
 
     def require(
         self,
@@ -213,6 +243,7 @@ class Ledger:
             elif hint:
                 self._record(Role.GUARD, condition, kind)  # even in `suppress_guards`
             else:
+                self.observe(condition)
                 raise error(f"{problem}: {self._false_for_example(condition)}")
 
     def assume(self, condition: Predicate, role: Role = Role.ASSUMPTION) -> None:
@@ -262,6 +293,7 @@ class Ledger:
             )
         if self.validator is not None:
             self.validator.check_entry(entry, self.entries)
+        self.observe(condition)
         self._commit(entry)
         self._provers[-1].proved[condition] = True
 
@@ -270,8 +302,11 @@ class Ledger:
         self.entries.append(entry)
 
     def _learned(self, prover: Prover, condition: Predicate, supposing: bool = False) -> Prover:
+        known = {} if self.trail is None or supposing else self.trail.provers
         try:
-            return learn(prover, condition, supposing=supposing)
+            if (prover, condition) not in known:
+                known[prover, condition] = learn(prover, condition, supposing=supposing)
+            return known[prover, condition]
         except Contradiction:
             raise ContradictionError(f"contradiction: {self._impossible(condition)}") from None
 
@@ -301,26 +336,29 @@ class Ledger:
         return f"it depends on data through {made}"
 
 
-class _Transaction:
-    """A block that is undone if it raises. A generator would take three times as long to enter."""
+class Mark:
+    """A state of a ledger to go back to. As a block, it goes back if the block raises."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._provers = ledger, ledger._provers.copy()
-        self._lengths = len(ledger.entries), len(ledger.declared_at), len(ledger.answers)
+        self.entries = len(ledger.entries)
+        self.names, self._answers = len(ledger.declared_at), len(ledger.answers)
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> None:  # a generator would take three times as long to enter
         pass
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        if failure is None:
-            return
-        ledger, (entries, names, answers) = self._ledger, self._lengths
-        while len(ledger.answers) > answers:
+        if failure is not None:
+            self.rewind()
+
+    def rewind(self) -> None:
+        ledger = self._ledger
+        while len(ledger.answers) > self._answers:
             ledger.answers.popitem()
-        ledger._provers = self._provers
+        ledger._provers = self._provers.copy()
         ledger.settled.clear()
-        del ledger.entries[entries:]
-        for name in list(ledger.declared_at)[names:]:
+        del ledger.entries[self.entries :]
+        for name in list(ledger.declared_at)[self.names :]:
             for table in (ledger.declared_at, ledger.symbols, ledger.hints, ledger.guesses):
                 table.pop(name, None)
 

@@ -1,6 +1,7 @@
 """Adds a fact: narrows ranges, solves equalities, and revisits whatever those touch."""
 
 from collections import deque
+from math import isqrt
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, shift, split_linear
@@ -106,6 +107,10 @@ class _Learner:
             if form.atom is None and (interval.low > 0 or interval.high < 0):
                 # A product that is not zero has no zero factor.
                 self._agenda.extend(logic.relation("!=", atom.expr) for atom in form.children)
+            if form.degree == 2 and len(form.children) == 1 and (square := interval.point):
+                side, root = form.children[0].expr, isqrt(abs(square))
+                options = (logic.zero(shift(side, sign * root)) for sign in (1, -1))
+                self._agenda.append(logic.any_of(*options))
         elif len(form.terms) <= _MAX_PROPAGATED_TERMS:
             for monomial, coefficient in form.terms:
                 symbol = algebra.atoms[monomial[0]]

@@ -19,6 +19,7 @@ from symshape.prover.knowledge.interval import End, Interval
 from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
+from symshape.prover.proportions import is_zero_by_factors
 from symshape.prover.refuting import search
 from symshape.prover.refuting.residues import is_nonlinear, residue_cases
 
@@ -82,7 +83,9 @@ class Prover:
         normal = self.normalize(claim)
         if claim.depth and search.is_searchable(normal) and is_nonlinear(normal):
             normal = self._normalize_fully(claim)
-        if self._proves_normal(normal):
+        if self._proves_normal(normal) or (
+            self.example and is_zero_by_factors(claim, self.example, self.proves)
+        ):
             self.proved[claim] = True
             self.proved[logic.negate(claim)] = False
             return True

@@ -46,7 +46,8 @@ def roughly(value: Any) -> Any:
 
 def likely(condition: Condition) -> bool:
     """Whether it is known, or holds for the example. Records no guard."""
-    answer = decide(condition)
+    if (answer := decide(condition)) is None and isinstance(condition, SymBool):
+        condition._ledger.observe(condition._node)
     return bool(example(condition)) if answer is None else answer
 
 

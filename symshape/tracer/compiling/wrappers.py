@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import partial, update_wrapper, wraps
 from inspect import getattr_static
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypedDict, overload
@@ -99,9 +99,16 @@ class _JitModule(Jit, nn.Module):
                 else getattr(module, name, self._dispatcher.stats)
             )
         value = getattr(module, name)
-        # With this as their `self`, `eval` gives it back and `generate` calls it.
-        is_method = type(value) is MethodType and value.__self__ is module
-        return MethodType(value.__func__, self) if is_method and name not in vars(module) else value
+        if type(value) is not MethodType or value.__self__ is not module or name in vars(module):
+            return value
+
+        # A method runs on the module itself, since it may ask for the class of its `self`.
+        @wraps(value)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = value(*args, **kwargs)
+            return self if result is module else result  # as that of `eval` is
+
+        return method
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dispatcher.model, name)  # for the module's own error

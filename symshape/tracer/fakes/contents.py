@@ -1,12 +1,12 @@
 """What is known of the values in tensors that follow from sizes and constants alone.
 
-A small constant can be worked out when a program asks for it. Of other integer tensors, such as
-`arange(n) + 2`, the least and the greatest value are known, and those only if both occur. So a
-requirement on an index refuses just the sizes at which eager raises.
+A small constant can be worked out when a program asks for it. Other tensors of whole numbers, such
+as `arange(n) + 2`, have bounds. Where both are sure to occur, a requirement on an index refuses
+just the sizes at which eager raises. Elsewhere a trace serves the sizes at which the bounds fit.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -15,10 +15,10 @@ from torch.fx.node import map_aggregate
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.scalars import TORCH_SCALARS
-from symshape.errors import ShapeError
+from symshape.errors import ShapeError, UnsupportedError
 from symshape.ledger.functions import sym_max, sym_min, sym_sum
-from symshape.ledger.values import SymInt
-from symshape.shapes.sizes import Size, example, known, require, simplified
+from symshape.ledger.values import SymBool, SymInt
+from symshape.shapes.sizes import Size, example, follow, known, require, simplified
 from symshape.tracer.fakes.fake import FakeTensor
 from symshape.tracer.fakes.inference import ShapeIndexError
 from symshape.tracer.fakes.subclasses import tensors_in
@@ -27,6 +27,20 @@ aten = torch.ops.aten
 
 MAX_CONSTANT_ELEMENTS = 256
 _INTEGERS = (torch.int64, torch.int32)
+# A mask of ones often passes through these on its way to positions.
+_WHOLE = (*_INTEGERS, torch.float32, torch.float64, torch.bool)
+_IN_PLACE = ("add_", "sub_", "mul_", "neg_", "clamp_", "abs_")
+# Each gives some of the values of its first argument.
+_PICK_VALUES = (
+    "slice",
+    "select",
+    "narrow",
+    "index",
+    "index_select",
+    "gather",
+    "diagonal",
+    "unfold",
+)
 READS = frozenset({aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default})
 # Each gives all the values of its first argument, and no others, unless it gives none.
 _KEEP_VALUES = frozenset(
@@ -42,40 +56,60 @@ class Contents(NamedTuple):
     extremes: tuple[Size, Size] | None = None
     ramp: tuple[Size, int] | None = None  # the element at address `a` is `ramp[0] + ramp[1]*a`
     compute: Callable[[], Any] | None = None
+    are_met: bool = True  # whether some element has each of the extremes
+    writes: int = 0  # those to its memory, up to the time for which this holds
 
 
-def _known(tensor: Any) -> Contents:
+def contents_of(tensor: Any) -> Contents:
     contents = tensor._contents if type(tensor) is FakeTensor else None
-    is_valid = contents and all(memory.is_untouched for memory in tensor._memory.candidates())
+    is_valid = contents and contents.writes == _writes(tensor)
     return contents if contents and is_valid else _NOTHING
 
 
 _NOTHING = Contents()
 
 
-def follow(
+def _writes(tensor: FakeTensor) -> int:
+    return sum(memory.writes for memory in tensor._memory.candidates())
+
+
+def attach(contents: Contents, tensor: FakeTensor) -> None:
+    tensor._contents = contents._replace(writes=_writes(tensor))
+
+
+def of_result(
     op: OpOverload,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     result: Any,
     ours: Callable[[Any], Any],
-) -> None:
-    """Gives `result` its contents. `ours` turns one of torch's numbers into one of the engine's."""
+) -> Contents | None:
+    """To be asked before the operator's writes count. `ours` gives a number as the engine's."""
     first = args[0] if args else None
     if type(result) is not FakeTensor or (
-        type(first) is FakeTensor and first._contents is None and not _fill(op)
+        type(first) is FakeTensor and first._contents is None and not _ignores_first(op)
     ):
-        return
-    schema = internals.schema_of(op)
-    if op.namespace != "aten" or schema.random or schema.written or "empty" in op.__name__:
-        return
+        return None
+    schema, name = internals.schema_of(op), op.overloadpacket.__name__
+    is_overwritten = name in _IN_PLACE and result is first
+    if op.namespace != "aten" or schema.random or "empty" in name:
+        return None
     contents = _NOTHING
-    if result._meta.dtype in _INTEGERS:
-        numbers = {name: ours(value) for name, value in schema.by_name(args, kwargs).items()}
-        contents = _of_integers(op, numbers, result) or _NOTHING
-    if compute := _computation(op, args, kwargs, result):
+    if result._meta.dtype in _WHOLE and (is_overwritten or not schema.written):
+        named = {name: ours(value) for name, value in schema.by_name(args, kwargs).items()}
+        name = name.rstrip("_")
+        contents = _exactly(op, name, named, result) or _loosely(name, named, result) or _NOTHING
+        given = tensors_in(list(named.values()))
+        if contents.extremes and not all(contents_of(tensor).are_met for tensor in given):
+            contents = contents._replace(are_met=False)
+    if not schema.written and (compute := _computation(op, args, kwargs, result)):
         contents = contents._replace(compute=compute)
-    result._contents = None if contents is _NOTHING else contents
+    return None if contents is _NOTHING else contents
+
+
+@cache
+def _ignores_first(op: OpOverload) -> bool:
+    return bool(_fill(op)) or op.overloadpacket is aten.where
 
 
 @cache
@@ -95,7 +129,7 @@ def _computation(op: OpOverload, args: Any, kwargs: Any, result: FakeTensor) -> 
     if op is aten.lift_fresh_copy.default and type(args[0]) is not FakeTensor:
         return lambda: args[0]
     map_aggregate((args, dict(kwargs)), leaves.append)
-    sources: dict[int, Any] = {id(t): _known(t).compute for t in tensors_in(leaves)}
+    sources: dict[int, Any] = {id(t): contents_of(t).compute for t in tensors_in(leaves)}
     if None in sources.values() or any(isinstance(leaf, TORCH_SCALARS) for leaf in leaves):
         return None
     # It holds no fake tensor, which must not outlive the trace.
@@ -109,8 +143,8 @@ def _computation(op: OpOverload, args: Any, kwargs: Any, result: FakeTensor) -> 
     return compute
 
 
-def _constant(tensor: Any) -> torch.Tensor | None:
-    compute = _known(tensor).compute
+def constant_of(tensor: Any) -> torch.Tensor | None:
+    compute = contents_of(tensor).compute
     try:
         with internals.without_dispatch_modes(), internals.without_torch_function():
             return compute() if compute else None
@@ -121,32 +155,49 @@ def _constant(tensor: Any) -> torch.Tensor | None:
 def _extremes(value: Any) -> tuple[Size, Size] | None:
     if type(value) in (int, SymInt):
         return value, value
-    if (extremes := _known(value).extremes) or type(value) is not FakeTensor:
+    if (extremes := contents_of(value).extremes) or type(value) is not FakeTensor:
         return extremes
-    constant = _constant(value) if value._meta.dtype in _INTEGERS else None
+    constant = constant_of(value) if value._meta.dtype in _INTEGERS else None
     items = [] if constant is None else constant.flatten().tolist()
     return (min(items), max(items)) if items else None
 
 
-def _of_integers(op: OpOverload, named: dict[str, Any], result: FakeTensor) -> Contents | None:
-    name, meta, x = op.overloadpacket.__name__, result._meta, named.get("self")
+def _exactly(
+    op: OpOverload, name: str, named: dict[str, Any], result: FakeTensor
+) -> Contents | None:
+    meta, x = result._meta, named.get("self")
+    if (
+        meta.dtype is torch.bool
+        and _fill(op) != "ones"
+        and getattr(x, "dtype", 0) is not torch.bool
+    ):
+        return None
     if name == "arange":
         start, step = named.get("start", 0), named.get("step", 1)
-        return _along((start, step), result) if type(step) is int and _extremes(start) else None
+        is_whole = type(step) is int and _extremes(start) and _extremes(named["end"])
+        return _along((start, step), result) if is_whole else None
     if _fill(op) or name == "scalar_tensor":
         value = _extremes(named.get("fill_value", named.get("s", _FILLS.get(_fill(op) or ""))))
         return value and _along((value[0], 0), result)
-    if type(x) is not FakeTensor or x._meta.dtype not in _INTEGERS:
+    if type(x) is not FakeTensor or x._meta.dtype not in _WHOLE:
         return None
-    ramp, extremes = _known(x).ramp, _extremes(x)
-    if ramp and result._memory is x._memory and meta.certain and meta.dtype is x._meta.dtype:
+    ramp, extremes = contents_of(x).ramp, _extremes(x)
+    is_view = result is not x and result._memory is x._memory and meta.dtype is x._meta.dtype
+    if ramp and is_view and meta.certain:
         return _along(ramp, result)
     if extremes is None:
         return None
     low, high = extremes
     other: Any = named.get("other")
     if name in _KEEP_VALUES and _keeps_all(op, named):
+        is_constant = ramp and not ramp[1]
+        return _along((low, 0), result) if is_constant else Contents(extremes)
+    if name == "slice" and known(meta.numel == x._meta.numel):
         return Contents(extremes)
+    if meta.dtype is torch.bool:
+        return None
+    if (theirs := _extremes(other)) and known(theirs[0] == theirs[1]):
+        other = theirs[0]
     if name in ("max", "min", "amax", "amin") and meta.rank == 0 and other is None:
         return Contents((high, high) if "max" in name else (low, low))
     if name == "cumsum" and ramp and not ramp[1] and x._meta.rank and known(low >= 0):
@@ -165,10 +216,30 @@ def _of_integers(op: OpOverload, named: dict[str, Any], result: FakeTensor) -> C
         return Contents((low // other, high // other))
     if name in ("add", "sub") and named.get("alpha", 1) == 1 and (theirs := _extremes(other)):
         least, most = theirs if name == "add" else (-theirs[1], -theirs[0])
-        if ramp and type(other) is not FakeTensor and x._meta.row_major and x._meta.certain:
-            return _along((ramp[0] + ramp[1] * x._meta.offset + least, ramp[1]), result)
-        return Contents((low + least, high + most)) if _are_crossed(x, other) else None
+        is_alike = type(named["other"]) is not FakeTensor and x._meta.row_major and x._meta.certain
+        if ramp and is_alike:
+            start = ramp[0] + ramp[1] * (x._meta.offset - meta.offset)
+            return _along((start + least, ramp[1]), result)
+        return Contents((low + least, high + most), are_met=_are_crossed(x, other))
     return None
+
+
+def _loosely(name: str, named: dict[str, Any], result: FakeTensor) -> Contents | None:
+    x: Any = named.get("self")
+    other: Any = named.get("other")
+    parts = {"cat": named.get("tensors"), "stack": named.get("tensors"), "where": (x, other)}
+    sources = [_extremes(part) for part in parts.get(name) or [x]]
+    bounds = [pair for pair in sources if pair]
+    if len(bounds) < len(sources) or result._meta.dtype is torch.bool:
+        return None
+    low, high = reduce(sym_min, [b[0] for b in bounds]), reduce(sym_max, [b[1] for b in bounds])
+    if name == "abs":
+        low, high = 0, sym_max(high, -low)
+    elif name == "remainder" and type(other) in (int, SymInt) and known(other > 0):
+        low, high = 0, sym_min(high, other - 1) if known(low >= 0) else other - 1
+    elif name not in parts and name not in _PICK_VALUES:
+        return None
+    return Contents((low, high), are_met=name == "stack")
 
 
 def _keeps_all(op: OpOverload, named: Mapping[str, Any]) -> bool:
@@ -195,7 +266,8 @@ def value_of(op: OpOverload, args: Sequence[Any]) -> Any:
     tensor = args[0]
     if type(tensor) is not FakeTensor or not known(tensor._meta.numel == 1):
         return None
-    constant, extremes = _constant(tensor), _known(tensor).extremes
+    constant, contents = constant_of(tensor), contents_of(tensor)
+    extremes = contents.extremes if contents.are_met and tensor.dtype in _INTEGERS else None
     value = constant.item() if constant is not None else extremes and simplified(extremes[0])
     return value != 0 if value is not None and op is aten.is_nonzero.default else value
 
@@ -248,6 +320,10 @@ def require_indices_to_fit(
         for used in (result, *(index for index, _ in pairs if index is not None)):
             is_unused = ours(used.numel()) == 0  # eager then looks at no index
             fits |= is_unused & (size > 0) if used is result else is_unused
+        if not contents_of(index).are_met:
+            if not follow(fits) and isinstance(fits, SymBool) and fits._ledger.trail:
+                raise UnsupportedError("cannot tell whether the indices fit at these sizes")
+            continue
         try:
             require(fits, "the indices {} to {} do not fit a dimension of {}", *extremes, size)
         except ShapeError as problem:

@@ -25,11 +25,11 @@ aten = torch.ops.aten
 class Storage:
     """Stands for one block of memory. It may or may not be the same block as `perhaps`."""
 
-    __slots__ = ("is_untouched", "perhaps", "varies")
+    __slots__ = ("perhaps", "varies", "writes")
 
     def __init__(self, perhaps: Storage | None = None) -> None:
         self.perhaps = perhaps
-        self.is_untouched = True  # whether nothing has written to it since it was made
+        self.writes = 0
         self.varies = False  # whether its values depend on an argument's, or on chance
 
     def candidates(self) -> Iterator[Storage]:
@@ -88,7 +88,7 @@ class FakeTensor(torch.Tensor):
         copied.update(self._memory.candidates())
         copy: Any = self._owner.deep_copy(self)
         memo[id(self)], copy._original = copy, self._original or self._source
-        vars(copy).update(deepcopy(_set_by_program(self), memo))
+        vars(copy).update(deepcopy(set_by_program(self), memo))
         return copy.requires_grad_() if self.requires_grad else copy  # type: ignore[no-any-return]
 
     def __copy__(self) -> torch.Tensor:
@@ -172,7 +172,7 @@ def attributes_of(real: torch.Tensor) -> dict[str, Any]:
     return vars(real) | {internals.PARAMETER_MARK: True} if is_parameter else vars(real)
 
 
-def _set_by_program(tensor: FakeTensor) -> dict[str, Any]:
+def set_by_program(tensor: FakeTensor) -> dict[str, Any]:
     ours = FakeTensor.__annotations__.keys()
     return {name: value for name, value in vars(tensor).items() if name not in ours}
 

@@ -39,7 +39,6 @@ _REFUSED = {
         "a trace covers the forward pass; differentiate its results instead",
     ),
     **dict.fromkeys(internals.HISTORY_GETTERS, _NO_HISTORY),
-    Tensor.data.__set__: "assigning to .data rebinds a tensor's memory; use copy_",
     internals.PACK_SEQUENCE: (
         "a packed sequence needs its lengths as Python ints. Pass the padded tensor, or a "
         "symshape.nested tensor"
@@ -99,6 +98,7 @@ class FunctionMode(TorchFunctionMode):
             Tensor.nbytes.__get__: lambda func, tensor: as_traced(tensor.numel()) * tensor.itemsize,
             Tensor.untyped_storage: self._storage,
             Tensor.__deepcopy__: self._deep_copy,
+            Tensor.data.__set__: self._set_data,
             F.dropout: self._dropout,
             Tensor.new_tensor: self._new_tensor,
             Tensor.tolist: lambda func, tensor: read_values(tensor),
@@ -167,9 +167,14 @@ class FunctionMode(TorchFunctionMode):
         if self._requires_grad(func, tensor) != requires_grad:
             raise self._mode.refusal(
                 "cannot trace a change of requires_grad on a tensor that outlives the call. Make "
-                "the change before tracing, or use detach()"
+                "the change before tracing, or use detach()",
+                LastingState,
             )
         return tensor
+
+    def _set_data(self, func: Any, *args: Any) -> None:
+        problem = "assigning to .data rebinds a tensor's memory; use copy_"
+        raise self._mode.refusal(f"cannot trace {name_of(func)}: {problem}", LastingState)
 
     def _ask_autograd(self, func: Any, tensor: torch.Tensor) -> Any:
         if type(tensor) is FakeTensor and internals.PARAMETER_MARK in vars(tensor):

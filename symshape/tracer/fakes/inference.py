@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from symshape.algebra.nodes import Predicate
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import Kernel
 from symshape.errors import (
@@ -44,8 +45,10 @@ def infer(mode: FakeMode, call: Call) -> Any:
     if kernel := internals.registered_fake_kernel(call.op):
         return _by_fake_kernel(mode, call, kernel)
     if _has_empty_operand(call) and _asks_eager(call):
-        return _on_device(mode, call, pinned=True, device=_CPU)
-    failures: list[Exception] = []
+        return _on_device(mode, call, _pinned, _CPU)
+    failures: dict[Exception, list[Predicate]] = {}  # each with what it observed
+    observed = call.ledger.trail.observed if call.ledger.trail else []
+    start = len(observed)
     for method in _methods(mode, call):
         try:
             with mode.scalars.attempt():
@@ -54,8 +57,11 @@ def infer(mode: FakeMode, call: Call) -> Any:
             if internals.schema_of(call.op).composite:
                 raise
         except Exception as error:  # torch's kernels report "sizes must be ints" in many ways
-            failures.append(error)
-    raise _most_telling(call, failures)
+            failures[error] = observed[start:]
+            del observed[start:]
+    telling = _most_telling(call, list(failures))
+    observed += failures.get(telling, ())
+    raise telling
 
 
 def register_rule(op: Any) -> Callable[[Kernel], Kernel]:
@@ -118,10 +124,10 @@ def _methods(mode: FakeMode, call: Call) -> Iterator[Callable[[], Any]]:
         yield partial(_through_operators, mode, call, call.op.decompose)
     for kernel in internals.python_kernels(call.op):
         yield partial(_through_operators, mode, call, kernel)
-    yield partial(_on_device, mode, call, pinned=False)
+    yield partial(_on_device, mode, call, None)
     if internals.schema_of(call.op).composite:
         yield partial(_through_operators, mode, call, call.op.decompose, pinned=True)
-    yield partial(_on_device, mode, call, pinned=True)
+    yield partial(_on_device, mode, call, _pinned)
 
 
 def _most_telling(call: Call, failures: list[Exception]) -> Exception:
@@ -165,19 +171,28 @@ def for_the_program(error: Exception) -> Exception:
 
 
 def as_in_eager(mode: FakeMode, call: Call, error: Exception) -> Exception:
-    """The same error, of a class that the program's `except` clause for eager's error catches."""
-    try:
-        with mode.scalars.attempt():
-            _on_device(mode, call, pinned=True, device=_CPU if _asks_eager(call) else _META)
-    except SymshapeError:
-        return error
-    except (IndexError, ValueError) as found:
-        return (ShapeIndexError if isinstance(found, IndexError) else ShapeValueError)(*error.args)
-    except RuntimeError:
-        return error if isinstance(error, RuntimeError) else ShapeError(*error.args)
-    except Exception:  # any other failure says nothing new
-        return error
+    """The same error, of a class that the program's `except` clause for eager's error catches.
+
+    Eager's own is its attribute `in_eager`, if that could be had.
+    """
+    found = _error_in_eager(mode, call)
+    if isinstance(found, (IndexError, ValueError)):
+        error = (ShapeIndexError if isinstance(found, IndexError) else ShapeValueError)(*error.args)
+    elif found and not isinstance(error, RuntimeError):
+        error = ShapeError(*error.args)
+    if found:
+        vars(error)["in_eager"] = found.with_traceback(None)
     return error
+
+
+def _error_in_eager(mode: FakeMode, call: Call) -> Exception | None:
+    try:
+        _on_device(mode, call, _as_in_example, _CPU if _asks_eager(call) else _META)
+    except (IndexError, ValueError, RuntimeError) as found:
+        return None if isinstance(found, SymshapeError) else found
+    except Exception:  # any other failure says nothing new
+        return None
+    return None
 
 
 def _no_rule(op: object) -> UnsupportedError:
@@ -189,11 +204,18 @@ def _no_rule(op: object) -> UnsupportedError:
 
 def _pinned(value: Any) -> Any:
     """The same argument with each symbolic number fixed by a guard."""
-    if isinstance(value, Symbolic):
-        return value._ledger.specialize(value._node)
-    if not isinstance(value, Meta):
-        return value
-    return Meta([int(size) for size in value.shape], value.dtype, value.device, order=value.order)
+    return _with_numbers(value, lambda number: number._ledger.specialize(number._node))
+
+
+def _as_in_example(value: Any) -> Any:
+    return _with_numbers(value, example)
+
+
+def _with_numbers(value: Any, plain: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Meta):
+        shape = [_with_numbers(size, plain) for size in value.shape]
+        return Meta(shape, value.dtype, value.device, order=value.order)
+    return plain(value) if isinstance(value, Symbolic) else value
 
 
 def _through_operators(
@@ -232,11 +254,13 @@ def _through_operators(
     return _described(mode, call, result, describe)
 
 
-def _on_device(mode: FakeMode, call: Call, pinned: bool, device: torch.device = _META) -> Any:
+def _on_device(
+    mode: FakeMode, call: Call, fix: Callable[[Any], Any] | None, device: torch.device = _META
+) -> Any:
     scalars = mode.scalars
 
     def on_meta(value: Any) -> Any:
-        value = _pinned(value) if pinned else value
+        value = fix(value) if fix else value
         if not isinstance(value, Meta):
             return device if isinstance(value, torch.device) else scalars.to_torch(value)
         shape, strides = ([*map(scalars.to_torch, sizes)] for sizes in (value.shape, value.strides))

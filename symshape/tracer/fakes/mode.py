@@ -282,10 +282,13 @@ class FakeMode(internals.DispatchMode):
                 f"{op} changes the shape of a tensor that, depending on its layout, may be the "
                 "same object as another. Use the form of the operation that returns a new tensor"
             )
+        self.set_meta(tensor, meta)
+
+    def set_meta(self, tensor: FakeTensor, meta: Meta) -> None:
         with internals.without_dispatch_modes():
             changed = self.fake(meta)
             internals.take_metadata(tensor, changed)
-        tensor._meta, tensor._size = meta, changed._size
+        tensor._meta, tensor._size = changed._meta, changed._size
 
 
 def map_results(function: Callable[[Any], Any], result: Any) -> Any:

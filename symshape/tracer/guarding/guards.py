@@ -249,7 +249,7 @@ def _mismatch(leaf: Leaf, value: Any) -> str | None:
     if leaf.size is not None:
         return None if type(value) is int else f"is a {type(value).__name__}, not an int"
     if leaf.real is not None:
-        return None if type(value) is float else f"is a {type(value).__name__}, not a float"
+        return None if type(value) is float else f"is of type {type(value).__name__}, not float"
     if meta is None:
         if fingerprint(value) == leaf.constant:
             return None

@@ -105,7 +105,7 @@ class GraphBuilder:
                 del self.attribute_nodes[id(self.attributes.pop(str(node.target)))]
                 self._prefixes.discard(str(node.target))
             self.graph.erase_node(node)
-        gone = set(dropped)
+        gone, self._entries_seen = set(dropped), min(self._entries_seen, len(self._ledger.entries))
         self._scalars = {key: value for key, value in self._scalars.items() if value not in gone}
 
     def _is_free(self, name: str) -> bool:

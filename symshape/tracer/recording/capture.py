@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from operator import not_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import fx
@@ -77,12 +77,21 @@ class Capture:
     attention: tuple[str, ...] | None = None  # the kernels that were allowed, if it uses any
 
 
-def capture(model: Callable[..., Any], inputs: Inputs) -> Capture:
+class Director(Protocol):
+    """What may run each call of a model or a module several times, and decide what it gives."""
+
+    def start(self, recorder: Recorder, around: Surroundings) -> None: ...
+
+    def call(self, run: Callable[[], Any], callee: Any, arguments: Any) -> Any:
+        """`run` calls `callee` with the `arguments`. The first call is that of the model."""
+
+
+def capture(model: Callable[..., Any], inputs: Inputs, director: Director | None = None) -> Capture:
     """The graph of one run of `model` on fakes of `inputs`.
 
     It raises `StaleCall` or `ChangedConstants` where only another `Plan` can give one.
     """
-    run = _Recording(model, inputs)
+    run = _Recording(model, inputs, director)
     try:
         captured = on_roomy_stack(run.capture)
     finally:
@@ -106,9 +115,12 @@ class _Rehearsed(Exception):
 class _Recording:
     """A run in progress, with the state around the model noted so that it can be put back."""
 
-    def __init__(self, model: Callable[..., Any], inputs: Inputs) -> None:
-        self._model, self._inputs = model, inputs
+    def __init__(
+        self, model: Callable[..., Any], inputs: Inputs, director: Director | None
+    ) -> None:
+        self._model, self._inputs, self._director = model, inputs, director
         self._around = Surroundings(SUBSTITUTES)
+        self._around.needs_to_see_all = not inputs.plan.finds_caches
         self.recorder = Recorder(inputs.env._ledger, self._around.names.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
         self._functions = CustomFunctions(self.recorder)
@@ -209,7 +221,10 @@ class _Recording:
         args = [argument for _, argument in named[: signature.positional_count]]
         try:
             listen(self._around, undo)
-            result = self._model(*args, **dict(named[signature.positional_count :]))
+            run = partial(self._model, *args, **dict(named[signature.positional_count :]))
+            if self._director:
+                self._director.start(recorder, self._around)
+            result = self._director.call(run, self._model, named) if self._director else run()
             listen(None, undo)
             tree = Tree.of(result, leaves)
         except (DataDependentError, UnsupportedError) as error:
@@ -267,7 +282,11 @@ class _Recording:
                     f"cannot trace the backward hook on a {type(module).__name__}: a graph has no "
                     "module boundaries. Remove the hook before tracing"
                 )
-            result = (with_hooks or module.forward)(*args, **kwargs)
+            if self._director:
+                run = partial(with_hooks or module.forward, *args, **kwargs)
+                result = self._director.call(run, module, (args, kwargs))
+            else:
+                result = (with_hooks or module.forward)(*args, **kwargs)
         finally:
             found: Any = result.values() if isinstance(result, dict) else result
             found = found if isinstance(result, (dict, tuple, list)) else [result]

@@ -83,9 +83,7 @@ class Changes:
             raise ChangedConstants(changed)
         if unopened:
             outlook.problem = f"it changes a {type(unopened[0]).__name__} in its arguments"
-        for route in around.iterators:
-            name = route if isinstance(route, str) else route[0].name_of(route[1])
-            outlook.unseen = f"it can reach the iterator {name}, whose state cannot be seen"
+        outlook.unseen = around.unseen
         outlook.outdated = [table.name_of(key) for table, key in self._outdated]
 
     def excuse(self, repeats: Callable[[], bool]) -> None:

@@ -29,11 +29,12 @@ from symshape.tracer.ir import layouts
 from symshape.tracer.ir.effects import written_arguments
 from symshape.tracer.ir.graph import LITERALS, GraphBuilder
 from symshape.tracer.ir.info import describe
-from symshape.tracer.ir.meta import Alias, Same, Sharing, is_differentiable
+from symshape.tracer.ir.meta import Alias, Meta, Same, Sharing, is_differentiable
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.no_grad import NoGradViews
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
+from symshape.tracer.rules.views import has_view
 
 aten = torch.ops.aten
 
@@ -93,6 +94,8 @@ class Recorder(FakeMode):
             )
         schema, outer = internals.schema_of(op), self.ledger.operation
         self.ledger.operation = op
+        if trail := self.ledger.trail:
+            trail.observed.clear()
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
             if (
@@ -104,6 +107,8 @@ class Recorder(FakeMode):
             if op in contents.READS and (known_value := contents.value_of(op, args)) is not None:
                 return self.scalars.to_torch(known_value)
             result = super().run(op, args, kwargs)
+            if trail and op is aten.view.default and not result._meta.certain:
+                self._require_likely_view(self.meta_of(args[0]), result._meta)
             if op in contents.INDEXING:
                 contents.require_indices_to_fit(
                     op, schema.by_name(args, kwargs), result, self.scalars.from_torch
@@ -114,20 +119,31 @@ class Recorder(FakeMode):
             self.scalars.refusals.append(error)
             raise
         except (RuntimeError, IndexError, ValueError) as error:
-            self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
+            if trail:
+                for condition in list(trail.observed):
+                    self.ledger.branch(condition)
+            else:
+                self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
             raise for_the_program(error) from error.__cause__
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
             raise self.refusal(f"cannot trace {op}: {error}") from error
         finally:
             self.ledger.operation = outer
         if schema.written or not (args and result is args[0]):
+            found = contents.of_result(op, args, kwargs, result, self.scalars.from_torch)
             self.builder.place = self.builder.here()  # once, for its operands' nodes too
             try:
                 self._record(op, args, kwargs, result)
             finally:
                 self.builder.place = None
-            contents.follow(op, args, kwargs, result, self.scalars.from_torch)
+            if found:
+                contents.attach(found, result)
         return result
+
+    def _require_likely_view(self, source: Meta, view: Meta) -> None:
+        """A graph finds out when it runs, but a search over paths has to know."""
+        if not has_view(source, view.shape):
+            raise UnsupportedError("cannot tell whether the tensor's strides allow this view")
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
@@ -205,7 +221,7 @@ class Recorder(FakeMode):
             memories = [s for t in changed for s in self.memory_of(t).candidates()]
             self.written.update(memories)
             for memory in memories:
-                memory.is_untouched = False
+                memory.writes += 1
             if self.tracked:
                 self.written_with_grad.update(memories)
         self._adopt(result, self.described, node, tensors)

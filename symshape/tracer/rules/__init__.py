@@ -10,6 +10,7 @@ from symshape.tracer.rules import (  # noqa: F401  (importing a family registers
     mutation,
     products,
     recurrent,
+    requirements,
     views,
     windows,
 )

@@ -83,6 +83,7 @@ def embedding(call: Call, weight: Meta, index: Meta, *options: Any) -> Meta:
 def index_select(call: Call, x: Meta, dim: int, index: Meta) -> Meta:
     _require_indices(index)
     require(index.rank <= 1, "index_select needs a vector of indices, got {}", index)
+    require(x.rank > 0 or index.numel == 1, "cannot take the indices {} from a scalar", index)
     dim = wrap_dim(dim, x.rank)
     return x.new(with_size(x.shape, dim, index.numel) if x.rank else ())
 
@@ -180,6 +181,7 @@ def scatter(call: Call, x: Meta, dim: int, index: Meta, source: Any, *rest: Any,
 def index_update(
     call: Call, x: Meta, dim: int, index: Meta, source: Meta, *rest: Any, **options: Any
 ) -> Any:
+    require(source.rank > 0 or index.numel == 1, "one value cannot go to the indices {}", index)
     if not (x.rank and source.rank == x.rank and index.rank <= 1):
         return NotImplemented
     _require_indices(index)

@@ -99,6 +99,8 @@ def channel_norm(call: Call, x: Meta, *rest: Any) -> Any:
         return NotImplemented  # eager then checks other things
     require(x.rank >= 2, "{} needs a batch and channels, got {}", call.op, x)
     _require_shape(call, call.metas[1:], x.shape[1:2])
+    if call.op is torch.ops.aten.instance_norm.default and call.metas[1:]:
+        require(x.shape[0] >= 1, "{} cannot repeat its weights for the empty batch {}", call.op, x)
     _require_parameter_dtype(call, x)
     groups = call.named.get("num_groups", 1)
     require(x.shape[1] % groups == 0, "cannot split the channels of {} in {} groups", x, groups)

@@ -68,12 +68,17 @@ def view(call: Call, x: Meta, target: Shape) -> Alias:
     problem = "cannot view {} with the strides {} in the shape {}; use reshape, which may copy"
     if result is None:
         sizes = [example(size) for size in (*x.shape, *x.strides, *shape)]
-        if x.certain and None not in sizes and example(x.numel):
+        if x.certain and None not in sizes and not likely(x.numel == 0):
             raise ShapeError(problem.format(x, x.strides, shape))
         return Alias(x.viewed(shape, certain=False))
     for condition in relied_on if x.certain else ():
         require(condition, problem, x, x.strides, shape, unless=True)
     return Alias(result)
+
+
+def has_view(x: Meta, shape: Shape) -> bool:
+    """Whether the layout that is expected for the example can be viewed in `shape`."""
+    return _regrouped(x, shape, []) is not None or likely(x.numel == 0)
 
 
 @rule("reshape")

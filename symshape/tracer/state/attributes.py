@@ -1,7 +1,8 @@
 """Reports each use of an attribute of a class's instances, for as long as some trace runs."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from threading import get_ident
 from types import FrameType, FunctionType
@@ -37,6 +38,17 @@ def listen(listener: Listener | None, undo: Undo) -> None:
     thread = get_ident()
     undo.put_back(_listeners, thread)
     _listeners[thread] = listener
+
+
+@contextmanager
+def unheard() -> Iterator[None]:
+    """What this thread looks up inside is not the program's doing."""
+    thread = get_ident()
+    listener, _listeners[thread] = _listeners.get(thread), None
+    try:
+        yield
+    finally:
+        _listeners[thread] = listener
 
 
 def watch(cls: type) -> bool:

@@ -115,7 +115,8 @@ class ModelState:
                 continue
             is_tensor = isinstance(r.owner, torch.Tensor)
             if not is_tensor or any(key in self._named for key in set(keys) ^ set(r.keys)):
-                return f"{r.name or 'the model'} has gained, lost or moved an item since tracing"
+                part = "an attribute" if r.dotted else "an item"
+                return f"{r.name or 'the model'} has gained, lost or moved {part} since tracing"
             r.keys = keys
         if any(self._empty):
             filled = next(filter(None, self._empty))

@@ -5,24 +5,25 @@ function leads to the globals and closure variables that its code names, and a c
 module to those of its members whose names some such code takes from any object.
 """
 
-import argparse
 import builtins
+import gc
+import queue
 import sys
+import threading
 import weakref
 from abc import ABCMeta
-from collections import ChainMap, UserDict, UserList, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, lru_cache, partial, partialmethod
 from importlib.util import resolve_name
+from operator import itemgetter
 from types import (
     BuiltinMethodType,
     FrameType,
     FunctionType,
-    MethodType,
+    MappingProxyType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -33,33 +34,23 @@ from symshape.bridge.internals.interception import patch, reported
 from symshape.bridge.internals.modules import HOOK_TABLES, MEMBER_TABLES
 from symshape.tracer.calls.holders import MISSING, attribute_table, has_items
 from symshape.tracer.calls.reach import is_library
-from symshape.tracer.calls.trees import ATOMS, has_parts, is_record
+from symshape.tracer.calls.trees import ATOMS, has_parts
 from symshape.tracer.fakes.fake import TRACED_TYPES
-from symshape.tracer.fakes.mode import ORDINARY_TYPES
+from symshape.tracer.fakes.mode import ORDINARY_TYPES, LastingState
 from symshape.tracer.state import attributes
 from symshape.tracer.state.generators import Generators
+from symshape.tracer.state.kinds import MEMOIZED, PARTS, has_attributes, is_own_data
 from symshape.tracer.state.mentions import APPENDS, Site, Uses, mentions_in
 from symshape.tracer.state.names import MemberNames
-from symshape.tracer.state.tables import Route, Table, is_installed
+from symshape.tracer.state.tables import Route, Table, is_in_a_package, is_installed
 
-_MEMOIZED = type(lru_cache(len))
-# The parts of these never change.
-_PARTS: dict[type, tuple[str, ...]] = {
-    **dict.fromkeys((staticmethod, classmethod), ("__func__",)),
-    **dict.fromkeys((partial, partialmethod), ("func", "args", "keywords")),
-    MethodType: ("__self__", "__func__"),
-    BuiltinMethodType: ("__self__",),
-    property: ("fget", "fset"),
-    cached_property: ("func",),
-    _MEMOIZED: ("__wrapped__",),
-}
 _BUILTINS = vars(builtins)
 _ELSEWHERE = frozenset({None})
 _READ_ALL = frozenset({"__dict__", "__reduce_ex__", "__getstate__"})
 # Python calls these only for a class that code names. It may call other special methods any time.
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _NEVER_IN_A_RUN = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__setstate__", "__repr__"})
-_PLAIN_LIBRARY_CLASSES = (argparse.Namespace, SimpleNamespace, UserDict, UserList, ChainMap)
+_UNSEEN = (Iterator, queue.Queue, queue.SimpleQueue, threading.local)
 
 
 class Surroundings:
@@ -75,7 +66,8 @@ class Surroundings:
         self.may_differ = True  # until a comparison has found everything as it was
         self.codes: dict[FunctionType, Any] = {}
         self.generators, self.names = Generators(), MemberNames()
-        self.iterators: list[Route] = []
+        self.unseen: str | None = None  # state that the run can reach, and that no table covers
+        self.needs_to_see_all = False
         self._substitutes = substitutes
         self._stores: dict[Table, set[str]] = {}  # for each table of globals, what code assigns to
         self._attribute_stores: set[str] = set()
@@ -89,7 +81,7 @@ class Surroundings:
         self._by_class: set[str] = set()
         self._methods: defaultdict[str, list[Table]] = defaultdict(list)
         self._pending: list[tuple[Any, Route, bool, Site | None]] = []
-        self._is_busy = False
+        self._is_busy = self._works_out_names = False
         self._mention("forward")  # torch takes that
 
     def add(self, value: Any, name: str, guarded: bool = True) -> None:
@@ -119,6 +111,15 @@ class Surroundings:
     def existed(self, value: object) -> bool:
         """Whether `value` is known to be older than the run."""
         return id(value) in self._found or (id(value), False) in self.tables
+
+    def is_older(self, value: Any) -> bool:
+        """Whether the tables cover all that can change in `value`."""
+        is_real_tensor = type(value) in ORDINARY_TYPES
+        return (
+            is_real_tensor
+            or issubclass(type(value), (type, ModuleType, Enum))
+            or self.existed(value)
+        )
 
     def path_of(self, module: nn.Module) -> str:
         """A module that no search has led to may be new, so it gets a path and nothing else."""
@@ -238,14 +239,21 @@ class Surroundings:
             if not is_library(attribute_table(value).get("__name__")):
                 self._imported.add(table := self._namespace(attribute_table(value)))
                 self._await_mention(table)
-        elif cls in _PARTS:
+        elif cls in PARTS:
             site = APPENDS if cls is BuiltinMethodType and value.__name__ == "append" else None
-            self._pending += [(getattr(value, name), route, True, site) for name in _PARTS[cls]]
+            self._pending += [(getattr(value, name), route, True, site) for name in PARTS[cls]]
         elif cls is torch.Generator:
             self.generators.watch(value)
         elif issubclass(cls, weakref.ref):
             self._pending.append((weakref.ref.__call__(value), route, True, None))
-        elif not issubclass(cls, (*TRACED_TYPES, torch.Tensor, Enum)):
+        elif cls in weakref.ProxyTypes:
+            with suppress(ReferenceError):
+                self._pending.append((value.__reduce_ex__.__self__, route, True, None))
+        elif cls is MappingProxyType:
+            self._pending.append((gc.get_referents(value)[0], route, guarded, None))
+        elif issubclass(cls, Enum):
+            self._search_class(cls, is_called=False)
+        elif not issubclass(cls, (*TRACED_TYPES, torch.Tensor)):
             self._search_object(value, route, guarded)
 
     def _search_object(self, value: Any, route: Route, guarded: bool) -> None:
@@ -254,11 +262,14 @@ class Surroundings:
             self._pending += [(item, route, guarded, None) for item in value]
         elif has_items(value):
             self._read_all(self._table(value, False, route, guarded))
-        elif issubclass(cls, Iterator) and not hasattr(cls, "write"):
-            self.iterators.append(route)
+        elif issubclass(cls, _UNSEEN) and not (hasattr(cls, "write") or is_in_a_package(route)):
+            name = route if isinstance(route, str) else route[0].name_of(route[1])
+            self.unseen = f"it can reach the {cls.__name__} {name}, whose state cannot be seen"
+            if self.needs_to_see_all:  # before the run gets to change it
+                raise LastingState(self.unseen)
         if cls.__module__.startswith("symshape.") and callable(value):  # it passes a call on
             self._pending.append((getattr(value, "__wrapped__", None), route, True, None))
-        elif _has_attributes(cls):
+        elif has_attributes(cls):
             is_module = issubclass(cls, nn.Module)
             route = self.names.path_of(value) if is_module else route
             table = self._table(value, True, route, guarded)
@@ -287,7 +298,7 @@ class Surroundings:
 
     def wake_filled(self) -> None:
         """Gives a `Table` to each container that was empty, and is no longer."""
-        for held in [held for held, _, _ in self.empty.values() if held]:
+        for held in list(filter(None, map(itemgetter(0), self.empty.values()))):
             self._table(held, False, "", True)
 
     def _search_function(self, function: FunctionType) -> None:
@@ -308,6 +319,8 @@ class Surroundings:
         for name in imports:
             self._follow_import(name, home.before)
         self._texts |= texts
+        if "getattr" in named and not is_installed(home.before):
+            self._mention_own_data()
         self._stores[home] |= global_stores
         self._attribute_stores |= attribute_stores
         for name in filter(variables.__contains__, cells):
@@ -319,7 +332,7 @@ class Surroundings:
                     patch(function.__globals__, name, substitute)
             elif value is not substitute or value is None:
                 self._follow(home, name, uses)
-                if type(value) is _MEMOIZED:
+                if type(value) is MEMOIZED:
                     patch(function.__globals__, name, reported("memoized", value))
         if "__class__" in cells:  # it calls `super`
             self._mention_methods(taken - self._by_class)
@@ -348,10 +361,13 @@ class Surroundings:
             self._mention_methods(chain)
 
     def _search_library(self, module: Any, chain: list[str]) -> None:
-        """The only state that is followed there is that of `random` and `numpy.random`."""
+        """A function there may be replaced. Of their state, only that of `random` is followed."""
         value: Any = module
         for name in chain:
-            value = vars(value).get(name) if issubclass(type(value), ModuleType) else value
+            if issubclass(type(value), ModuleType):
+                members = attribute_table(value)
+                if type(value := members.get(name)) in (FunctionType, BuiltinMethodType):
+                    self._namespace(members).read[name] = None
         if has_items(owner := getattr(value, "__self__", None)):
             self._pending.append((owner, f"the generator of {value.__name__}()", True, None))
 
@@ -383,10 +399,21 @@ class Surroundings:
                 self._methods[name].append(table)
                 if name in self._by_class:
                     self._mention_methods([name])
-            elif is_special or (name in self._mentioned and name[:2] != "__"):
+            elif (
+                is_special
+                or (name in self._mentioned and name[:2] != "__")
+                or (name[:2] != "__" and self._works_out_names and is_own_data(table, name))
+            ):
                 self._read(table, name)
             elif name[:2] != "__":
                 self._unmentioned[name].append(table)
+
+    def _mention_own_data(self) -> None:
+        """Code that works out a name may take any from the user's classes and Python modules."""
+        self._works_out_names = True
+        for name, tables in list(self._unmentioned.items()):
+            if any(is_own_data(table, name) for table in tables):
+                self._mention(name)
 
     def _mention(self, name: str) -> None:
         self._mentioned.add(name)
@@ -399,11 +426,3 @@ class Surroundings:
             self._by_class.add(name)
             for table in self._methods.pop(name, ()):
                 self._read(table, name)
-
-
-@lru_cache(maxsize=1024)
-def _has_attributes(cls: type) -> bool:
-    """Whether the attributes of its instances are a program's state, and not a library's."""
-    is_plain = issubclass(cls, _PLAIN_LIBRARY_CLASSES)
-    is_open = is_plain or is_record(cls) or issubclass(cls, nn.Module)
-    return is_open or not is_library(cls.__module__)

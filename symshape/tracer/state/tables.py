@@ -30,6 +30,15 @@ def is_installed(module_globals: dict[str, Any]) -> bool:
     return "-packages" in str(module_globals.get("__file__"))
 
 
+def is_in_a_package(route: Route) -> bool:
+    """Whether it starts at the globals of an installed package."""
+    while not isinstance(route, str):
+        table, route = route[0], route[0].route
+        if "__spec__" in table.before:
+            return is_installed(table.before)
+    return False
+
+
 class Table:
     """The entries that a `Holder` had when a run could first reach it, and those that it read.
 
@@ -40,7 +49,7 @@ class Table:
     whole = False  # whether the run may have seen every entry, and their order
     sites: frozenset[Site | None] = frozenset()  # where code got the container. None is elsewhere.
     foreign: frozenset[Any] = frozenset()  # the keys that other threads assigned to
-    _version: int | None = None
+    version: int | None = None  # that of a plain dict when it had the entries `before`
 
     def __init__(
         self, owner: Any, attribute: bool, route: Route, guarded: bool, dotted: bool
@@ -50,14 +59,14 @@ class Table:
         self.read: dict[Any, None] = {}
         self.live = live = table_of(owner, attribute)
         if type(live) is dict:
-            self._version = dict_version(live) if live else None
+            self.version = dict_version(live) if live else None
             self.before = live.copy()
         else:
             self.before = self.holder.entries() if live is None or len(live) else {}
 
     def was_empty(self) -> None:
         """It is made late, for a container that the run found empty."""
-        self.before, self.whole, self._version = {}, True, None
+        self.before, self.whole, self.version = {}, True, None
 
     @property
     def holder(self) -> Holder:
@@ -100,8 +109,13 @@ class Table:
     def is_untouched(self) -> bool:
         live, before = self.live, self.before
         if live is None:
+            if type(self.owner) is CellType and before:  # most are cells, so they go first
+                try:
+                    return self.owner.cell_contents is before[None]
+                except ValueError:
+                    return False
             live = self.holder.entries()
-        elif self._version and self._version == dict_version(live):
+        elif self.version and self.version == dict_version(live):
             return True
         elif not before:
             return not live

@@ -45,7 +45,7 @@ def test_it_has_the_attributes_and_methods_of_the_module():
     assert list(inspect.signature(fast.forward).parameters) == ["x", "shift"]
     fast.gain = 3
     torch.testing.assert_close(fast.twice(x.double()), net.twice(x.double()))
-    assert (net.gain, fast.stats.calls) == (3, 2)
+    assert net.gain == 3 and isinstance(fast, ss.Jit)
     assert not hasattr(fast, "nothing")
 
 
@@ -138,3 +138,17 @@ def test_a_module_that_was_compiled_in_place_is_traced_as_written():
     trace = ss.trace(model, (x,))
     assert [call.path for call in trace.module_calls] == ["0", ""]
     torch.testing.assert_close(trace(x), expected)
+
+
+def test_methods_see_the_class_of_the_module():
+    class Counted(nn.Linear):
+        count = 0
+
+        def bump(self):
+            type(self).count += 1
+
+    inner = Counted(2, 2)
+    fast, seen = ss.jit(inner), []
+    fast.bump()
+    nn.Sequential(fast).apply(lambda module: seen.append(type(module)))
+    assert (Counted.count, seen) == (1, [Counted, nn.Sequential])

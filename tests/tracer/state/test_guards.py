@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import queue
 import random
 import sys
 import types
@@ -104,6 +105,18 @@ HELD = {
         lambda f: f(),
         lambda f: f.keywords.update(scale=3),
         "scale",
+    ),
+    "optimizer": (
+        lambda: torch.optim.SGD([R(1)], lr=2),
+        lambda optimizer: optimizer.param_groups[0]["lr"],
+        lambda optimizer: optimizer.param_groups[0].update(lr=3),
+        "held.param_groups[0]['lr']",
+    ),
+    "worked-out name": (
+        lambda: type("Rates", (), {"rate_1": 2}),
+        lambda cls: getattr(cls, f"rate_{len('a')}"),
+        lambda cls: setattr(cls, "rate_1", 3),
+        "rate_1",
     ),
     "tensor's attribute": (lambda: R(1), lambda t: getattr(t, "scale", 1), set_scale, "held"),
 }
@@ -246,3 +259,41 @@ def test_a_module_that_is_imported_inside_the_function(monkeypatch):
     for scale in (2, 3, 5):
         monkeypatch.setattr(settings, "scale", scale)
         assert [function(torch.ones(())).item() for function in jitted] == [scale, scale]
+
+
+def test_type_gives_what_it_gives_in_eager():
+    def model(x, k):
+        made = type("Made", (), {})
+        kinds = type(x), type(k), type(len(x)), type(len(x) / 2), type(len(x) > 2), made.__module__
+        return x * k, kinds, type(made) is type, isinstance(made, type)
+
+    fast, x = ss.jit(model), torch.ones(3)
+    assert [fast(x, k)[1:] for k in (2, 3, 4)] == [model(x, k)[1:] for k in (2, 3, 4)]
+    assert fast.stats.fallbacks == []
+
+
+def test_what_cannot_be_seen_is_changed_once_by_each_call():
+    numbers, sizes = itertools.count(), queue.Queue()
+    counting, reporting = ss.jit(lambda x: x * next(numbers)), ss.jit(lambda x: sizes.put(len(x)))
+    assert [counting(torch.ones(())).item() for _ in range(4)] == [0, 1, 2, 3]
+    assert [reporting(torch.ones(n)) or sizes.get_nowait() for n in (2, 3)] == [2, 3]
+    assert sizes.empty()
+
+
+def test_a_function_of_torch_that_is_replaced(monkeypatch):
+    fast, x = ss.jit(lambda x: torch.nn.functional.gelu(x)), R(3)
+    fast(x)
+    monkeypatch.setattr(torch.nn.functional, "gelu", torch.neg)
+    torch.testing.assert_close(fast(x), -x)
+
+
+def test_a_write_that_no_graph_can_make_is_left_to_the_model():
+    def halving(x):
+        layer.weight.data = layer.weight.data / 2
+        return layer(x)
+
+    layer, fast = nn.Linear(1, 1), ss.jit(halving)
+    nn.init.ones_(layer.weight)
+    for _ in range(3):
+        fast(R(1))
+    assert (layer.weight.item(), len(fast.stats.fallbacks)) == (1 / 8, 1)
