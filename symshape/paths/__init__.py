@@ -1,0 +1,1 @@
+"""Follows every path through a model, to find the sizes at which it works."""

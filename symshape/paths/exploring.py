@@ -1,0 +1,386 @@
+"""Runs each call of a module along all its paths, and joins those that end alike.
+
+A call runs for the current example first. For each guard that it records, a solver finds sizes on
+the other side, and the call runs again for those, from the state at its entry. Then its guards give
+way to the condition under which it ends as it did, and its sizes to formulas that hold on all such
+paths. So the caller sees one branch for each way to end, and most often none.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from symshape.algebra import logic
+from symshape.algebra.nodes import Expr, Predicate
+from symshape.algebra.printing import show
+from symshape.errors import ShapeError, SymshapeError
+from symshape.ledger.entries import Entry, Role
+from symshape.ledger.ledger import FEW_VALUES, Trail
+from symshape.ledger.location import PLUMBING, Location, user_location
+from symshape.ledger.values import SymInt
+from symshape.paths.budget import Budget
+from symshape.paths.checkpoints import Checkpoint, OlderState
+from symshape.paths.decisions import Cell
+from symshape.paths.effects import Effects
+from symshape.paths.joining import joined
+from symshape.paths.sampling import Example, Sampler
+from symshape.prover.prover import Prover
+from symshape.shapes.sizes import Size
+from symshape.tracer.calls.reach import is_library
+from symshape.tracer.fakes.inference import Rejected
+from symshape.tracer.recording.recorder import Recorder
+from symshape.tracer.state.attributes import unheard
+from symshape.tracer.state.surroundings import Surroundings
+
+# How often the search takes the other side of one line, before it takes that for a loop.
+_MAX_TURNS, _MAX_PINNED_VALUES = FEW_VALUES, 3
+
+
+class Doubt(NamedTuple):
+    """Why it is not known how a run ends."""
+
+    reason: str
+    location: Location | None
+
+
+class Raise(NamedTuple):
+    """A way of failing."""
+
+    kind: type[BaseException]
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Path:
+    """One way through a call."""
+
+    ending: Raise | Doubt | None  # None if it returns
+    structure: Any = field(default_factory=object)
+    sizes: list[Size] = field(default_factory=list)
+    plain: dict[int, int] = field(default_factory=dict)
+    guards: list[Entry] = field(default_factory=list)
+    example: Example = Example({})  # noqa: RUF009
+    prover: Prover | None = None
+    is_alone: bool = False  # whether it has symbols or asserts of its own, and so joins no other
+    summary: Any = None  # of the model's result
+
+
+class _Ending(NamedTuple):
+    """Paths that end alike, the condition for them, and the sizes that they leave."""
+
+    condition: Predicate
+    sizes: list[Size]
+
+
+class _InDoubt(BaseException):
+    """Ends a run that cannot be followed further. No model catches it."""
+
+
+class Explored(BaseException):
+    """Ends the run of the model, once all its paths are known."""
+
+
+class Explorer:
+    """The director of a run that follows every path. `tree` has those of the whole model."""
+
+    def __init__(self, budget: Budget, summarize: Callable[[Any], Any]) -> None:
+        self.budget, self.summarize = budget, summarize
+        self.tree: Cell[Path] = Cell()
+        self.known: dict[Hashable, _Paths] = {}  # by the place of a call, and the facts there
+        self.calls: list[_Call] = []
+
+    def start(self, recorder: Recorder, around: Surroundings) -> None:
+        self.recorder, self.ledger, self.older = recorder, recorder.ledger, OlderState(around)
+        self.trail = self.ledger.trail = Trail([], {}, {})
+        self.sampler = Sampler(self.ledger, self.budget)
+        self.example = Example(dict(self.ledger.hints))
+
+    def follow(self, example: Example) -> None:
+        self.example = example
+        self.ledger.move_hints(*example)
+
+    def call(self, run: Callable[[], Any], callee: Any, arguments: Any) -> Any:
+        if self.calls and (self.recorder.depth or self.ledger.suppositions or _is_basic(callee)):
+            return run()
+        with unheard():
+            call = _Call(self, run, [callee, arguments])
+        self.calls.append(call)
+        try:
+            if len(self.calls) > 1:
+                return call.result()
+            self.tree = call.every_path()
+        finally:
+            self.calls.pop()
+        raise Explored
+
+
+def _is_basic(module: nn.Module) -> bool:
+    """Such a layer is little more than an operator, so its caller can explore its guards."""
+    return is_library(type(module).__module__) and next(nn.Module.children(module), None) is None
+
+
+class _Call:
+    """One call in progress, with all that is needed to run it again."""
+
+    def __init__(self, explorer: Explorer, run: Callable[[], Any], roots: list[Any]) -> None:
+        self._explorer, self._run, self._roots = explorer, run, roots
+        self._ledger, self._scalars = explorer.ledger, explorer.recorder.scalars
+        self._is_model = not explorer.calls
+        self._entry = Checkpoint(explorer.older, roots)
+        self._mark, self._memo_mark = self._ledger.transaction(), object()
+        self._scalars.memo[self._memo_mark] = None
+        self._refusals, self._children = len(self._scalars.refusals), 0
+        self._facts = [entry.predicate for entry in self._ledger.entries]
+        self._key: Hashable = None
+        if explorer.calls:
+            caller = explorer.calls[-1]
+            caller._children += 1
+            self._key = caller._key, caller._children, tuple(self._facts)
+
+    def result(self) -> Any:
+        """What the call gives for the current example, in a form that holds for more sizes."""
+        known = self._explorer.known
+        result, error = self._attempt()
+        if len(self._ledger.entries) > self._mark.entries and self._entry.can_restore:
+            with unheard():
+                path = self._path(result, error)
+            if not path.is_alone:
+                if self._key not in known:
+                    known[self._key] = self._explore_and_return(path, result)
+                with unheard():
+                    result = self._generalize(known[self._key], path, result, error)
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error  # or this frame and the traceback would keep each other alive
+        return result
+
+    def every_path(self) -> Cell[Path]:
+        first = self._path(*self._attempt())
+        tree = self._explore(first)
+        self._go_back(first.example)
+        if self._explorer.older.around.unseen or not self._entry.can_restore:
+            return Cell(Path(Doubt("the model can reach an iterator, which cannot go back", None)))
+        return tree
+
+    def _attempt(self) -> tuple[Any, BaseException | None]:
+        graph, self._children = self._explorer.recorder.builder.graph, 0
+        self._explorer.budget.count_nodes(len(graph.nodes))
+        try:
+            return self._run(), None
+        except (Exception, _InDoubt) as error:
+            return None, error
+        finally:
+            self._explorer.budget.count_nodes(len(graph.nodes))
+
+    def _path(self, result: Any, error: BaseException | None) -> Path:
+        ledger, explorer = self._ledger, self._explorer
+        entries = ledger.entries[self._mark.entries :]
+        path = Path(self._ending(error, entries), example=explorer.example)
+        path.guards = [entry for entry in entries if entry.role is Role.GUARD]
+        path.prover = ledger.lasting_prover
+        if isinstance(path.ending, Doubt):
+            path.structure = path.ending
+        elif self._is_model:
+            path.summary = None if error else explorer.summarize(result)
+        elif len(path.guards) < len(entries) or len(ledger.declared_at) > self._mark.names:
+            path.is_alone = True
+        else:
+            effects = Effects(result, self._entry, explorer.older, self._scalars)
+            path.structure = path.ending, effects.structure
+            path.sizes, path.plain = effects.sizes, effects.plain
+        return path
+
+    def _ending(self, error: BaseException | None, entries: list[Entry]) -> Raise | Doubt | None:
+        refusals = self._scalars.refusals[self._refusals :]
+        if isinstance(error, _InDoubt):
+            return error.args[0]  # type: ignore[no-any-return]
+        is_refusal = isinstance(error, SymshapeError) and not _is_in_eager_too(error)
+        if (error and is_refusal) or refusals:
+            problem = error if error and is_refusal else refusals[0]
+            return Doubt(str(problem).partition(". ")[0], raised_at(problem))
+        if doubt := _asserts_on_sizes(entries, self._ledger):
+            return doubt
+        return None if error is None else Raise(type(error), raised_at(error))
+
+    def _explore_and_return(self, first: Path, result: Any) -> _Paths:
+        """Afterwards the Python state is again the one that `first` left."""
+        with unheard():
+            held = [value for _, value in self._entry.objects.values()]
+            exit_state = Checkpoint(self._explorer.older, [*held, result])
+        tree = self._explore(first)
+        self._go_back(first.example)
+        with unheard():
+            exit_state.restore()
+            for entry in first.guards:
+                self._ledger.branch(entry.asked)
+        return _Paths(tree, self._explorer)
+
+    def _go_back(self, example: Example) -> None:
+        self._mark.rewind()
+        self._explorer.follow(example)
+        memo = self._scalars.memo
+        while memo and memo.popitem()[0] is not self._memo_mark:
+            pass
+        memo[self._memo_mark] = None
+        del self._scalars.refusals[self._refusals :]
+
+    def _explore(self, first: Path) -> Cell[Path]:
+        explorer, tree = self._explorer, Cell[Path]()
+        builder, budget = explorer.recorder.builder, explorer.budget
+        pending = deque(_place(first, tree, (), ()))
+        last_node = builder.last
+        while pending:
+            cell, region, turns = pending.popleft()
+            example = explorer.sampler.find([*self._facts, *region], first.example.point)
+            if example is None:
+                continue
+            if doubt := self._why_not(turns):
+                cell.leaf = Path(doubt, doubt)
+                continue
+            self._go_back(example)
+            with unheard():
+                self._entry.restore()
+            outcome = self._attempt()
+            with unheard():
+                pending += _place(self._path(*outcome), cell, region, turns)
+                del outcome
+                self._go_back(first.example)
+                builder.rewind(last_node)
+            budget.count_path(len(builder.graph.nodes))
+        return tree
+
+    def _why_not(self, turns: tuple[Entry, ...]) -> Doubt | None:
+        """`turns` are the guards at which a region leaves the paths that were found before."""
+        last, budget = turns[-1], self._explorer.budget
+        times = Counter(entry.location for entry in turns)[last.location]
+        pinned = self._explorer.trail.pins.get(last.asked)
+        if pinned is not None and times > _MAX_PINNED_VALUES:
+            advice = f": {last.advice}" if last.advice else ""
+            reason = f"this line needs a size as a plain number, so each value is a path{advice}"
+            return Doubt(reason, last.location)
+        if times > _MAX_TURNS:
+            return Doubt(f"this line has more than {_MAX_TURNS} outcomes", last.location)
+        return Doubt(budget.complaint, last.location) if budget.is_spent else None
+
+    def _generalize(self, paths: _Paths, path: Path, result: Any, error: Any) -> Any:
+        ledger = self._ledger
+        ending = paths.ending_like(path)
+        if ending is None:
+            return result
+        self._go_back(path.example)
+        start = len(ledger.entries)
+        for part in logic.conjuncts(ending.condition):
+            ledger.branch(part)
+        ledger.amend(start, location=path.guards[-1].location if path.guards else user_location())
+        if isinstance(path.ending, Doubt):
+            raise _InDoubt(path.ending)
+        older, sizes = self._explorer.older, [_plain_if_fixed(size) for size in ending.sizes]
+        return Effects(result, self._entry, older, self._scalars, sizes.__getitem__).result
+
+
+class _Paths:
+    """All the paths through one call, in groups that end alike."""
+
+    def __init__(self, tree: Cell[Path], explorer: Explorer) -> None:
+        self._tree, self._ledger, self._follow = tree, explorer.ledger, explorer.follow
+        self._groups: dict[Path, list[Path]] = {}
+        self._endings: dict[Path, _Ending] = {}  # by the first path of a group
+        by_structure: dict[Hashable, list[list[Path]]] = {}
+        for path in tree.leaves():
+            groups = by_structure.setdefault(path.structure, [])
+            group = next((g for g in groups if all(_may_join(path, other) for other in g)), None)
+            if group is None:
+                groups.append(group := [])
+            group.append(path)
+            self._groups[path] = group
+
+    def ending_like(self, path: Path) -> _Ending | None:
+        """`path` is the one that the current example has just taken."""
+        known = self._tree.leaf_where(self._ledger.hint)
+        if known and isinstance(known.ending, Doubt):
+            path.ending = known.ending
+        elif known is None or known.structure != path.structure or not _may_join(path, known):
+            return None
+        group = self._groups[known]
+        if group[0] not in self._endings:
+            condition = self._tree.condition(self._ledger.algebra, set(group).__contains__)
+            columns = zip(*[member.sizes for member in group], strict=True)
+            sizes = [self._joined(group, column) for column in columns]
+            self._follow(path.example)
+            self._endings[group[0]] = _Ending(condition, sizes)
+        return self._endings[group[0]]
+
+    def _joined(self, group: list[Path], sizes: tuple[Size, ...]) -> Size:
+        algebra = self._ledger.algebra
+        nodes: list[Expr] = [
+            s._node if isinstance(s, SymInt) else algebra.integer(s) for s in sizes
+        ]
+        formula = joined(self._tree, dict(zip(group, nodes, strict=True)), self._proves)
+        return SymInt(self._ledger, formula) if formula.value is None else formula.value
+
+    def _proves(self, path: Path, claim: Predicate) -> bool:
+        self._follow(path.example)
+        return bool(path.prover and path.prover.proves(claim))
+
+
+def _plain_if_fixed(size: Size) -> Size:
+    value = (
+        size._ledger.lasting_prover.ranges.of(size._node).point
+        if isinstance(size, SymInt)
+        else None
+    )
+    return size if value is None else value
+
+
+def _may_join(path: Path, other: Path) -> bool:
+    """Two plain ints stay apart, since code may need them as such."""
+    return all(other.plain.get(position, value) == value for position, value in path.plain.items())
+
+
+_Unexplored = tuple[Cell[Path], tuple[Predicate, ...], tuple[Entry, ...]]
+
+
+def _place(
+    path: Path, cell: Cell[Path], region: tuple[Predicate, ...], turns: tuple[Entry, ...]
+) -> Iterable[_Unexplored]:
+    """Puts a path in the cell in which its example lies, and gives the rest of that cell."""
+    found = []
+    for entry in path.guards:
+        if entry.predicate not in region and entry.asked not in region:
+            cell, other = cell.divide(entry.predicate)
+            opposites = logic.negate(entry.predicate), logic.negate(entry.asked)
+            found.append((other, (*region, *opposites), (*turns, entry)))
+            region = (*region, entry.predicate, entry.asked)
+    cell.leaf = path
+    return found
+
+
+def _is_in_eager_too(error: BaseException | None) -> bool:
+    return isinstance(error, (ShapeError, Rejected, ZeroDivisionError))
+
+
+def _asserts_on_sizes(entries: list[Entry], ledger: Any) -> Doubt | None:
+    """A condition on data alone is the caller's to meet. This finds one that sizes affect."""
+    asserts = [entry for entry in entries if entry.role is Role.RUNTIME_ASSERT]
+    for entry in asserts:
+        symbols = entry.predicate.symbols
+        for earlier in ledger.entries:
+            symbols |= earlier.predicate.symbols if earlier.predicate.symbols & symbols else 0
+        names = [symbol.name for symbol in ledger.algebra.symbols_in(symbols)]
+        if any(name in ledger.hints or name in ledger.guesses for name in names):
+            return Doubt(f"whether {show(entry.predicate)} depends on data", entry.location)
+    return None
+
+
+def raised_at(error: BaseException) -> Location | None:
+    """The last line of the user's that it passed through."""
+    frames = [item for item in traceback.walk_tb(error.__traceback__) if not PLUMBING.run(item[0])]
+    return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
