@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from symshape.ledger.ragged import RaggedDim
     from symshape.ledger.validation import Validation
     from symshape.ledger.values import SymBool, SymFloat, SymInt
+    from symshape.paths.api import domain as domain
+    from symshape.paths.domain import Domain as Domain
     from symshape.tracer import Jit as Jit
     from symshape.tracer import Trace as Trace
     from symshape.tracer import jit as jit
@@ -98,6 +100,8 @@ _NAMES_BY_MODULE = {
     "ledger.values": "SymBool SymFloat SymInt",
     "assisting": "assist from_torch record_compiles",
     "tracer": "Jit Trace jit load trace",
+    "paths.api": "domain",
+    "paths.domain": "Domain",
     "traffic.forecast": "forecast",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -11,13 +11,13 @@ from __future__ import annotations
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Expr, Predicate
+from symshape.algebra.nodes import Predicate
 from symshape.algebra.printing import show
 from symshape.errors import ShapeError, SymshapeError
 from symshape.ledger.entries import Entry, Role
@@ -28,11 +28,12 @@ from symshape.paths.budget import Budget
 from symshape.paths.checkpoints import Checkpoint, OlderState
 from symshape.paths.decisions import Cell
 from symshape.paths.effects import Effects
-from symshape.paths.joining import joined
+from symshape.paths.grouping import Doubt, Group, Path, Raise, grouped
 from symshape.paths.sampling import Example, Sampler
-from symshape.prover.prover import Prover
-from symshape.shapes.sizes import Size
+from symshape.shapes.sizes import Shape, Size
 from symshape.tracer.calls.reach import is_library
+from symshape.tracer.calls.trees import Key, Tree
+from symshape.tracer.fakes.fake import FakeTensor
 from symshape.tracer.fakes.inference import Rejected
 from symshape.tracer.recording.recorder import Recorder
 from symshape.tracer.state.attributes import unheard
@@ -41,41 +42,7 @@ from symshape.tracer.state.surroundings import Surroundings
 # How often the search takes the other side of one line, before it takes that for a loop.
 _MAX_TURNS, _MAX_PINNED_VALUES = FEW_VALUES, 3
 
-
-class Doubt(NamedTuple):
-    """Why it is not known how a run ends."""
-
-    reason: str
-    location: Location | None
-
-
-class Raise(NamedTuple):
-    """A way of failing."""
-
-    kind: type[BaseException]
-    location: Location | None
-
-
-@dataclass(eq=False)
-class Path:
-    """One way through a call."""
-
-    ending: Raise | Doubt | None  # None if it returns
-    structure: Any = field(default_factory=object)
-    sizes: list[Size] = field(default_factory=list)
-    plain: dict[int, int] = field(default_factory=dict)
-    guards: list[Entry] = field(default_factory=list)
-    example: Example = Example({})  # noqa: RUF009
-    prover: Prover | None = None
-    is_alone: bool = False  # whether it has symbols or asserts of its own, and so joins no other
-    summary: Any = None  # of the model's result
-
-
-class _Ending(NamedTuple):
-    """Paths that end alike, the condition for them, and the sizes that they leave."""
-
-    condition: Predicate
-    sizes: list[Size]
+Place = tuple[Key, ...]  # the steps from a result to one of its parts
 
 
 class _InDoubt(BaseException):
@@ -89,8 +56,9 @@ class Explored(BaseException):
 class Explorer:
     """The director of a run that follows every path. `tree` has those of the whole model."""
 
-    def __init__(self, budget: Budget, summarize: Callable[[Any], Any]) -> None:
-        self.budget, self.summarize = budget, summarize
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.outlines: dict[Path, dict[Place, int]] = {}  # the rank of each tensor that it returns
         self.tree: Cell[Path] = Cell()
         self.known: dict[Hashable, _Paths] = {}  # by the place of a call, and the facts there
         self.calls: list[_Call] = []
@@ -167,7 +135,9 @@ class _Call:
         tree = self._explore(first)
         self._go_back(first.example)
         if self._explorer.older.around.unseen or not self._entry.can_restore:
-            return Cell(Path(Doubt("the model can reach an iterator, which cannot go back", None)))
+            return Cell(
+                Path(Doubt("the model holds an iterator or a queue, which cannot go back", None))
+            )
         return tree
 
     def _attempt(self) -> tuple[Any, BaseException | None]:
@@ -189,7 +159,11 @@ class _Call:
         if isinstance(path.ending, Doubt):
             path.structure = path.ending
         elif self._is_model:
-            path.summary = None if error else explorer.summarize(result)
+            shapes = {} if error else shapes_in(result)
+            if error is None and len(ledger.declared_at) == self._mark.names:
+                path.structure = tuple((place, len(shape)) for place, shape in shapes.items())
+            path.sizes = [size for shape in shapes.values() for size in shape]
+            explorer.outlines[path] = {place: len(shape) for place, shape in shapes.items()}
         elif len(path.guards) < len(entries) or len(ledger.declared_at) > self._mark.names:
             path.is_alone = True
         else:
@@ -208,7 +182,7 @@ class _Call:
             return Doubt(str(problem).partition(". ")[0], raised_at(problem))
         if doubt := _asserts_on_sizes(entries, self._ledger):
             return doubt
-        return None if error is None else Raise(type(error), raised_at(error))
+        return None if error is None else Raise(type(error), raised_at(error), _source_of(error))
 
     def _explore_and_return(self, first: Path, result: Any) -> _Paths:
         """Afterwards the Python state is again the one that `first` left."""
@@ -221,7 +195,7 @@ class _Call:
             exit_state.restore()
             for entry in first.guards:
                 self._ledger.branch(entry.asked)
-        return _Paths(tree, self._explorer)
+        return _Paths(tree, grouped(tree, self._ledger, self._explorer.follow))
 
     def _go_back(self, example: Example) -> None:
         self._mark.rewind()
@@ -272,63 +246,29 @@ class _Call:
 
     def _generalize(self, paths: _Paths, path: Path, result: Any, error: Any) -> Any:
         ledger = self._ledger
-        ending = paths.ending_like(path)
-        if ending is None:
+        known = paths.tree.leaf_where(ledger.hint)
+        if known and isinstance(known.ending, Doubt):
+            path.ending = known.ending
+        elif known is None or not path.may_join(known):
             return result
+        group = paths.groups[known]
+        sizes = group.sizes
         self._go_back(path.example)
         start = len(ledger.entries)
-        for part in logic.conjuncts(ending.condition):
+        for part in logic.conjuncts(group.condition):
             ledger.branch(part)
         ledger.amend(start, location=path.guards[-1].location if path.guards else user_location())
         if isinstance(path.ending, Doubt):
             raise _InDoubt(path.ending)
-        older, sizes = self._explorer.older, [_plain_if_fixed(size) for size in ending.sizes]
+        older, sizes = self._explorer.older, [_plain_if_fixed(size) for size in sizes]
         return Effects(result, self._entry, older, self._scalars, sizes.__getitem__).result
 
 
-class _Paths:
-    """All the paths through one call, in groups that end alike."""
+class _Paths(NamedTuple):
+    """All the paths through one call, each with its group."""
 
-    def __init__(self, tree: Cell[Path], explorer: Explorer) -> None:
-        self._tree, self._ledger, self._follow = tree, explorer.ledger, explorer.follow
-        self._groups: dict[Path, list[Path]] = {}
-        self._endings: dict[Path, _Ending] = {}  # by the first path of a group
-        by_structure: dict[Hashable, list[list[Path]]] = {}
-        for path in tree.leaves():
-            groups = by_structure.setdefault(path.structure, [])
-            group = next((g for g in groups if all(_may_join(path, other) for other in g)), None)
-            if group is None:
-                groups.append(group := [])
-            group.append(path)
-            self._groups[path] = group
-
-    def ending_like(self, path: Path) -> _Ending | None:
-        """`path` is the one that the current example has just taken."""
-        known = self._tree.leaf_where(self._ledger.hint)
-        if known and isinstance(known.ending, Doubt):
-            path.ending = known.ending
-        elif known is None or known.structure != path.structure or not _may_join(path, known):
-            return None
-        group = self._groups[known]
-        if group[0] not in self._endings:
-            condition = self._tree.condition(self._ledger.algebra, set(group).__contains__)
-            columns = zip(*[member.sizes for member in group], strict=True)
-            sizes = [self._joined(group, column) for column in columns]
-            self._follow(path.example)
-            self._endings[group[0]] = _Ending(condition, sizes)
-        return self._endings[group[0]]
-
-    def _joined(self, group: list[Path], sizes: tuple[Size, ...]) -> Size:
-        algebra = self._ledger.algebra
-        nodes: list[Expr] = [
-            s._node if isinstance(s, SymInt) else algebra.integer(s) for s in sizes
-        ]
-        formula = joined(self._tree, dict(zip(group, nodes, strict=True)), self._proves)
-        return SymInt(self._ledger, formula) if formula.value is None else formula.value
-
-    def _proves(self, path: Path, claim: Predicate) -> bool:
-        self._follow(path.example)
-        return bool(path.prover and path.prover.proves(claim))
+    tree: Cell[Path]
+    groups: dict[Path, Group]
 
 
 def _plain_if_fixed(size: Size) -> Size:
@@ -338,11 +278,6 @@ def _plain_if_fixed(size: Size) -> Size:
         else None
     )
     return size if value is None else value
-
-
-def _may_join(path: Path, other: Path) -> bool:
-    """Two plain ints stay apart, since code may need them as such."""
-    return all(other.plain.get(position, value) == value for position, value in path.plain.items())
 
 
 _Unexplored = tuple[Cell[Path], tuple[Predicate, ...], tuple[Entry, ...]]
@@ -384,3 +319,22 @@ def raised_at(error: BaseException) -> Location | None:
     """The last line of the user's that it passed through."""
     frames = [item for item in traceback.walk_tb(error.__traceback__) if not PLUMBING.run(item[0])]
     return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+
+
+def _source_of(error: BaseException) -> Hashable:
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    return vars(error).get("operation") or (frame.f_code, line)
+
+
+def shapes_in(result: Any) -> dict[Place, Shape]:
+    """The shape of each tensor in a result."""
+    leaves: list[Any] = []
+    places = list(Tree.of(result, leaves).paths())
+    # The result of a transformers model has each of its parts as an item and as an attribute.
+    items = {tuple(key.name for key in p) for p in places if not any(key.attribute for key in p)}
+    return {
+        place: leaf._meta.shape if type(leaf) is FakeTensor else tuple(leaf.shape)
+        for place, leaf in zip(places, leaves, strict=True)
+        if isinstance(leaf, torch.Tensor)
+        and not (any(k.attribute for k in place) and tuple(k.name for k in place) in items)
+    }

@@ -102,6 +102,9 @@ class _JitModule(Jit, nn.Module):
         if type(value) is not MethodType or value.__self__ is not module or name in vars(module):
             return value
 
+        if value.__func__ is vars(nn.Module).get(name):  # torch.compile looks for these very ones
+            return MethodType(value.__func__, self)
+
         # A method runs on the module itself, since it may ask for the class of its `self`.
         @wraps(value)
         def method(*args: Any, **kwargs: Any) -> Any:

@@ -15,20 +15,18 @@ from torch.fx.node import map_aggregate
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.scalars import TORCH_SCALARS
-from symshape.errors import ShapeError, UnsupportedError
 from symshape.ledger.functions import sym_max, sym_min, sym_sum
-from symshape.ledger.values import SymBool, SymInt
-from symshape.shapes.sizes import Size, example, follow, known, require, simplified
+from symshape.ledger.values import SymInt
+from symshape.shapes.sizes import Size, known, simplified
 from symshape.tracer.fakes.fake import FakeTensor
-from symshape.tracer.fakes.inference import ShapeIndexError
 from symshape.tracer.fakes.subclasses import tensors_in
 
 aten = torch.ops.aten
 
 MAX_CONSTANT_ELEMENTS = 256
-_INTEGERS = (torch.int64, torch.int32)
+INTEGERS = (torch.int64, torch.int32)
 # A mask of ones often passes through these on its way to positions.
-_WHOLE = (*_INTEGERS, torch.float32, torch.float64, torch.bool)
+_WHOLE = (*INTEGERS, torch.float32, torch.float64, torch.bool)
 _IN_PLACE = ("add_", "sub_", "mul_", "neg_", "clamp_", "abs_")
 # Each gives some of the values of its first argument.
 _PICK_VALUES = (
@@ -109,7 +107,7 @@ def of_result(
 
 @cache
 def _ignores_first(op: OpOverload) -> bool:
-    return bool(_fill(op)) or op.overloadpacket is aten.where
+    return bool(_fill(op)) or op.overloadpacket in (aten.where, aten.cumsum, aten.mul)
 
 
 @cache
@@ -152,12 +150,12 @@ def constant_of(tensor: Any) -> torch.Tensor | None:
         return None
 
 
-def _extremes(value: Any) -> tuple[Size, Size] | None:
+def extremes_of(value: Any) -> tuple[Size, Size] | None:
     if type(value) in (int, SymInt):
         return value, value
     if (extremes := contents_of(value).extremes) or type(value) is not FakeTensor:
         return extremes
-    constant = constant_of(value) if value._meta.dtype in _INTEGERS else None
+    constant = constant_of(value) if value._meta.dtype in INTEGERS else None
     items = [] if constant is None else constant.flatten().tolist()
     return (min(items), max(items)) if items else None
 
@@ -174,14 +172,14 @@ def _exactly(
         return None
     if name == "arange":
         start, step = named.get("start", 0), named.get("step", 1)
-        is_whole = type(step) is int and _extremes(start) and _extremes(named["end"])
+        is_whole = type(step) is int and extremes_of(start) and extremes_of(named["end"])
         return _along((start, step), result) if is_whole else None
     if _fill(op) or name == "scalar_tensor":
-        value = _extremes(named.get("fill_value", named.get("s", _FILLS.get(_fill(op) or ""))))
+        value = extremes_of(named.get("fill_value", named.get("s", _FILLS.get(_fill(op) or ""))))
         return value and _along((value[0], 0), result)
     if type(x) is not FakeTensor or x._meta.dtype not in _WHOLE:
         return None
-    ramp, extremes = contents_of(x).ramp, _extremes(x)
+    ramp, extremes = contents_of(x).ramp, extremes_of(x)
     is_view = result is not x and result._memory is x._memory and meta.dtype is x._meta.dtype
     if ramp and is_view and meta.certain:
         return _along(ramp, result)
@@ -196,7 +194,7 @@ def _exactly(
         return Contents(extremes)
     if meta.dtype is torch.bool:
         return None
-    if (theirs := _extremes(other)) and known(theirs[0] == theirs[1]):
+    if (theirs := extremes_of(other)) and known(theirs[0] == theirs[1]):
         other = theirs[0]
     if name in ("max", "min", "amax", "amin") and meta.rank == 0 and other is None:
         return Contents((high, high) if "max" in name else (low, low))
@@ -214,7 +212,7 @@ def _exactly(
         return Contents((low * other, high * other))
     if name == "floor_divide" and type(other) in (int, SymInt) and known(other > 0):
         return Contents((low // other, high // other))
-    if name in ("add", "sub") and named.get("alpha", 1) == 1 and (theirs := _extremes(other)):
+    if name in ("add", "sub") and named.get("alpha", 1) == 1 and (theirs := extremes_of(other)):
         least, most = theirs if name == "add" else (-theirs[1], -theirs[0])
         is_alike = type(named["other"]) is not FakeTensor and x._meta.row_major and x._meta.certain
         if ramp and is_alike:
@@ -228,7 +226,9 @@ def _loosely(name: str, named: dict[str, Any], result: FakeTensor) -> Contents |
     x: Any = named.get("self")
     other: Any = named.get("other")
     parts = {"cat": named.get("tensors"), "stack": named.get("tensors"), "where": (x, other)}
-    sources = [_extremes(part) for part in parts.get(name) or [x]]
+    if result._owner.ledger.trail and (counts := _if_data_is_a_mask(name, named, result)):
+        return Contents(counts, are_met=False)
+    sources = [extremes_of(part) for part in parts.get(name) or [x]]
     bounds = [pair for pair in sources if pair]
     if len(bounds) < len(sources) or result._meta.dtype is torch.bool:
         return None
@@ -240,6 +240,17 @@ def _loosely(name: str, named: dict[str, Any], result: FakeTensor) -> Contents |
     elif name not in parts and name not in _PICK_VALUES:
         return None
     return Contents((low, high), are_met=name == "stack")
+
+
+def _if_data_is_a_mask(
+    name: str, named: dict[str, Any], result: FakeTensor
+) -> tuple[Size, Size] | None:
+    """Positions are often counted off a mask. A search over paths uses this only to find doubt."""
+    if name == "cumsum" and result._meta.rank:
+        return 0, result._meta.shape[named["dim"]]
+    bounds = [pair for side in ("self", "other") if (pair := extremes_of(named.get(side)))]
+    is_masked = name == "mul" and len(bounds) == 1 and type(named["other"]) is FakeTensor
+    return (sym_min(bounds[0][0], 0), sym_max(bounds[0][1], 0)) if is_masked else None
 
 
 def _keeps_all(op: OpOverload, named: Mapping[str, Any]) -> bool:
@@ -267,64 +278,6 @@ def value_of(op: OpOverload, args: Sequence[Any]) -> Any:
     if type(tensor) is not FakeTensor or not known(tensor._meta.numel == 1):
         return None
     constant, contents = constant_of(tensor), contents_of(tensor)
-    extremes = contents.extremes if contents.are_met and tensor.dtype in _INTEGERS else None
+    extremes = contents.extremes if contents.are_met and tensor.dtype in INTEGERS else None
     value = constant.item() if constant is not None else extremes and simplified(extremes[0])
     return value != 0 if value is not None and op is aten.is_nonzero.default else value
-
-
-class _Indexing(NamedTuple):
-    """How an operator treats its indices."""
-
-    error: type[ShapeError]
-    from_end: bool = False  # whether a negative one counts from the end
-
-
-INDEXING = {
-    getattr(getattr(aten, packet), overload or "default"): how
-    for how, names in {
-        _Indexing(ShapeIndexError): "embedding index_select index_copy index_copy_",
-        _Indexing(ShapeIndexError, True): """index.Tensor index_put index_put_ index_fill.int_Scalar
-            index_fill_.int_Scalar index_fill.int_Tensor index_fill_.int_Tensor""",
-        _Indexing(ShapeError): """gather one_hot index_add index_add_ scatter.src scatter.value
-            scatter_.src scatter_.value scatter_add scatter_add_ scatter_reduce.two
-            scatter_reduce_.two index_reduce index_reduce_""",
-    }.items()
-    for packet, _, overload in (name.partition(".") for name in names.split())
-}
-
-
-def require_indices_to_fit(
-    op: OpOverload, named: Mapping[str, Any], result: Any, ours: Callable[[Any], Any]
-) -> None:
-    shape = [
-        ours(size) for size in (named["weight"] if "weight" in named else named["self"]).shape
-    ] or [1]
-    indices = named.get("indices", named.get("index"))
-    if op is aten.one_hot.default:
-        pairs = [(named["self"], result._meta.shape[-1])]
-    elif isinstance(indices, torch.Tensor):
-        pairs = [(indices, shape[named.get("dim", 0)])]
-    elif all(index is None or index.dtype in _INTEGERS for index in indices):
-        pairs = list(zip(indices, shape, strict=False))
-    else:
-        return
-    error, from_end = INDEXING[op]
-    for index, size in pairs:
-        # Whatever the data, no index fits an empty dimension.
-        extremes = _extremes(index) or (None if index is None or example(size) is None else (0, 0))
-        if extremes is None:
-            continue
-        fits: Any = (extremes[0] >= (-size if from_end else 0)) & (extremes[1] < size)
-        if known(fits):
-            continue
-        for used in (result, *(index for index, _ in pairs if index is not None)):
-            is_unused = ours(used.numel()) == 0  # eager then looks at no index
-            fits |= is_unused & (size > 0) if used is result else is_unused
-        if not contents_of(index).are_met:
-            if not follow(fits) and isinstance(fits, SymBool) and fits._ledger.trail:
-                raise UnsupportedError("cannot tell whether the indices fit at these sizes")
-            continue
-        try:
-            require(fits, "the indices {} to {} do not fit a dimension of {}", *extremes, size)
-        except ShapeError as problem:
-            raise error(*problem.args) from None

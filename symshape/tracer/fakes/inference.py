@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from symshape.tracer.fakes.mode import FakeMode
 
 _META, _CPU = torch.device("meta"), torch.device("cpu")
-_MAX_REAL_ELEMENTS = 2**22
+MAX_REAL_ELEMENTS = 2**22
 _USER_RULES: dict[Any, Kernel] = {}
 
 
@@ -107,7 +107,7 @@ def _asks_eager(call: Call) -> bool:
     if call.op.namespace != "aten" or call.device != _CPU or internals.schema_of(call.op).random:
         return False
     counts = [example(meta.numel) for meta in call.metas]
-    return bool(counts) and None not in counts and sum(counts) <= _MAX_REAL_ELEMENTS
+    return bool(counts) and None not in counts and sum(counts) <= MAX_REAL_ELEMENTS
 
 
 def _has_empty_operand(call: Call) -> bool:
@@ -166,7 +166,7 @@ def for_the_program(error: Exception) -> Exception:
     if not (isinstance(error, ShapeError) and isinstance(error, (IndexError, ValueError))):
         return error
     rejected = (_RejectedIndex if isinstance(error, IndexError) else _RejectedValue)(*error.args)
-    rejected.shape_error = error
+    vars(rejected).update(vars(error), shape_error=error)
     return rejected
 
 

@@ -20,7 +20,7 @@ from symshape.ledger.location import user_location
 from symshape.ledger.values import Symbolic, SymBool, SymInt
 from symshape.shapes.sizes import Size, known, roughly
 from symshape.tracer import runtime
-from symshape.tracer.fakes import contents
+from symshape.tracer.fakes import contents, indices
 from symshape.tracer.fakes.fake import FakeTensor, Storage, tracks_grad
 from symshape.tracer.fakes.inference import for_the_program
 from symshape.tracer.fakes.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_parts
@@ -109,8 +109,8 @@ class Recorder(FakeMode):
             result = super().run(op, args, kwargs)
             if trail and op is aten.view.default and not result._meta.certain:
                 self._require_likely_view(self.meta_of(args[0]), result._meta)
-            if op in contents.INDEXING:
-                contents.require_indices_to_fit(
+            if op in indices.INDEXING:
+                indices.require_indices_to_fit(
                     op, schema.by_name(args, kwargs), result, self.scalars.from_torch
                 )
         except ReadsData:
@@ -124,6 +124,7 @@ class Recorder(FakeMode):
                     self.ledger.branch(condition)
             else:
                 self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
+            vars(error)["operation"] = op
             raise for_the_program(error) from error.__cause__
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
             raise self.refusal(f"cannot trace {op}: {error}") from error

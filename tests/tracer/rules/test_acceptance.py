@@ -63,6 +63,8 @@ PROGRAMS = {
     "select": lambda x: x[3],
     "item": lambda x: x[3:].item(),
 }
+# The memory around an argument may suffice, and indices may not reach their bounds.
+LEFT_TO_THE_GRAPH = [PROGRAMS[name] for name in ("as_strided", "absolute", "joined", "remainder")]
 CLASSES = (IndexError, ValueError, RuntimeError)
 
 
@@ -82,7 +84,7 @@ def test_accepted_sizes_and_errors_are_those_of_eager(program):
         error, kind = caught(program, ones(n)), trace.env.explain({"n": n}).kind
         assert not (trace.accepts(ones(n)) and error), n
         assert error or kind != "requirement", n
-        if program is not PROGRAMS["as_strided"]:  # the memory around an argument may suffice
+        if program not in LEFT_TO_THE_GRAPH:
             assert fast(ones(n)) == error, n
 
 

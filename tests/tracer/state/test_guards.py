@@ -208,7 +208,7 @@ def test_numbers_among_the_arguments_become_symbolic(backend):
 
 def test_a_number_stays_plain_for_a_program_that_can_tell():
     def model(x, k):
-        if type(k) is int:
+        if (k > 1) is True:
             return x * k
         return x
 

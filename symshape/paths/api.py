@@ -1,0 +1,126 @@
+"""`domain`: explores a model, and sorts its paths into working, failing and unknown sizes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import torch
+
+from symshape.algebra import logic
+from symshape.bridge.internals import tracing as internals
+from symshape.env.shape_env import ShapeEnv
+from symshape.errors import InputError
+from symshape.interrupts import delivering_ctrl_c
+from symshape.ledger.values import SymInt
+from symshape.paths.budget import DEFAULT_STEPS, Budget
+from symshape.paths.confirming import NO_GRAPH, Crash, crash_at
+from symshape.paths.decisions import Cell
+from symshape.paths.domain import Domain
+from symshape.paths.exploring import Explored, Explorer
+from symshape.paths.grouping import Doubt, Path, Raise, grouped
+from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
+from symshape.prover.solver.enumeration import Point
+from symshape.shapes.arguments import assumptions
+from symshape.tracer.api import example_arguments, require_callable
+from symshape.tracer.recording.capture import capture
+from symshape.tracer.recording.examples import Examples
+from symshape.tracer.recording.inputs import Inputs
+
+
+@delivering_ctrl_c(at_once=True)
+def domain(
+    model: Callable[..., Any],
+    args: Sequence[Any] | torch.Tensor = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Any = None,
+    assume: Sequence[str] | str | None = (),
+    budget: int = DEFAULT_STEPS,
+    progress: bool = True,
+) -> Domain:
+    """The sizes at which `model` runs, over all its paths, and how it fails at the others.
+
+    The arguments are those of `trace`, but the example may itself crash. `budget` is a number of
+    steps, each about one operator. Long work shows its `progress` on stderr. The model is left as
+    it was.
+    """
+    require_callable(model)
+    if type(budget) is not int or budget < 1:
+        raise InputError(f"budget must be a positive number of steps, got {budget!r}")
+    examples = Examples(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
+    inputs, explorer = _declare(examples), Explorer(Budget(budget, progress))
+    try:
+        with suppress(Explored):
+            capture(model, inputs, explorer)
+        return _sorted_out(examples, inputs, explorer)
+    finally:
+        explorer.budget.finish()
+
+
+def _declare(examples: Examples) -> Inputs:
+    """The arguments are made anew, so that none has strides that vary apart from its sizes."""
+    env, (args, kwargs) = ShapeEnv(), examples.arguments(examples.given)
+    ledger = env._ledger
+    ledger.check_function = internals.CHECK_FUNCTION
+    inputs = Inputs(env, examples.model, args, kwargs, examples.shapes, examples.assume, NO_GRAPH)
+    for leaf in inputs.signature.leaves:
+        for size in leaf.meta.shape if leaf.meta else ():
+            exists = logic.nonnegative(size._node) if isinstance(size, SymInt) else None
+            if exists and not ledger.prover.proves(exists):
+                ledger.assume(exists)
+    return inputs
+
+
+def _sorted_out(examples: Examples, inputs: Inputs, explorer: Explorer) -> Domain:
+    ledger, tree, start = inputs.env._ledger, explorer.tree, explorer.example
+    results = []
+    for group in dict.fromkeys(grouped(tree, ledger, explorer.follow).values()):
+        if group.paths[0].ending is None:
+            sizes, ranks = iter(group.sizes), explorer.outlines[group.paths[0]]
+            shapes = {place: tuple(islice(sizes, rank)) for place, rank in ranks.items()}
+            results.append((group.condition, shapes))
+    explorer.follow(start)
+    ledger.trail, ledger.frozen = None, True
+    declared = Declared(ledger)
+
+    crashes = _confirmed(tree, declared, examples)
+
+    def where(ending: object) -> Part:
+        return declared.part(tree.condition(ledger.algebra, lambda path: path.ending == ending))
+
+    failures = [Failure(where(ending), point, *crash) for ending, (point, crash) in crashes.items()]
+    doubts = dict.fromkeys(path.ending for path in tree.leaves() if isinstance(path.ending, Doubt))
+    unknown = [Unknown(part, *doubt) for doubt in doubts if (part := where(doubt))]
+    leaves = inputs.signature.leaves
+    return Domain(
+        getattr(examples.model, "__name__", type(examples.model).__name__),
+        declared,
+        [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None],
+        where(None),
+        [Result(part, shapes) for c, shapes in results if (part := declared.part(c))],
+        sorted(failures, key=lambda failure: sum(failure.example.values())),
+        unknown,
+    )
+
+
+def _confirmed(
+    tree: Cell[Path], declared: Declared, examples: Examples
+) -> dict[Raise, tuple[Point, Crash]]:
+    """The smallest sizes for each way of failing, and what happens there.
+
+    A symbol can upset code that a number would not, so each path that raises has to do so again
+    at plain sizes. One that does not is now in doubt.
+    """
+    found: dict[Raise, tuple[Point, Crash]] = {}
+    for path in tree.leaves():
+        if not isinstance(ending := path.ending, Raise):
+            continue
+        point = declared.smallest(tree.condition(declared.ledger.algebra, {path}.__contains__))
+        crash = None if point is None else crash_at(examples, point)
+        if point is None or crash is None or crash.location != ending.location:
+            reason = f"symbols raise {ending.kind.__name__} here, but no plain sizes were seen to"
+            path.ending = Doubt(reason, ending.location)
+        elif ending not in found or sum(point.values()) < sum(found[ending][0].values()):
+            found[ending] = point, crash
+    return found
