@@ -61,6 +61,12 @@ def parse_spec(text: str) -> Spec:
     return Spec(named[1] if named else None, dims, dtype.strip().removeprefix("torch.") or None)
 
 
+def parse_tensors(texts: Sequence[str]) -> list[Spec]:
+    if not texts:
+        raise InputError('give each tensor argument a --shape, as in --shape "b, 3, h, w"')
+    return list(map(parse_spec, texts))
+
+
 def parse_constants(texts: Sequence[str]) -> dict[str, Any]:
     constants = {}
     for text in texts:

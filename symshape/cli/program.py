@@ -19,6 +19,7 @@ from symshape.errors import InputError, SymshapeError
 
 _EXAMPLES = """examples:
   symshape prove "(n + 7) // 8 * 8 == n" --assume "n % 16 == 0"
+  symshape check model.py:Net --shape "b, 3, h, w" --assume "h >= 32" --returns "b, 10"
   symshape trace model.py:Net --shape "b, 3, h, w" --example h=224,w=224 --html report.html
   symshape trace hf:google-bert/bert-base-uncased --shape "input_ids=b, s" --at s=600
   symshape explain model.pt2
@@ -47,25 +48,30 @@ def _parser() -> argparse.ArgumentParser:
         on.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
 
     prove = command("prove", "prove or refute a claim about sizes")
+    check = command("check", "find the sizes at which a model works, over all its paths")
     trace = command("trace", "trace a model, and report on its guards")
     explain = command("explain", "report on a saved trace, a saved environment or a .pt2 file")
     forecast = command("forecast", "count the traces that observed sizes would cost jit")
     prove.add_argument("claim", help='a condition in Python syntax, such as "n // 2 <= n"')
     prove.add_argument("--signed", action="store_true", help="let symbols be negative")
-    for on in (trace, forecast):
+    for on in (check, trace, forecast):
         on.add_argument("model", help="package.module:name, file.py:name, or hf:owner/model")
         repeated(on, "--shape", "[NAME=]SPEC[:DTYPE]", 'one tensor argument, as in "b, s:int64"')
         repeated(on, "--arg", "NAME=VALUE", "a constant argument, as a Python literal")
-    for on in (prove, trace, forecast):
+    for on in (prove, check, trace, forecast):
         repeated(on, "--assume", "CONDITION", "a precondition; may be repeated")
     repeated(trace, "--example", "NAME=SIZE,...", "the sizes to trace at")
+    repeated(check, "--example", "NAME=SIZE,...", "the sizes to start from; they may crash")
+    repeated(check, "--returns", "[NAME=]SPEC", "the shape that one tensor of the result must have")
+    check.add_argument("--budget", type=int, metavar="STEPS", help="default 500000")
+    trace.add_argument("--merge-branches", action="store_true", help="one graph for both sides")
     trace.add_argument("--save", metavar="FILE", help="also save the trace")
     explain.add_argument("file", help="from Trace.save, ShapeEnv.save or torch.export.save")
     for on in (trace, explain):
         repeated(on, "--at", "NAME=SIZE,...", "say whether these sizes are accepted, and why not")
     forecast.add_argument("sizes", help="a CSV or JSON Lines file with a column for each name")
     forecast.add_argument("--max-traces", type=int, default=256, metavar="N", help="default 256")
-    for on in (prove, trace, explain, forecast):
+    for on in (prove, check, trace, explain, forecast):
         on.add_argument("--json", action="store_true", help="print JSON instead of text")
         on.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     return parser

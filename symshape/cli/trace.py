@@ -4,19 +4,16 @@ import argparse
 
 import symshape
 from symshape.algebra.parsing import names_in
-from symshape.cli.arguments import parse_constants, parse_sizes, parse_spec
+from symshape.cli.arguments import parse_constants, parse_sizes, parse_tensors
 from symshape.cli.explain import answer
 from symshape.cli.outcome import Outcome
 from symshape.cli.progress import stages
 from symshape.display.text import describe_point
-from symshape.errors import InputError
 
 
 def run(options: argparse.Namespace) -> Outcome:
     # Slips of the pen are found before torch has taken its seconds to load.
-    specs, constants = list(map(parse_spec, options.shape)), parse_constants(options.arg)
-    if not specs:
-        raise InputError('give each tensor argument a --shape, as in --shape "b, 3, h, w"')
+    specs, constants = parse_tensors(options.shape), parse_constants(options.arg)
     names = names_in(dim for spec in specs for dim in spec.dims)
     given = parse_sizes(options.example, "--example", names)
     parse_sizes(options.at, "--at", names)
@@ -31,7 +28,14 @@ def run(options: argparse.Namespace) -> Outcome:
         begin("tracing")
         guessed = "" if len(given) == len(sizes) else " (--example chooses others)"
         with blaming(f"trace {options.model} with {describe_point(sizes)}{guessed}"):
-            trace = symshape.trace(model, args, kwargs, shapes=shapes, assume=options.assume)
+            trace = symshape.trace(
+                model,
+                args,
+                kwargs,
+                shapes=shapes,
+                assume=options.assume,
+                merge_branches=options.merge_branches,
+            )
         if options.save:
             trace.save(options.save)
         begin("explaining")

@@ -31,6 +31,7 @@ MAX_ENTRIES = 50_000
 _COMPANIONS = ("batch", "total", "shortest", "longest")
 
 E = TypeVar("E", bound="ShapeEnv")
+_NOTES = ("advice", "unmerged")  # the texts that only some entries have
 
 
 def to_json(env: ShapeEnv) -> str:
@@ -76,7 +77,7 @@ def env_fields(env: ShapeEnv) -> dict[str, Any]:
             {
                 **{"kind": entry.role.value, "condition": next(position), **_place(entry.location)},
                 **{"guard_kind": entry.kind, **entry.origin._asdict()},
-                **({"advice": entry.advice} if entry.advice else {}),
+                **{note: text for note in _NOTES if (text := getattr(entry, note))},
             }
             for entry in ledger.entries
         ],
@@ -133,8 +134,7 @@ def _restore_entry(ledger: Ledger, record: Record, nodes: Sequence[Node]) -> Non
     if "guard_kind" in record:  # since version 2
         origin = Origin(record.get("module", str), record.get("operation", str, type(None)))
         ledger.amend(count, kind=record.one_of("guard_kind", list(CONSEQUENCES)), origin=origin)
-    if "advice" in record:
-        ledger.amend(count, advice=record.get("advice", str))
+    ledger.amend(count, **{note: record.get(note, str) for note in _NOTES if note in record})
 
 
 def _node(record: Record, key: str, nodes: Sequence[Node], kind: type) -> Any:

@@ -43,11 +43,15 @@ class Entry(NamedTuple):
     kind: Kind | None = None
     origin: Origin = Origin()
     advice: str = ""  # for one that fixes a size, what the program could write instead
+    unmerged: str = ""  # for a branch that a trace was to merge, why it could not
 
     @property
     def consequence(self) -> str:
         """What breaking it means, in words. Empty for what was declared before the run."""
-        return CONSEQUENCES[self.kind] if self.role in (Role.GUARD, Role.RUNTIME_ASSERT) else ""
+        if self.role not in (Role.GUARD, Role.RUNTIME_ASSERT):
+            return ""
+        reason = f" (not merged, since {self.unmerged})" if self.unmerged else ""
+        return CONSEQUENCES[self.kind] + reason
 
 
 class Answer(NamedTuple):

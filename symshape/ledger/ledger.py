@@ -43,6 +43,7 @@ class Trail(NamedTuple):
     pins: dict[Predicate, Node]  # the guards that fix a number with many values
     # What each prover became on learning a fact. A path that is taken again finds its proofs there.
     provers: dict[tuple[Prover, Predicate], Prover]
+    needs_certainty: bool  # whether no check may be left to the graph, since none will run
 
 
 class Ledger:
@@ -252,9 +253,25 @@ class Ledger:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
         self._commit(Entry(role, condition, user_location(), condition, None, self._origin()))
 
+    def repeat(self, entry: Entry) -> None:
+        """Record again what going back has taken away."""
+        self._commit(entry)
+        self._provers[-1].proved[entry.asked] = True
+
+    @property
+    def needs_certainty(self) -> bool:
+        return self.trail is not None and self.trail.needs_certainty
+
     def amend(self, start: int, **fields: Any) -> None:
         """Give the entries from `start` on what only the caller knows, such as their line."""
         self.entries[start:] = [entry._replace(**fields) for entry in self.entries[start:]]
+
+    def blame_branches(self, start: int, reason: str) -> None:
+        """Say why the branches from `start` on were not merged, unless they have a reason."""
+        self.entries[start:] = [
+            entry._replace(unmerged=entry.unmerged or reason) if entry.kind == "branch" else entry
+            for entry in self.entries[start:]
+        ]
 
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:

@@ -13,22 +13,22 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.values import SymInt
-from symshape.paths.budget import DEFAULT_STEPS, Budget
 from symshape.paths.confirming import NO_GRAPH, Crash, crash_at
-from symshape.paths.decisions import Cell
 from symshape.paths.domain import Domain
-from symshape.paths.exploring import Explored, Explorer
-from symshape.paths.grouping import Doubt, Path, Raise, grouped
+from symshape.paths.returns import Spec, disagreements, read_specs
+from symshape.paths.surveying import Surveyed, Surveyor
 from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
 from symshape.prover.solver.enumeration import Point
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
+from symshape.tracer.exploring.budget import DEFAULT_STEPS, Budget
+from symshape.tracer.exploring.decisions import Cell
+from symshape.tracer.exploring.grouping import Doubt, Path, Raise, grouped
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
 from symshape.tracer.recording.inputs import Inputs
 
 
-@delivering_ctrl_c(at_once=True)
 def domain(
     model: Callable[..., Any],
     args: Sequence[Any] | torch.Tensor = (),
@@ -45,15 +45,31 @@ def domain(
     steps, each about one operator. Long work shows its `progress` on stderr. The model is left as
     it was.
     """
+    return checked(model, args, kwargs, shapes, assume, None, budget, progress)
+
+
+@delivering_ctrl_c(at_once=True)
+def checked(
+    model: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    shapes: Any,
+    assume: Sequence[str] | str | None,
+    returns: Any,
+    budget: int,
+    progress: bool,
+) -> Domain:
+    """A domain in which it is one more way to fail that the result does not meet `returns`."""
     require_callable(model)
     if type(budget) is not int or budget < 1:
         raise InputError(f"budget must be a positive number of steps, got {budget!r}")
     examples = Examples(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
-    inputs, explorer = _declare(examples), Explorer(Budget(budget, progress))
+    inputs, explorer = _declare(examples), Surveyor(Budget(budget, progress))
+    specs = list(read_specs(returns, inputs.env._ledger))
     try:
-        with suppress(Explored):
+        with suppress(Surveyed):
             capture(model, inputs, explorer)
-        return _sorted_out(examples, inputs, explorer)
+        return _sorted_out(examples, inputs, explorer, specs)
     finally:
         explorer.budget.finish()
 
@@ -72,7 +88,9 @@ def _declare(examples: Examples) -> Inputs:
     return inputs
 
 
-def _sorted_out(examples: Examples, inputs: Inputs, explorer: Explorer) -> Domain:
+def _sorted_out(
+    examples: Examples, inputs: Inputs, explorer: Surveyor, specs: list[Spec]
+) -> Domain:
     ledger, tree, start = inputs.env._ledger, explorer.tree, explorer.example
     results = []
     for group in dict.fromkeys(grouped(tree, ledger, explorer.follow).values()):
@@ -81,7 +99,7 @@ def _sorted_out(examples: Examples, inputs: Inputs, explorer: Explorer) -> Domai
             shapes = {place: tuple(islice(sizes, rank)) for place, rank in ranks.items()}
             results.append((group.condition, shapes))
     explorer.follow(start)
-    ledger.trail, ledger.frozen = None, True
+    ledger.frozen = True
     declared = Declared(ledger)
 
     crashes = _confirmed(tree, declared, examples)
@@ -92,13 +110,21 @@ def _sorted_out(examples: Examples, inputs: Inputs, explorer: Explorer) -> Domai
     failures = [Failure(where(ending), point, *crash) for ending, (point, crash) in crashes.items()]
     doubts = dict.fromkeys(path.ending for path in tree.leaves() if isinstance(path.ending, Doubt))
     unknown = [Unknown(part, *doubt) for doubt in doubts if (part := where(doubt))]
+    returned = [Result(part, shapes) for c, shapes in results if (part := declared.part(c))]
+    working = where(None)
+    for found in [found for result in returned for found in disagreements(declared, result, specs)]:
+        failures += [found] if isinstance(found, Failure) else []
+        unknown += [found] if isinstance(found, Unknown) else []
+        working = declared.part(
+            logic.all_of(working.condition, logic.negate(found.condition._node))
+        )
     leaves = inputs.signature.leaves
     return Domain(
         getattr(examples.model, "__name__", type(examples.model).__name__),
         declared,
         [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None],
-        where(None),
-        [Result(part, shapes) for c, shapes in results if (part := declared.part(c))],
+        working,
+        returned,
         sorted(failures, key=lambda failure: sum(failure.example.values())),
         unknown,
     )

@@ -9,8 +9,8 @@ from torch import nn
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import LimitError, ShapeError, SymshapeError
 from symshape.ledger.location import Location
-from symshape.paths.exploring import raised_at
 from symshape.prover.solver.enumeration import Point
+from symshape.tracer.exploring.search import raised_at
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
 from symshape.tracer.recording.inputs import Inputs, Plan

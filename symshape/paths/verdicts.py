@@ -13,7 +13,7 @@ from symshape.ledger.entries import Entry, Role
 from symshape.ledger.ledger import Ledger, describe_bounds
 from symshape.ledger.location import Location
 from symshape.ledger.values import SymBool
-from symshape.paths.exploring import Place
+from symshape.paths.surveying import Place
 from symshape.prover.solver.enumeration import Point
 from symshape.regions.cases import Case, cases
 from symshape.regions.effort import RationedSolver

@@ -9,18 +9,15 @@ from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Sym
 from symshape.algebra.parsing import parse, syntax_tree
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError, ShapeError, SymshapeError
+from symshape.ledger.ledger import Ledger
 from symshape.ledger.values import SymInt
 from symshape.shapes.arguments import as_shape
 from symshape.shapes.binding import Binder
 from symshape.shapes.sizes import Size
 
 
-def spec_entries(spec: str | None, shape: Sequence[int], label: str) -> list[str]:
-    """The text of each dimension, with `_` and `...` filled in from the example."""
-    if spec is None:
-        return [str(size) for size in shape]
-    if not isinstance(spec, str):
-        raise InputError(f'the spec of {label} must be text such as "b, 3" or None, got {spec!r}')
+def spec_texts(spec: str, label: str) -> list[str]:
+    """The text of each entry, as written."""
     try:
         tree = syntax_tree(spec.strip() or "()")
         parts = tree.elts if isinstance(tree, (ast.Tuple, ast.List)) else [tree]
@@ -29,6 +26,16 @@ def spec_entries(spec: str | None, shape: Sequence[int], label: str) -> list[str
         raise type(error)(f"in the spec of {label}: {error}") from None
     if entries.count("...") > 1:
         raise InputError(f"the spec {spec!r} of {label} has more than one '...'")
+    return entries
+
+
+def spec_entries(spec: str | None, shape: Sequence[int], label: str) -> list[str]:
+    """The text of each dimension, with `_` and `...` filled in from the example."""
+    if spec is None:
+        return [str(size) for size in shape]
+    if not isinstance(spec, str):
+        raise InputError(f'the spec of {label} must be text such as "b, 3" or None, got {spec!r}')
+    entries = spec_texts(spec, label)
     if "..." in entries:
         at = entries.index("...")
         entries[at : at + 1] = ["_"] * (len(shape) - len(entries) + 1)
@@ -56,6 +63,14 @@ class _Unchecked:
 
     def branch(self, condition: Predicate) -> bool:
         return condition is not condition.algebra.false
+
+
+def formula_of(text: str, ledger: Ledger) -> Expr:
+    """The size that `text` names, read without recording anything."""
+    size = parse(text, ledger.algebra, ledger.lookup, _Unchecked())
+    if not isinstance(size, Expr):
+        raise InputError(f"a size must be an integer, got {text!r}")
+    return size
 
 
 class ShapePattern:

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -26,11 +26,13 @@ from symshape.tracer.fakes.functions import running
 from symshape.tracer.fakes.mode import FakeMode
 from symshape.tracer.guarding.guards import Guards
 from symshape.tracer.guarding.settings import grad_mode, torch_settings
+from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.info import info_of
-from symshape.tracer.recording.capture import Capture, ModuleCall, capture
+from symshape.tracer.recording.capture import Capture, Director, capture
 from symshape.tracer.recording.changes import ChangedConstants
 from symshape.tracer.recording.custom_functions import StaleCall
 from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.recording.recorder import ModuleCall
 from symshape.tracer.state.varying import Varying
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 aten = torch.ops.aten
 
 _NEED_A_LAYOUT = frozenset({aten.view.default, aten.view_as.default})
+_WHERE_IT_WORKS = "ss.domain, or `symshape check`, finds the sizes at which the model works."
 
 
 class Trace:
@@ -127,7 +130,7 @@ class Trace:
                 break
         else:
             return None
-        if not any(node.target in _NEED_A_LAYOUT for node in self._captured.graph.nodes):
+        if not any(call_of(node)[0] in _NEED_A_LAYOUT for node in self._captured.graph.nodes):
             return None
         with suppress(Exception), running(mode := FakeMode(Ledger())):
             try:
@@ -171,16 +174,20 @@ def trace(
     *,
     shapes: Any = None,
     assume: Sequence[str] | str | None = (),
+    merge_branches: bool = False,
 ) -> Trace:
     """Run `model` on tensors that have the examples' dtypes, symbolic sizes and no data.
 
     `shapes` mirrors the arguments, with a spec such as `"b, 3, 2*n - 1"` for each tensor, or None
     to keep it static. Without it, every dimension is symbolic. `assume` lists preconditions on the
-    names. The model is left as it was.
+    names. With `merge_branches`, one graph serves both sides of each branch on sizes that can be
+    joined. The model is left as it was.
     """
     require_callable(model)
     args, kwargs = example_arguments(args, kwargs)
-    guards, captured, examples = record(model, args, kwargs, shapes, assumptions(assume))
+    guards, captured, examples = record(
+        model, args, kwargs, shapes, assumptions(assume), merges=merge_branches
+    )
     outlook = captured.outlook
     read_later = [*outlook.outdated, *(entry.name for entry in guards.signature.held)]
     if outlook.kept_tensor or (outlook.problem and read_later):
@@ -207,18 +214,23 @@ def record(
     shapes: Any,
     assume: Sequence[str],
     varying: Varying | None = None,
+    merges: bool = False,
 ) -> tuple[Guards, Capture, list[Any]]:
     """A trace whose guards are not yet sealed, and the example of each leaf.
 
     `varying` has what earlier calls have changed. Without it, the trace must serve later ones too.
     """
 
-    def run(plan: Plan) -> tuple[Inputs, Capture]:
+    def run(plan: Plan, director: Director | None = None) -> tuple[Inputs, Capture]:
         env = ShapeEnv()
         env._ledger.check_function = internals.CHECK_FUNCTION
         inputs = Inputs(env, model, args, kwargs, shapes, assume, plan)
         try:
-            return inputs, capture(model, inputs)
+            return inputs, capture(model, inputs, director)
+        except ShapeError as error:
+            if env._ledger.hints:
+                error.args = (f"{error}\n{_WHERE_IT_WORKS}",)
+            raise
         except StaleCall as reason:
             plan = plan._replace(no_backward=str(reason))
         except ChangedConstants as changed:
@@ -227,7 +239,7 @@ def record(
             if plan.pinned_at or plan.varying or not env._ledger.hints:
                 raise
             plan = plan._replace(pinned_at=_raised_at(error))
-        return run(plan)
+        return run(plan, director)
 
     inputs, captured = run(Plan(finds_caches=varying is None))
     if plan := _with_inputs_for_what_varies(
@@ -238,6 +250,10 @@ def record(
             general = run(plan)
             if _lines_run(general[1]) == _lines_run(captured):
                 inputs, captured = general
+    if merges and inputs.env.guards:
+        from symshape.tracer.merging.attempt import merged
+
+        inputs, captured = merged(partial(run, inputs.plan), inputs, captured)
     guards = Guards(
         inputs.env,
         inputs.signature,

@@ -1,7 +1,8 @@
 """The functions of ours that a traced graph calls. Stored graphs refer to them by name."""
 
 import copy
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -99,3 +100,24 @@ def on_copies(op: Any, written: Sequence[int | str], /, *args: Any, **kwargs: An
     given |= {key: copied(given[key]) for key in written}
     result = op(*[given.pop(position) for position in range(len(args))], **given)
     return *copies, *(result if isinstance(result, (list, tuple)) else [result])
+
+
+def choose(holds: bool, then: Any, otherwise: Any) -> Any:
+    """One of two tensors, by a condition on sizes. The other may be None."""
+    return then if holds else otherwise
+
+
+# What `when` calls by name, since a graph can pass only an operator as a value.
+BY_NAME: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(operator.getitem, operator.eq, require, is_contiguous),
+        *(without_grad, attend_with, deep_copy, *GENERATOR_FUNCTIONS),
+    )
+}
+
+
+@torch.fx.node.has_side_effect
+def when(holds: bool, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What an operator gives if a condition on sizes holds. Otherwise it does not run: None."""
+    return BY_NAME.get(call, call)(*args, **kwargs) if holds else None

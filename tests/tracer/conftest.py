@@ -17,6 +17,7 @@ def every_graph_is_verified(monkeypatch):
     """Whatever a test traces, makes pure or loads."""
     from symshape.tracer import api
     from symshape.tracer.compiling import backends
+    from symshape.tracer.merging import attempt
     from symshape.tracer.saving import traces
     from tests.tracer.verifier import verify
 
@@ -34,6 +35,7 @@ def every_graph_is_verified(monkeypatch):
         monkeypatch.setattr(module, name, disguised)
 
     verify_after(api, "capture", lambda captured: captured.graph)
+    verify_after(attempt, "merged", lambda result: result[1].graph)
     verify_after(backends, "functionalize", lambda result: result[0].graph, pure=True)
     verify_after(backends, "parse_program", lambda result: result[0].graph, pure=True)
     verify_after(traces, "load_trace", lambda result: result[1].graph)

@@ -14,8 +14,8 @@ MAY_COPY = (torch.ops.aten.reshape.default, torch.ops.aten.flatten.using_ints)  
 
 
 def _call_of(node):
-    while node.target is getitem:
-        node = node.args[0]
+    while node.target is getitem or (node.target is runtime.when and node.args[1] == "getitem"):
+        node = node.args[0 if node.target is getitem else 2]
     return node
 
 
@@ -86,6 +86,10 @@ class _CheckedRun(fx.Interpreter):
     def run_node(self, node):
         info, call = node.meta["info"], _call_of(node)
         given = {n.name: self.env[n] for n in call.all_input_nodes if torch.is_tensor(self.env[n])}
+        if node.target is runtime.when and not self.env[node.args[0]]:
+            return super().run_node(node)
+        if node.target is runtime.choose and super().run_node(node) is None:
+            return None
         before = {name: _bytes(tensor) for name, tensor in given.items()}
         value = super().run_node(node)
         if node.op == "output":

@@ -201,10 +201,18 @@ class Schema(NamedTuple):
     autocast: frozenset[str]  # the devices on which autocast has a policy for it
     random: bool
     restrides: bool  # whether it changes the metadata of its first argument, not the values
+    sized: frozenset[str]  # the arguments in which a size may stand, as it may not for a dimension
+    defaults: tuple[Any, ...]  # for each argument, or Ellipsis if it has none
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that a call gives. Defaults are not filled in."""
         return dict(zip(self.names, args, strict=False), **kwargs)
+
+
+def _takes_sizes(kind: Any) -> bool:
+    while kind.kind() in ("ListType", "OptionalType"):
+        kind = kind.getElementType()
+    return kind.kind() in ("SymIntType", "NumberType", "TensorType")
 
 
 @cache
@@ -233,6 +241,8 @@ def schema_of(op: OpOverload) -> Schema:
         ),
         random=torch.Tag.nondeterministic_seeded in op.tags,
         restrides=torch.Tag.inplace_view in op.tags,
+        sized=frozenset(a.name for a in arguments if _takes_sizes(a.real_type)),
+        defaults=tuple(a.default_value if a.has_default_value() else ... for a in arguments),
     )
 
 

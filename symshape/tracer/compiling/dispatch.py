@@ -36,6 +36,7 @@ class Options(NamedTuple):
     cache_dir: FilePath | None
     cache_max_bytes: int
     strict_cache: bool
+    merge_branches: bool = False
 
 
 class Dispatcher:
@@ -96,9 +97,16 @@ class Dispatcher:
             return problem
         if reason := self._reason(args, kwargs):
             log.info("tracing %s again: %s", self.name, reason)
+        options = self.options
         try:
             guards, captured, examples = record(
-                self.model, args, kwargs, self.options.shapes, self.options.assume, self._varying
+                self.model,
+                args,
+                kwargs,
+                options.shapes,
+                options.assume,
+                self._varying,
+                options.merge_branches,
             )
         except LastingState as error:
             return self._give_up(str(error).partition(". ")[0])

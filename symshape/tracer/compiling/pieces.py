@@ -14,6 +14,7 @@ from torch import fx
 from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.ledger.values import SymFloat
 from symshape.tracer import runtime
+from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
 from symshape.tracer.ir.info import NodeInfo, describe, info_of
 
@@ -123,7 +124,7 @@ def _stays_outside(node: fx.Node) -> bool:
 
 def _has_order(node: fx.Node) -> bool:
     """Whether it may draw random numbers, as the open piece may."""
-    op = _operator(node)
+    op = call_of(node)[0] if node.target is runtime.when else _operator(node)
     if isinstance(op, OpOverload):
         return schema_of(op).random or op.namespace != "aten"
     return op in (runtime.apply_function, runtime.attend_with) or op in runtime.GENERATOR_FUNCTIONS

@@ -160,6 +160,7 @@ class _Options(TypedDict, total=False):
     cache_dir: FilePath | None
     cache_max_bytes: int
     strict_cache: bool
+    merge_branches: bool
 
 
 @overload
@@ -176,12 +177,14 @@ def jit(
     cache_dir: FilePath | None = None,
     cache_max_bytes: int = DEFAULT_MAX_BYTES,
     strict_cache: bool = False,
+    merge_branches: bool = False,
 ) -> Any:
     """A function that acts as `model` does, and traces it only when no earlier trace covers a call.
 
-    `shapes` and `assume` are as for `trace`. `backend` is `"eager"`, `"inductor"`, or a function
-    from a pure graph and example inputs to a callable. With `cache_dir`, other processes reuse the
-    compiled code; with `strict_cache`, whatever cannot be cached is an error.
+    `shapes`, `assume` and `merge_branches` are as for `trace`. `backend` is `"eager"`,
+    `"inductor"`, or a function from a pure graph and example inputs to a callable. With
+    `cache_dir`, other processes reuse the compiled code; with `strict_cache`, whatever cannot be
+    cached is an error.
     """
     if not (callable(backend) or (isinstance(backend, str) and backend in ("eager", "inductor"))):
         raise InputError(f'backend must be "eager", "inductor" or a function, got {backend!r}')
@@ -193,7 +196,14 @@ def jit(
     if not isinstance(shapes, (str, tuple, list, Mapping, type(None))):
         raise InputError(f"shapes must be a tuple, a dict or a spec, got {type(shapes).__name__}")
     options = Options(
-        shapes, assumptions(assume), backend, max_traces, cache_dir, cache_max_bytes, strict_cache
+        shapes,
+        assumptions(assume),
+        backend,
+        max_traces,
+        cache_dir,
+        cache_max_bytes,
+        strict_cache,
+        merge_branches,
     )
     return partial(_wrap, options=options) if model is None else _wrap(model, options)
 

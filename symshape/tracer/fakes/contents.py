@@ -101,7 +101,7 @@ def of_result(
         if contents.extremes and not all(contents_of(tensor).are_met for tensor in given):
             contents = contents._replace(are_met=False)
     if not schema.written and (compute := _computation(op, args, kwargs, result)):
-        contents = contents._replace(compute=compute)
+        contents = (contents if contents.are_met else _NOTHING)._replace(compute=compute)
     return None if contents is _NOTHING else contents
 
 
@@ -226,7 +226,7 @@ def _loosely(name: str, named: dict[str, Any], result: FakeTensor) -> Contents |
     x: Any = named.get("self")
     other: Any = named.get("other")
     parts = {"cat": named.get("tensors"), "stack": named.get("tensors"), "where": (x, other)}
-    if result._owner.ledger.trail and (counts := _if_data_is_a_mask(name, named, result)):
+    if result._owner.ledger.needs_certainty and (counts := _if_data_is_a_mask(name, named, result)):
         return Contents(counts, are_met=False)
     sources = [extremes_of(part) for part in parts.get(name) or [x]]
     bounds = [pair for pair in sources if pair]

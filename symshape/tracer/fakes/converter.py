@@ -33,7 +33,7 @@ class Converter:
         self._memories = WeakIdKeyDictionary()
 
     def memory_of(self, real: torch.Tensor) -> Storage:
-        memory: Storage = self._memories.setdefault(real.untyped_storage(), Storage())
+        memory: Storage = self._memories.setdefault(real.untyped_storage(), Storage(is_real=True))
         return memory
 
     def recall(self, real: torch.Tensor) -> FakeTensor | None:

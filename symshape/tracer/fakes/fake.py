@@ -25,10 +25,10 @@ aten = torch.ops.aten
 class Storage:
     """Stands for one block of memory. It may or may not be the same block as `perhaps`."""
 
-    __slots__ = ("perhaps", "varies", "writes")
+    __slots__ = ("is_real", "perhaps", "varies", "writes")
 
-    def __init__(self, perhaps: Storage | None = None) -> None:
-        self.perhaps = perhaps
+    def __init__(self, perhaps: Storage | None = None, is_real: bool = False) -> None:
+        self.perhaps, self.is_real = perhaps, is_real  # the latter if it is older than the run
         self.writes = 0
         self.varies = False  # whether its values depend on an argument's, or on chance
 

@@ -8,7 +8,7 @@ import torch
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.errors import ShapeError, UnsupportedError
-from symshape.shapes.sizes import example, follow, known, require
+from symshape.shapes.sizes import example, follow, known, require, simplified
 from symshape.tracer.fakes.contents import INTEGERS, contents_of, extremes_of
 from symshape.tracer.fakes.inference import MAX_REAL_ELEMENTS, ShapeIndexError
 
@@ -66,9 +66,13 @@ def require_indices_to_fit(
             is_unused = ours(used.numel()) == 0  # eager then looks at no index
             fits |= is_unused & (size > 0) if used is result else is_unused
         if not contents_of(index).are_met:
-            if example(fits) is not None and not follow(fits) and result._owner.ledger.trail:
+            if (
+                example(fits) is not None
+                and not follow(fits)
+                and result._owner.ledger.needs_certainty
+            ):
                 raise UnsupportedError(
-                    f"the indices may reach {extremes[1]}, in a dimension of {size}"
+                    f"the indices may reach {simplified(extremes[1])}, in a dimension of {size}"
                 )
             continue
         try:

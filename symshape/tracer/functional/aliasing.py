@@ -17,6 +17,7 @@ from symshape.errors import DataDependentError
 from symshape.shapes.sizes import known
 from symshape.shapes.strides import view_strides
 from symshape.tracer import runtime
+from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.info import info_of, tensor_of
 from symshape.tracer.ir.layouts import dense_in, format_order
 from symshape.tracer.ir.meta import Meta, Sharing
@@ -132,10 +133,12 @@ class Aliasing:
         self.needs_layouts = False
         self._now: dict[fx.Node, Handle] = {}  # in-place views give a node another handle
         self._named: dict[str, fx.Node] = {node.name: node for node in graph.nodes}
+        self._tied: list[tuple[Handle, Handle]] = []  # that share memory at some sizes
         placeholders = graph.find_nodes(op="placeholder")
         self.given.update({node: position for position, node in enumerate(placeholders)})
         positions = {name: len(placeholders) + i for i, name in enumerate(tensor_names)}
-        for time, node in enumerate(graph.nodes):
+        self._times = {node: time for time, node in enumerate(graph.nodes)}
+        for node, time in self._times.items():
             if node.op == "get_attr" and node.target in positions:
                 self.given[node] = positions[node.target]
             if node.op != "output":
@@ -144,6 +147,15 @@ class Aliasing:
         for handle in list(self.made.values()):
             if handle.parent is None and handle.children:
                 self._settle(handle.family())
+        self._require_ties_not_to_matter()
+
+    def _require_ties_not_to_matter(self) -> None:
+        """A merged graph may pass on either of two tensors, which a later write would reveal."""
+        for handle, source in self._tied:
+            family = [h for side in (handle, source) for h in [*side.lineage()][-1].family()]
+            born = self._times[handle.node]
+            if any(is_strided(h) or max(h.writes, default=0) > born for h in family):
+                raise Impure("it writes to memory that a tensor shares at some sizes only")
 
     def _operands(self, value: Any, time: float) -> Any:
         def handle_of(node: fx.Node) -> Any:
@@ -158,9 +170,11 @@ class Aliasing:
         target, info = node.target, info_of(node)
         if info.redundant:
             return
-        if target in _WITHOUT_PURE_FORM:
-            raise Impure(_WITHOUT_PURE_FORM[target])
-        if info.sharing not in (None, Sharing.SELF):
+        if problem := _WITHOUT_PURE_FORM.get(call_of(node)[0]):
+            raise Impure(problem)
+        if target is runtime.when and info.writes:
+            raise Impure(f"it writes to a tensor at some sizes only, at {info.location}")
+        if info.sharing not in (None, Sharing.SELF, Sharing.UNKNOWN) and target is not runtime.when:
             return self._view(node, time)
         if isinstance(target, OpOverload) and schema_of(target).restrides:
             return self._view_in_place(node, target, time)
@@ -176,6 +190,9 @@ class Aliasing:
         elif info.tensor is not None and not (written and not node.users):
             handle = self._now[node] = self.made[node] = Handle(node, given=self.given.get(node))
             handle.last_read = inf if node in self.given else -1
+        if info.sharing and (target is runtime.when or info.sharing is Sharing.UNKNOWN):
+            sources = [self._source(node)] if info.alias else node.all_input_nodes
+            self._tied += [(self._now[node], self._now[n]) for n in sources if n in self._now]
         self.operations.append(Operation(node, args, dict(kwargs), written, resized))
 
     def _resize(self, node: fx.Node, written: list[Handle]) -> Handle:

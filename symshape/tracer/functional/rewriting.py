@@ -1,7 +1,6 @@
 """Builds the pure graph: each write becomes a new value, and each view is taken again from that."""
 
 import operator
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from symshape.bridge.internals.tracing import OpOverload, functional_form, schema_of
+from symshape.bridge.internals.tracing import OpOverload, schema_of
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.values import Symbolic, SymInt
 from symshape.tracer import runtime
@@ -26,7 +25,7 @@ from symshape.tracer.functional.memory import (
 )
 from symshape.tracer.functional.program import Among, Input, Place, Program, Slot, Take, Write
 from symshape.tracer.functional.replay import plan_replay
-from symshape.tracer.ir.effects import written_names
+from symshape.tracer.ir.effects import plain_form, written_names
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS, GraphBuilder
 from symshape.tracer.ir.info import NodeInfo, describe, info_of
 from symshape.tracer.ir.meta import Sharing
@@ -40,8 +39,6 @@ _LAYOUT_READS = (aten.sym_stride.int, aten.sym_storage_offset.default, runtime.i
 _FILLS = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.copy_.default)
 _WITHOUT_EFFECT = NUMBER_FUNCTIONS | {operator.getitem, runtime.get_rng_state}
 _NO_WRITES: dict[str, Any] = {"writes": (), "tracked": False, "resizes": False}
-# The plain forms of these give bools, which would end the history of a tensor of floats.
-_COMPARES = re.compile(r"logical_|greater|less|not_equal|(eq|ne|lt|le|gt|ge)_")
 
 
 def functionalize(captured: Capture, ledger: Ledger, history: bool) -> tuple[Program, set[Read]]:
@@ -104,6 +101,8 @@ class _Rewriter:
         args, kwargs = self._value(args), {k: self._value(v) for k, v in kwargs.items()}
         if self._new_layouts and function in NEED_A_LAYOUT:
             function = aten.reshape.default
+        elif self._new_layouts and function is runtime.when and args[1] in NEED_A_LAYOUT:
+            args[1] = aten.reshape.default
         if isinstance(function, OpOverload):
             node = self._builder.operator(function, tuple(args), kwargs)
         else:
@@ -144,6 +143,8 @@ class _Rewriter:
             tensor = tensor.doubted()
         if sharing is Sharing.SELF or value.target is not node.target:  # it is another operator
             sharing = Sharing.VIEW_OR_COPY if source else None
+        elif sharing and not source:
+            sharing = Sharing.UNKNOWN
         alias = source.name if source else None
         describe(value, info, tensor=tensor, sharing=sharing, alias=alias, **_NO_WRITES)
         if info.number is not None:
@@ -224,7 +225,7 @@ class _Rewriter:
         op, target = node.target, written[0]
         assert isinstance(op, OpOverload)
         self._check_write(operation)
-        plain, self._has_written = _plain_form(op), True
+        plain, self._has_written = plain_form(op), True
         result: Any = None
         if op in _FILLS:
             values = [self._filled(target, args[1] if len(args) > 1 else 0)]
@@ -323,16 +324,6 @@ def _handles(operation: Operation) -> list[Handle]:
     operands: list[Any] = []
     fx.node.map_aggregate((operation.args, operation.kwargs), operands.append)
     return [operand for operand in operands if type(operand) is Handle]
-
-
-def _plain_form(op: OpOverload) -> OpOverload | None:
-    """The operator that returns what `op` writes, if it has a derivative and draws alike."""
-    schema = schema_of(op)
-    writes_self = schema.written == schema.returned == ("self",)
-    if op.namespace != "aten" or schema.random or not writes_self or _COMPARES.match(op.__name__):
-        return None
-    plain = functional_form(op)
-    return plain if plain and torch.Tag.generated not in plain.tags else None
 
 
 def _drop_dead_code(graph: fx.Graph) -> None:

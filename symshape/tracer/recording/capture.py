@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from operator import not_
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import fx
@@ -39,7 +39,7 @@ from symshape.tracer.recording import interventions
 from symshape.tracer.recording.changes import Changes, Outlook
 from symshape.tracer.recording.custom_functions import CustomFunctions
 from symshape.tracer.recording.inputs import Inputs, Plan
-from symshape.tracer.recording.recorder import Recorder
+from symshape.tracer.recording.recorder import ModuleCall, Recorder
 from symshape.tracer.recording.repetition import ValueNumbers
 from symshape.tracer.state.attributes import listen
 from symshape.tracer.state.effects import edits_in, restore
@@ -50,14 +50,6 @@ from symshape.tracer.state.reliances import Reliance
 from symshape.tracer.state.surroundings import Surroundings
 
 _CALL_MACHINERY = ("torch.nn.modules.module", "torch.nn.modules.container", "torch.overrides")
-
-
-class ModuleCall(NamedTuple):
-    """One call of a module: its path, the name of its class, and the shapes that it returned."""
-
-    path: str
-    kind: str
-    shapes: tuple[Shape, ...]
 
 
 @dataclass
@@ -80,7 +72,8 @@ class Capture:
 class Director(Protocol):
     """What may run each call of a model or a module several times, and decide what it gives."""
 
-    def start(self, recorder: Recorder, around: Surroundings) -> None: ...
+    def start(self, recorder: Recorder, around: Surroundings, given: list[Any]) -> None:
+        """`given` is what the model gets for each leaf of its arguments."""
 
     def call(self, run: Callable[[], Any], callee: Any, arguments: Any) -> Any:
         """`run` calls `callee` with the `arguments`. The first call is that of the model."""
@@ -95,7 +88,7 @@ def capture(model: Callable[..., Any], inputs: Inputs, director: Director | None
     try:
         captured = on_roomy_stack(run.capture)
     finally:
-        recorder = run.recorder
+        recorder, run.recorder.ledger.trail = run.recorder, None
         del run
         may_be_kept = recorder.scalars.hashed or recorder.has_live_fakes()
         memoized = clear_polluted_caches() if may_be_kept else []
@@ -124,7 +117,6 @@ class _Recording:
         self.recorder = Recorder(inputs.env._ledger, self._around.names.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
         self._functions = CustomFunctions(self.recorder)
-        self._calls: list[ModuleCall] = []
         self._ragged: dict[str, RaggedDim] = {}
         self._outlook = Outlook()
 
@@ -167,7 +159,7 @@ class _Recording:
             recorder.read,
             written,
             [name for name, t in tensors.items() if recorder.memory_of(t) in recorder.written],
-            self._calls,
+            self.recorder.module_calls,
             self._outlook,
             recorder.attention_at_start if recorder.attends else None,
         )
@@ -214,7 +206,8 @@ class _Recording:
         self, made: list[Any], prepare: Callable[..., None], undo: Undo
     ) -> tuple[Any, Tree, list[Any]]:
         recorder, signature = self.recorder, self._inputs.signature
-        values, leaves = iter(self._inputs.fake_values(recorder)), list[Any]()
+        given = self._inputs.fake_values(recorder)
+        values, leaves = iter(given), list[Any]()
         enter(recorder, undo)
         named = [(name, tree.build(values, made)) for name, tree in signature.trees.items()]
         prepare(named, [entry.tree.build(values) for entry in signature.held])
@@ -223,7 +216,7 @@ class _Recording:
             listen(self._around, undo)
             run = partial(self._model, *args, **dict(named[signature.positional_count :]))
             if self._director:
-                self._director.start(recorder, self._around)
+                self._director.start(recorder, self._around, given)
             result = self._director.call(run, self._model, named) if self._director else run()
             listen(None, undo)
             tree = Tree.of(result, leaves)
@@ -248,7 +241,7 @@ class _Recording:
         recorder, builder, numbers = self.recorder, self.recorder.builder, ValueNumbers()
         ledger = recorder.ledger
         first, alike = numbers.of_run(list(builder.graph.nodes), outputs), False
-        mark, calls, entries = builder.last, len(self._calls), len(ledger.entries)
+        mark, calls, entries = builder.last, len(self.recorder.module_calls), len(ledger.entries)
         saved = (set(recorder.written), recorder.no_backward, self._functions.kept[:])
         with suppress(_Rehearsed), recorder.scalars.attempt():
             with suppress(Exception):
@@ -260,7 +253,7 @@ class _Recording:
             raise _Rehearsed
         builder.rewind(mark)
         recorder.written, recorder.no_backward, self._functions.kept = saved
-        del self._calls[calls:]
+        del self.recorder.module_calls[calls:]
         return alike
 
     def _differentiable_inputs(self) -> Iterator[tuple[fx.Node, bool]]:
@@ -291,7 +284,9 @@ class _Recording:
             found: Any = result.values() if isinstance(result, dict) else result
             found = found if isinstance(result, (dict, tuple, list)) else [result]
             shapes = tuple([part._meta.shape for part in found if type(part) is FakeTensor])
-            self._calls.append(ModuleCall(ledger.module_path, type(module).__name__, shapes))
+            self.recorder.module_calls.append(
+                ModuleCall(ledger.module_path, type(module).__name__, shapes)
+            )
             ledger.module_path = outer
         return result
 

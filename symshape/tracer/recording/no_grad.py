@@ -74,6 +74,10 @@ class NoGradViews:
                 call.target, call.args = runtime.without_grad, (op, *call.args)
             node = view.source
 
+    def holds(self, node: fx.Node) -> bool:
+        """Whether it is a view that has not been released."""
+        return node in self._views
+
     def is_in_doubt(self, tensor: FakeTensor) -> bool:
         """Whether a tensor that seems to require grad may owe that to what is in fact a copy."""
         view = self._views.get(tensor._source)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -18,7 +18,7 @@ from symshape.errors import DataDependentError, SymshapeError, UnsupportedError
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import user_location
 from symshape.ledger.values import Symbolic, SymBool, SymInt
-from symshape.shapes.sizes import Size, known, roughly
+from symshape.shapes.sizes import Shape, Size, known, roughly
 from symshape.tracer import runtime
 from symshape.tracer.fakes import contents, indices
 from symshape.tracer.fakes.fake import FakeTensor, Storage, tracks_grad
@@ -61,6 +61,14 @@ def _resizes(described: Any) -> bool:
     return any(type(part) is Same and part.meta is not None for part in parts)
 
 
+class ModuleCall(NamedTuple):
+    """One call of a module: its path, the name of its class, and the shapes that it returned."""
+
+    path: str
+    kind: str
+    shapes: tuple[Shape, ...]
+
+
 class Recorder(FakeMode):
     """A fake mode that builds a graph of the very operators that the program calls.
 
@@ -71,6 +79,7 @@ class Recorder(FakeMode):
         super().__init__(ledger)
         self.builder = GraphBuilder(ledger)
         self.read: set[Read] = set()
+        self.module_calls: list[ModuleCall] = []
         self.written: set[Storage] = set()
         self.written_with_grad: set[Storage] = set()
         self.no_backward: str | None = None  # why gradients through the graph would be wrong
@@ -107,7 +116,7 @@ class Recorder(FakeMode):
             if op in contents.READS and (known_value := contents.value_of(op, args)) is not None:
                 return self.scalars.to_torch(known_value)
             result = super().run(op, args, kwargs)
-            if trail and op is aten.view.default and not result._meta.certain:
+            if op is aten.view.default and self.ledger.needs_certainty and not result._meta.certain:
                 self._require_likely_view(self.meta_of(args[0]), result._meta)
             if op in indices.INDEXING:
                 indices.require_indices_to_fit(
@@ -245,6 +254,9 @@ class Recorder(FakeMode):
                 self._no_grad.note_view(result, described.sharing, tracks_grad(source))
             else:
                 self._no_grad.note_new(result)
+
+    def may_yet_change(self, node: fx.Node) -> bool:
+        return self._no_grad.holds(node)
 
     def _outside_autograd(self) -> bool:
         if internals.is_grad_enabled():

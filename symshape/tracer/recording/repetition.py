@@ -6,6 +6,7 @@ from typing import Any
 from torch import fx
 
 from symshape.bridge.internals.tracing import OpOverload, schema_of
+from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.info import info_of
 
 
@@ -26,7 +27,7 @@ class ValueNumbers:
         """
         draws = 0
         for node in nodes:
-            info, op = info_of(node), node.target
+            info, op = info_of(node), call_of(node)[0]
             is_random = isinstance(op, OpOverload) and schema_of(op).random
             draws += is_random
             key = op, self._operands(node.args), self._operands([*node.kwargs.items()])

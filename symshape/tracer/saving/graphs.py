@@ -15,7 +15,7 @@ from symshape.files.documents import Record
 from symshape.ledger.location import Location
 from symshape.ledger.values import Symbolic
 from symshape.tracer import runtime
-from symshape.tracer.ir.effects import written_arguments
+from symshape.tracer.ir.effects import call_of, written_arguments
 from symshape.tracer.ir.graph import LITERALS, NUMBER_FUNCTIONS, GraphBuilder
 from symshape.tracer.ir.info import NodeInfo, describe, info_of
 from symshape.tracer.ir.meta import Meta, Sharing
@@ -25,6 +25,7 @@ _OTHER_FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(operator.getitem, runtime.require, runtime.is_contiguous),
     *(runtime.apply_function, runtime.keep_history, runtime.on_copies),
     *(runtime.without_grad, runtime.deep_copy, runtime.attend_with, *runtime.GENERATOR_FUNCTIONS),
+    *(runtime.when, runtime.choose),
 )
 _PLAIN_FIELDS: dict[str, type] = {
     **{"tensor": Meta, "number": Symbolic},
@@ -102,8 +103,9 @@ def read_graph(rows: list[Any], read: Reader, attributes: Mapping[str, Any]) -> 
 
 def _read_record(node: fx.Node, row: Any, read: Reader) -> None:
     fields = {name: read(row[name], kind) for name, kind in _PLAIN_FIELDS.items() if name in row}
-    if isinstance(node.target, OpOverload):
-        written = written_arguments(node.target, node.args, node.kwargs)
+    op, args = call_of(node)
+    if isinstance(op, OpOverload):
+        written = written_arguments(op, args, node.kwargs)
         fields["writes"] = tuple(other.name for other in written)
     if "sharing" in row:
         name, position = row["sharing"]
@@ -132,6 +134,16 @@ def _read_call(row: Any, read: Reader, builder: GraphBuilder) -> fx.Node:
     kwargs = {name: _operand(read(value)) for name, value in row.get("kwargs", {}).items()}
     if not all(name.isidentifier() and name.isascii() for name in kwargs):
         raise ValueError(f"{list(kwargs)} are no keywords")
+    _check_call(target, args, kwargs)
+    if isinstance(target, OpOverload):
+        return builder.operator(target, args, kwargs)
+    return builder.call(target, *args, **kwargs)
+
+
+def _check_call(target: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    if target is runtime.when:
+        call = args[1] if isinstance(args[1], OpOverload) else runtime.BY_NAME[args[1]]
+        _check_call(call, args[2:], kwargs)
     if target is runtime.apply_function and not (
         isinstance(args[0], fx.Node) and args[0].op == "get_attr"
     ):
@@ -142,11 +154,8 @@ def _read_call(row: Any, read: Reader, builder: GraphBuilder) -> fx.Node:
         raise ValueError("only a result has parts")
     if target in NUMBER_FUNCTIONS and not all(isinstance(a, (fx.Node, int, float)) for a in args):
         raise ValueError("only numbers can be computed with")
-    if not isinstance(target, OpOverload):
-        return builder.call(target, *args, **kwargs)
-    if not kwargs.keys() <= set(schema_of(target).names):
+    if isinstance(target, OpOverload) and not kwargs.keys() <= set(schema_of(target).names):
         raise ValueError(f"{target} does not take {list(kwargs)}")
-    return builder.operator(target, args, kwargs)
 
 
 def _operand(value: Any) -> Any:

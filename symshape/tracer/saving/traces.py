@@ -19,7 +19,8 @@ from symshape.tracer.calls.trees import Tree
 from symshape.tracer.guarding.guards import Guards
 from symshape.tracer.ir.meta import Meta
 from symshape.tracer.ir.reads import Read
-from symshape.tracer.recording.capture import Capture, ModuleCall
+from symshape.tracer.recording.capture import Capture
+from symshape.tracer.recording.recorder import ModuleCall
 from symshape.tracer.saving.archive import Archive, open_archive, write_archive
 from symshape.tracer.saving.graphs import read_graph, read_places, write_graph, write_places
 from symshape.tracer.saving.tensors import read_tensors, unavailable_device, write_tensors

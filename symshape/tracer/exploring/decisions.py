@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -60,6 +60,12 @@ class Cell(Generic[L]):
     def condition(self, algebra: Algebra, wanted: Callable[[L], bool]) -> Predicate:
         """What holds at just those of its sizes that end in a `wanted` leaf."""
         return self.fold(lambda leaf: algebra.truth(wanted(leaf)), _either) or algebra.false
+
+    def predicate(self, values: Mapping[L, Predicate]) -> Predicate:
+        """What equals each of `values` at the sizes of its leaf."""
+        found = self.fold(values.get, _either)
+        assert found is not None
+        return found
 
 
 def _either(test: Predicate, then: Predicate, otherwise: Predicate) -> Predicate:

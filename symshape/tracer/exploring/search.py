@@ -9,31 +9,28 @@ paths. So the caller sees one branch for each way to end, and most often none.
 from __future__ import annotations
 
 import traceback
+from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import nn
 
 from symshape.algebra import logic
 from symshape.algebra.nodes import Predicate
-from symshape.algebra.printing import show
 from symshape.errors import ShapeError, SymshapeError
 from symshape.ledger.entries import Entry, Role
 from symshape.ledger.ledger import FEW_VALUES, Trail
 from symshape.ledger.location import PLUMBING, Location, user_location
 from symshape.ledger.values import SymInt
-from symshape.paths.budget import Budget
-from symshape.paths.checkpoints import Checkpoint, OlderState
-from symshape.paths.decisions import Cell
-from symshape.paths.effects import Effects
-from symshape.paths.grouping import Doubt, Group, Path, Raise, grouped
-from symshape.paths.sampling import Example, Sampler
-from symshape.shapes.sizes import Shape, Size
+from symshape.shapes.sizes import Size
 from symshape.tracer.calls.reach import is_library
-from symshape.tracer.calls.trees import Key, Tree
-from symshape.tracer.fakes.fake import FakeTensor
+from symshape.tracer.exploring.budget import Budget
+from symshape.tracer.exploring.checkpoints import Checkpoint, OlderState
+from symshape.tracer.exploring.decisions import Cell
+from symshape.tracer.exploring.effects import Effects
+from symshape.tracer.exploring.grouping import Doubt, Group, Path, Raise, grouped
+from symshape.tracer.exploring.sampling import Example, Sampler
 from symshape.tracer.fakes.inference import Rejected
 from symshape.tracer.recording.recorder import Recorder
 from symshape.tracer.state.attributes import unheard
@@ -42,32 +39,33 @@ from symshape.tracer.state.surroundings import Surroundings
 # How often the search takes the other side of one line, before it takes that for a loop.
 _MAX_TURNS, _MAX_PINNED_VALUES = FEW_VALUES, 3
 
-Place = tuple[Key, ...]  # the steps from a result to one of its parts
 
-
-class _InDoubt(BaseException):
+class InDoubt(BaseException):
     """Ends a run that cannot be followed further. No model catches it."""
 
 
-class Explored(BaseException):
-    """Ends the run of the model, once all its paths are known."""
+class Paths(NamedTuple):
+    """All the paths through one call, each with its group."""
+
+    tree: Cell[Path]
+    groups: dict[Path, Group]
 
 
-class Explorer:
-    """The director of a run that follows every path. `tree` has those of the whole model."""
+class Explorer(ABC):
+    """The director of a run that follows every path."""
+
+    needs_certainty: ClassVar[bool]
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.outlines: dict[Path, dict[Place, int]] = {}  # the rank of each tensor that it returns
-        self.tree: Cell[Path] = Cell()
-        self.known: dict[Hashable, _Paths] = {}  # by the place of a call, and the facts there
-        self.calls: list[_Call] = []
 
-    def start(self, recorder: Recorder, around: Surroundings) -> None:
+    def start(self, recorder: Recorder, around: Surroundings, given: list[Any]) -> None:
         self.recorder, self.ledger, self.older = recorder, recorder.ledger, OlderState(around)
-        self.trail = self.ledger.trail = Trail([], {}, {})
-        self.sampler = Sampler(self.ledger, self.budget)
+        self.trail = self.ledger.trail = Trail([], {}, {}, self.needs_certainty)
+        self.sampler, self._given = Sampler(self.ledger, self.budget), given
         self.example = Example(dict(self.ledger.hints))
+        self.known: dict[Hashable, Paths] = {}  # by the place of a call, and the facts there
+        self.calls: list[Call] = []
 
     def follow(self, example: Example) -> None:
         self.example = example
@@ -77,15 +75,16 @@ class Explorer:
         if self.calls and (self.recorder.depth or self.ledger.suppositions or _is_basic(callee)):
             return run()
         with unheard():
-            call = _Call(self, run, [callee, arguments])
+            call = self.begin(run, [callee, arguments, self._given])
         self.calls.append(call)
         try:
-            if len(self.calls) > 1:
-                return call.result()
-            self.tree = call.every_path()
+            return call.result()
         finally:
             self.calls.pop()
-        raise Explored
+
+    @abstractmethod
+    def begin(self, run: Callable[[], Any], roots: list[Any]) -> Call:
+        """`roots` lead to all that the call is given."""
 
 
 def _is_basic(module: nn.Module) -> bool:
@@ -93,11 +92,11 @@ def _is_basic(module: nn.Module) -> bool:
     return is_library(type(module).__module__) and next(nn.Module.children(module), None) is None
 
 
-class _Call:
+class Call:
     """One call in progress, with all that is needed to run it again."""
 
     def __init__(self, explorer: Explorer, run: Callable[[], Any], roots: list[Any]) -> None:
-        self._explorer, self._run, self._roots = explorer, run, roots
+        self._explorer, self._run = explorer, run
         self._ledger, self._scalars = explorer.ledger, explorer.recorder.scalars
         self._is_model = not explorer.calls
         self._entry = Checkpoint(explorer.older, roots)
@@ -115,10 +114,12 @@ class _Call:
         """What the call gives for the current example, in a form that holds for more sizes."""
         known = self._explorer.known
         result, error = self._attempt()
-        if len(self._ledger.entries) > self._mark.entries and self._entry.can_restore:
+        if len(self._ledger.entries) > self._mark.entries and self._can_run_again:
             with unheard():
                 path = self._path(result, error)
-            if not path.is_alone:
+            if path.obstacle:
+                self._stay_apart(path.obstacle)
+            else:
                 if self._key not in known:
                     known[self._key] = self._explore_and_return(path, result)
                 with unheard():
@@ -130,22 +131,19 @@ class _Call:
                 del error  # or this frame and the traceback would keep each other alive
         return result
 
-    def every_path(self) -> Cell[Path]:
-        first = self._path(*self._attempt())
-        tree = self._explore(first)
-        self._go_back(first.example)
-        if self._explorer.older.around.unseen or not self._entry.can_restore:
-            return Cell(
-                Path(Doubt("the model holds an iterator or a queue, which cannot go back", None))
-            )
-        return tree
+    def _stay_apart(self, reason: str) -> None:
+        """The guards of the call's own path remain."""
+
+    @property
+    def _can_run_again(self) -> bool:
+        return self._entry.can_restore and not self._explorer.older.around.unseen
 
     def _attempt(self) -> tuple[Any, BaseException | None]:
         graph, self._children = self._explorer.recorder.builder.graph, 0
         self._explorer.budget.count_nodes(len(graph.nodes))
         try:
             return self._run(), None
-        except (Exception, _InDoubt) as error:
+        except (Exception, InDoubt) as error:
             return None, error
         finally:
             self._explorer.budget.count_nodes(len(graph.nodes))
@@ -158,33 +156,32 @@ class _Call:
         path.prover = ledger.lasting_prover
         if isinstance(path.ending, Doubt):
             path.structure = path.ending
-        elif self._is_model:
-            shapes = {} if error else shapes_in(result)
-            if error is None and len(ledger.declared_at) == self._mark.names:
-                path.structure = tuple((place, len(shape)) for place, shape in shapes.items())
-            path.sizes = [size for shape in shapes.values() for size in shape]
-            explorer.outlines[path] = {place: len(shape) for place, shape in shapes.items()}
-        elif len(path.guards) < len(entries) or len(ledger.declared_at) > self._mark.names:
-            path.is_alone = True
         else:
-            effects = Effects(result, self._entry, explorer.older, self._scalars)
-            path.structure = path.ending, effects.structure
-            path.sizes, path.plain = effects.sizes, effects.plain
+            if len(path.guards) < len(entries) or len(ledger.declared_at) > self._mark.names:
+                path.obstacle = "a size or a check in the same call depends on data"
+            elif error is not None and _carries_values(error):
+                path.obstacle = "it raises an error that carries values"
+            self._describe(path, result)
         return path
+
+    def _describe(self, path: Path, result: Any) -> None:
+        if not path.obstacle:
+            path.take(self._effects(result))
+
+    def _effects(self, result: Any, replace: Callable[[int], Size] | None = None) -> Effects:
+        return Effects(result, self._entry, self._explorer.older, self._scalars, replace)
 
     def _ending(self, error: BaseException | None, entries: list[Entry]) -> Raise | Doubt | None:
         refusals = self._scalars.refusals[self._refusals :]
-        if isinstance(error, _InDoubt):
+        if isinstance(error, InDoubt):
             return error.args[0]  # type: ignore[no-any-return]
         is_refusal = isinstance(error, SymshapeError) and not _is_in_eager_too(error)
         if (error and is_refusal) or refusals:
             problem = error if error and is_refusal else refusals[0]
             return Doubt(str(problem).partition(". ")[0], raised_at(problem))
-        if doubt := _asserts_on_sizes(entries, self._ledger):
-            return doubt
         return None if error is None else Raise(type(error), raised_at(error), _source_of(error))
 
-    def _explore_and_return(self, first: Path, result: Any) -> _Paths:
+    def _explore_and_return(self, first: Path, result: Any) -> Paths:
         """Afterwards the Python state is again the one that `first` left."""
         with unheard():
             held = [value for _, value in self._entry.objects.values()]
@@ -194,8 +191,8 @@ class _Call:
         with unheard():
             exit_state.restore()
             for entry in first.guards:
-                self._ledger.branch(entry.asked)
-        return _Paths(tree, grouped(tree, self._ledger, self._explorer.follow))
+                self._ledger.repeat(entry)
+        return Paths(tree, grouped(tree, self._ledger, self._explorer.follow))
 
     def _go_back(self, example: Example) -> None:
         self._mark.rewind()
@@ -244,31 +241,33 @@ class _Call:
             return Doubt(f"this line has more than {_MAX_TURNS} outcomes", last.location)
         return Doubt(budget.complaint, last.location) if budget.is_spent else None
 
-    def _generalize(self, paths: _Paths, path: Path, result: Any, error: Any) -> Any:
-        ledger = self._ledger
-        known = paths.tree.leaf_where(ledger.hint)
+    def _generalize(self, paths: Paths, path: Path, result: Any, error: Any) -> Any:
+        """Gives `result` in the form that holds for all the paths that end as `path` does."""
+        known = paths.tree.leaf_where(self._ledger.hint)
         if known and isinstance(known.ending, Doubt):
-            path.ending = known.ending
-        elif known is None or not path.may_join(known):
-            return result
-        group = paths.groups[known]
+            self._guard_group(paths.groups[known], path)
+            raise InDoubt(known.ending)
+        return (
+            self._join(paths.groups[known], path, result)
+            if known and path.may_join(known)
+            else result
+        )
+
+    def _join(self, group: Group, path: Path, result: Any) -> Any:
+        return self._widened(group, path, result).result
+
+    def _widened(self, group: Group, path: Path, result: Any) -> Effects:
         sizes = group.sizes
+        self._guard_group(group, path)
+        return self._effects(result, list(map(_plain_if_fixed, sizes)).__getitem__)
+
+    def _guard_group(self, group: Group, path: Path) -> None:
+        """The guards of `path` give way to the condition of its group."""
         self._go_back(path.example)
-        start = len(ledger.entries)
         for part in logic.conjuncts(group.condition):
-            ledger.branch(part)
-        ledger.amend(start, location=path.guards[-1].location if path.guards else user_location())
-        if isinstance(path.ending, Doubt):
-            raise _InDoubt(path.ending)
-        older, sizes = self._explorer.older, [_plain_if_fixed(size) for size in sizes]
-        return Effects(result, self._entry, older, self._scalars, sizes.__getitem__).result
-
-
-class _Paths(NamedTuple):
-    """All the paths through one call, each with its group."""
-
-    tree: Cell[Path]
-    groups: dict[Path, Group]
+            self._ledger.branch(part)
+        line = path.guards[-1].location if path.guards else user_location()
+        self._ledger.amend(self._mark.entries, location=line)
 
 
 def _plain_if_fixed(size: Size) -> Size:
@@ -302,19 +301,6 @@ def _is_in_eager_too(error: BaseException | None) -> bool:
     return isinstance(error, (ShapeError, Rejected, ZeroDivisionError))
 
 
-def _asserts_on_sizes(entries: list[Entry], ledger: Any) -> Doubt | None:
-    """A condition on data alone is the caller's to meet. This finds one that sizes affect."""
-    asserts = [entry for entry in entries if entry.role is Role.RUNTIME_ASSERT]
-    for entry in asserts:
-        symbols = entry.predicate.symbols
-        for earlier in ledger.entries:
-            symbols |= earlier.predicate.symbols if earlier.predicate.symbols & symbols else 0
-        names = [symbol.name for symbol in ledger.algebra.symbols_in(symbols)]
-        if any(name in ledger.hints or name in ledger.guesses for name in names):
-            return Doubt(f"whether {show(entry.predicate)} depends on data", entry.location)
-    return None
-
-
 def raised_at(error: BaseException) -> Location | None:
     """The last line of the user's that it passed through."""
     frames = [item for item in traceback.walk_tb(error.__traceback__) if not PLUMBING.run(item[0])]
@@ -326,15 +312,7 @@ def _source_of(error: BaseException) -> Hashable:
     return vars(error).get("operation") or (frame.f_code, line)
 
 
-def shapes_in(result: Any) -> dict[Place, Shape]:
-    """The shape of each tensor in a result."""
-    leaves: list[Any] = []
-    places = list(Tree.of(result, leaves).paths())
-    # The result of a transformers model has each of its parts as an item and as an attribute.
-    items = {tuple(key.name for key in p) for p in places if not any(key.attribute for key in p)}
-    return {
-        place: leaf._meta.shape if type(leaf) is FakeTensor else tuple(leaf.shape)
-        for place, leaf in zip(places, leaves, strict=True)
-        if isinstance(leaf, torch.Tensor)
-        and not (any(k.attribute for k in place) and tuple(k.name for k in place) in items)
-    }
+def _carries_values(error: BaseException) -> bool:
+    """Whether code that catches it can find more in it than a message."""
+    is_ours = _is_in_eager_too(error) or "operation" in vars(error)
+    return not is_ours and (bool(vars(error)) or any(type(arg) is not str for arg in error.args))

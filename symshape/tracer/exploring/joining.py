@@ -21,7 +21,7 @@ from symshape.algebra.arithmetic import (
 from symshape.algebra.division import floordiv, mod
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Expr, Monomial, Predicate, Quotient, Relation, Symbol
-from symshape.paths.decisions import Cell
+from symshape.tracer.exploring.decisions import Cell
 
 L = TypeVar("L")
 

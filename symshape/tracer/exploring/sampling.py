@@ -6,10 +6,10 @@ from typing import NamedTuple
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Predicate, RealTest
 from symshape.ledger.ledger import Ledger
-from symshape.paths.budget import Budget
 from symshape.prover.solver.enumeration import Outcome, Point
 from symshape.regions.effort import STEPS_PER_ANSWER, RationedSolver
 from symshape.regions.region import Region
+from symshape.tracer.exploring.budget import Budget
 
 _REMEMBERED_POINTS = 32
 _SOLVER_STEPS_PER_STEP = 30
@@ -47,6 +47,9 @@ class Sampler:
             if isinstance(point, dict):
                 return Example(point, tuple(c for c in conditions if c in self._hard))
             self._hard.add(easy[-1])
+
+    def region(self, conditions: Sequence[Predicate], origin: Point) -> Region:
+        return Region(self._symbols, conditions, origin, RationedSolver())
 
     def _solve(self, conditions: list[Predicate], origin: Point) -> Outcome:
         if (key := frozenset(conditions)) in self._answers:

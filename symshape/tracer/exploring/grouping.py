@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,11 +12,12 @@ from symshape.ledger.entries import Entry
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
 from symshape.ledger.values import SymInt
-from symshape.paths.decisions import Cell
-from symshape.paths.joining import joined
-from symshape.paths.sampling import Example
 from symshape.prover.prover import Prover
 from symshape.shapes.sizes import Size
+from symshape.tracer.exploring.decisions import Cell
+from symshape.tracer.exploring.effects import Effects
+from symshape.tracer.exploring.joining import joined
+from symshape.tracer.exploring.sampling import Example
 
 
 class Doubt(NamedTuple):
@@ -45,7 +46,14 @@ class Path:
     guards: list[Entry] = field(default_factory=list)
     example: Example = Example({})  # noqa: RUF009
     prover: Prover | None = None
-    is_alone: bool = False  # whether it has symbols or asserts of its own, and so joins no other
+    obstacle: str = ""  # why it can join no other path, if it cannot
+    of_result: Any = None  # the part of the structure that describes the result
+    changed: Sequence[Any] = ()  # the keys of the entries of Python state that it changes
+
+    def take(self, effects: Effects) -> None:
+        self.structure = self.ending, effects.structure
+        self.sizes, self.plain, self.changed = effects.sizes, effects.plain, effects.changed
+        self.of_result = effects.structure[: effects.of_result]
 
     def may_join(self, other: Path) -> bool:
         """Two plain ints stay apart, since code may need them as such."""
@@ -75,14 +83,18 @@ class Group:
     def joined(self, sizes: Mapping[Path, Size]) -> Size:
         """A size that equals each of these on its path."""
         algebra = self.ledger.algebra
-        nodes = {
-            path: size._node if isinstance(size, SymInt) else algebra.integer(size)
-            for path, size in sizes.items()
-        }
-        if (key := tuple(nodes.items())) not in self._formulas:
-            self._formulas[key] = joined(self.tree, nodes, self.proves)
-        formula = self._formulas[key]
+        formula = self.formula(
+            {
+                path: size._node if isinstance(size, SymInt) else algebra.integer(size)
+                for path, size in sizes.items()
+            }
+        )
         return SymInt(self.ledger, formula) if formula.value is None else formula.value
+
+    def formula(self, values: Mapping[Path, Expr]) -> Expr:
+        if (key := tuple(values.items())) not in self._formulas:
+            self._formulas[key] = joined(self.tree, values, self.proves)
+        return self._formulas[key]
 
     def proves(self, path: Path, claim: Predicate) -> bool:
         self._follow(path.example)

@@ -7,7 +7,10 @@ import torch
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
-from symshape.paths.checkpoints import (
+from symshape.shapes.sizes import Size
+from symshape.tracer.calls.holders import MISSING, Holder, same
+from symshape.tracer.calls.trees import ATOMS
+from symshape.tracer.exploring.checkpoints import (
     Checkpoint,
     Entries,
     OlderState,
@@ -15,9 +18,6 @@ from symshape.paths.checkpoints import (
     fixed_parts,
     holders_in,
 )
-from symshape.shapes.sizes import Size
-from symshape.tracer.calls.holders import MISSING, Holder, same
-from symshape.tracer.calls.trees import ATOMS
 from symshape.tracer.fakes.contents import constant_of, contents_of
 from symshape.tracer.fakes.fake import FakeTensor, set_by_program
 from symshape.tracer.ir.meta import Meta
@@ -27,7 +27,8 @@ class Effects:
     """The result of a call, and what it has changed since `entry`.
 
     What follows the call cannot tell two paths apart that have the same `structure`, except by the
-    `sizes`. With `replace`, each of those is exchanged in place, by its position.
+    `sizes`. With `replace`, each of those is exchanged in place, by its position. `is_final` says
+    that the result leaves the graph, so its tensors and ints count for their values alone.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Effects:
         older: OlderState,
         scalars: Scalars,
         replace: Callable[[int], Size] | None = None,
+        is_final: bool = False,
     ) -> None:
         self._entry, self._older, self._scalars, self._replace = entry, older, scalars, replace
         self._tokens: list[Any] = [internals.is_grad_enabled()]
@@ -44,7 +46,11 @@ class Effects:
         self._memories: dict[Any, int] = {}
         self.sizes: list[Size] = []
         self.plain: dict[int, int] = {}  # the ints among them that are no part of a tensor
+        self.tensors: list[FakeTensor] = []
+        self.changed: list[Any] = []  # the keys of the entries of state that it has changed
+        self._by_value = is_final
         self.result = self._visit(result)
+        self._by_value, self.of_result = False, len(self._tokens)
         now = older.changes()
         for table in sorted(now | entry.tables, key=id):
             then = entry.tables.get(table, table.before)
@@ -72,6 +78,7 @@ class Effects:
             value = now.get(key, MISSING)
             if not same(value, then.get(key, MISSING)):
                 self._keys([key])
+                self.changed.append(key)
                 self._entry_at(holder, key, value)
 
     def _keys(self, keys: Any) -> None:
@@ -92,7 +99,7 @@ class Effects:
         cls, add = type(value), self._tokens.append
         if (cls is int or issubclass(cls, torch.SymInt)) and not is_key:
             add(int)
-            if cls is int:
+            if cls is int and not self._by_value:
                 self.plain[len(self.sizes)] = value
             own = self._scalars.from_torch(value)
             size = self._size(own)
@@ -101,7 +108,9 @@ class Effects:
             add(self._scalars.expression(value))
         elif cls in ATOMS or cls is range:
             add((cls, repr(value)))
-        elif value is MISSING or self._older.around.is_older(value):
+        elif self._by_value and cls is FakeTensor and not (is_key or set_by_program(value)):
+            return self._as_value(value)
+        elif value is MISSING or self._older.holds(value):
             add(("older", id(value)))
         elif issubclass(cls, tuple):
             add((cls, len(value)))
@@ -117,13 +126,25 @@ class Effects:
             self._new_object(value)
         return value
 
+    def _as_value(self, tensor: FakeTensor) -> FakeTensor:
+        meta = tensor._meta
+        self._tokens += [meta.dtype, meta.device, meta.rank]
+        shape = list(map(self._size, meta.shape))
+        if self._replace:
+            source, meta = tensor._source, meta.new(shape, order=meta.order, certain=False)
+            with internals.without_dispatch_modes(), internals.without_torch_function():
+                tensor = tensor._owner.fake(meta, tensor._memory, tensor._history)
+            tensor._source = source
+        self.tensors.append(tensor)
+        return tensor
+
     def _new_object(self, value: Any) -> None:
         self._tokens.append(getattr(value, "__code__", None) if callable(value) else None)
         self._tokens.append(type(value))
         if type(value) is FakeTensor:
             return self._tensor(value)
         parts, holders = list(fixed_parts(value)), holders_in(value)
-        if not (parts or holders):  # nothing is known about it, so it equals no other
+        if isinstance(value, torch.Tensor) or not (parts or holders):  # it equals no other
             self._tokens.append(("older", id(value)) if isinstance(value, type) else object())
         for part in parts:
             self._visit(part, is_key=True)
@@ -138,6 +159,7 @@ class Effects:
 
     def _tensor(self, tensor: FakeTensor) -> None:
         meta, contents = tensor._meta, contents_of(tensor)
+        self.tensors.append(tensor)
         layout = meta.order if meta.dense else meta.rank
         self._tokens += [meta.dtype, meta.device, layout, meta.certain, tensor._history.tracked]
         shape, offset = list(map(self._size, meta.shape)), self._size(meta.offset)

@@ -51,6 +51,10 @@ class OlderState:
         self._empty: dict[Table, Entries] = {}
         self._others: list[Table] = []
 
+    def holds(self, value: Any) -> bool:
+        """A fake is the run's own, even one that stands for an argument."""
+        return type(value) is not FakeTensor and self.around.is_older(value)
+
     def changes(self) -> dict[Table, Entries]:
         """The entries now of each table that differs."""
         around = self.around
@@ -141,7 +145,7 @@ class Checkpoint:
 
     def _add(self, value: Any) -> Iterable[Any]:
         cls = type(value)
-        if issubclass(cls, TORCH_SCALARS) or self._older.around.is_older(value):
+        if issubclass(cls, TORCH_SCALARS) or self._older.holds(value):
             return ()
         if issubclass(cls, (tuple, frozenset)):
             return fixed_parts(value)
