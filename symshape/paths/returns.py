@@ -44,7 +44,7 @@ def read_specs(returns: Any, ledger: Ledger, keys: tuple[Any, ...] = ()) -> Iter
 def disagreements(
     declared: Declared, result: Result, specs: list[Spec]
 ) -> Iterator[Failure | Unknown]:
-    """The sizes at which `result` does not meet `specs`, by the first spec that it does not meet."""
+    """The sizes at which `result` does not meet `specs`, by the first spec that it breaks."""
     algebra, remaining = declared.ledger.algebra, result.part.condition
     for spec in specs:
         place = _place_of(spec.keys, list(result.shapes))

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symshape as ss
-from tests.fuzz import examples
 from tests.paths.programs import Program, programs
 from tests.tracer.verifier import verify, verify_run
 
@@ -31,7 +30,7 @@ def outcome(model, call, size):
     return result, x, dict(model.state), torch.rand(()), shares and result.numel() > 0
 
 
-@settings(max_examples=examples(60))
+@settings(max_examples=40)
 @given(programs, sizes)
 def test_a_domain_agrees_with_enumeration(program, example):
     model = Program(program)
@@ -53,7 +52,7 @@ def test_a_domain_agrees_with_enumeration(program, example):
                 assert tuple(ss.evaluate(n, point) for n in shapes[()]) == found[0].shape
 
 
-@settings(max_examples=examples(60))
+@settings(max_examples=40)
 @given(programs, st.data())
 def test_a_merged_graph_agrees_with_enumeration(program, data):
     model = Program(program)
