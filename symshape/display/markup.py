@@ -95,14 +95,25 @@ def table(
     return joined([part(rows[:shown]), _rest(rest, noun, part(rest[:_MAX_FOLDED]))])
 
 
+def open_table(rows: Sequence[Sequence[Content]], noun: str) -> Html:
+    """A table with no fold in it."""
+    return joined([table((), rows[:_MAX_FOLDED], _MAX_FOLDED), _left_out(len(rows), noun)])
+
+
+def _left_out(count: int, noun: str) -> Html | None:
+    more = count - _MAX_FOLDED
+    return tag("div.faint", f"... and {counted(more, f'more {noun}')}") if more > 0 else None
+
+
 def _rest(items: Sequence[object], noun: str, rendered: Html) -> Html | None:
-    cut = tag("div.faint", "The list ends here.") if len(items) > _MAX_FOLDED else None
+    cut = _left_out(len(items), noun)
     return fold(counted(len(items), f"more {noun}"), rendered, cut) if items else None
 
 
 def panel(title: Content, *content: Content) -> Html:
     """A self-contained fragment. Its classes keep MathJax from reading `$` as mathematics."""
-    body = tag("div.symshape.tex2jax_ignore.mathjax_ignore", tag("div.title", title), content)
+    heading = tag("div.title", title) if title else None
+    body = tag("div.symshape.tex2jax_ignore.mathjax_ignore", heading, content)
     return joined([Html(f"<style>{_STYLE}</style>"), body])
 
 

@@ -1,9 +1,13 @@
 """Which symbols a plot or a slider shows, and over which values."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from symshape.algebra.nodes import Symbol
-from symshape.errors import InputError, LimitError
+from symshape.algebra.substitution import Copier
+from symshape.errors import InputError, LimitError, SymshapeError
+from symshape.explain.report.partition import Partition
+from symshape.regions.effort import STEPS_PER_ANSWER
 from symshape.regions.region import Snapshot
 
 _MIN_WIDTH = 32
@@ -57,15 +61,39 @@ def anchor(snapshot: Snapshot, symbol: Symbol) -> int:
     return example.get(symbol.name, symbol.low or 0)
 
 
-def usual_window(snapshot: Snapshot, symbol: Symbol) -> tuple[int, int]:
-    """From the declared minimum to well past the example, and past any nearby last value."""
+def limits(partition: Partition, symbol: Symbol, at: Mapping[str, int]) -> list[int]:
+    """The values at which the good sizes start, stop or change their pattern, nearest first.
+
+    They are those of the symbol alone, and those that it meets while the others stay in place.
+    """
+    snapshot = partition.snapshot
+    algebra, held = snapshot.algebra, partition.held([symbol.name], at)
+    values = {name: other.expr for name, other in snapshot.symbols.items()}
+    fix = Copier(algebra, values | {name: algebra.integer(value) for name, value in held.items()})
+    snapshot.solver.steps = STEPS_PER_ANSWER
+    ends: set[object] = set()
+    for conditions in (snapshot.region.conditions, *[[mark] for mark in partition.landmarks]):
+        relevant = [condition for condition in conditions if condition.symbols & symbol.symbols]
+        regions = [snapshot.where(relevant)]
+        with suppress(SymshapeError):  # a condition may be undefined at the held values
+            regions.append(snapshot.where(map(fix, relevant)))
+        for region in regions:
+            for stretch in region.own_values(symbol).possible.stretches:
+                ends |= {stretch.low, stretch.high}
+    centre = anchor(snapshot, symbol)
+    return sorted((e for e in ends if isinstance(e, int)), key=lambda e: (abs(e - centre), e))
+
+
+def window(snapshot: Snapshot, symbol: Symbol, ends: Sequence[int]) -> range:
+    """From the declared minimum to well past the example, and a little past each of `ends`."""
     centre = anchor(snapshot, symbol)
     reach = max(abs(centre), _MIN_WIDTH)
-    low, high = centre - reach, centre + reach
-    values = snapshot.region.own_values(symbol).possible
-    if values and isinstance(values.high, int) and values.high <= centre + 32 * reach:
-        high = max(high, values.high + (values.high - centre) // 8)
-    return (
-        low if symbol.low is None else max(low, symbol.low),
-        high if symbol.high is None else min(high, symbol.high),
-    )
+    marks = [centre - reach, centre + reach, *[end + (end - centre) // 8 for end in ends]]
+    low = min(marks) if symbol.low is None else max(min(marks), symbol.low)
+    high = max(marks) if symbol.high is None else min(max(marks), symbol.high)
+    return range(low, high + 1)
+
+
+def length(values: range) -> int:
+    """`len` overflows on a long range."""
+    return (values[-1] - values[0]) // values.step + 1

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from symshape.errors import LimitError, MissingDependencyError
 from symshape.explain.fixes import Fix
 from symshape.explain.report.findings import Findings, Provenance, investigate
 from symshape.explain.report.html import report_html
+from symshape.explain.report.partition import by_guards
 from symshape.explain.report.text import report_text
 from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger
@@ -78,18 +80,14 @@ class Report(Explanation):
 
         `ranges` says which of their values to draw. Other symbols are as in `at`, or the example.
         """
-        try:
+        with notebook_extra("plot"):
             from symshape.explain.report.plot import plot
-        except ImportError as error:
-            raise _needs_extra("plot", error) from error
-        return plot(self._snapshot, names, ranges or {}, at or {})
+        return plot(by_guards(self._snapshot), names, ranges or {}, at or {})
 
     def explore(self, *names: str, ranges: Mapping[str, range] | None = None) -> Any:
         """An ipywidgets explorer, with a slider for each symbol that has an example, or `names`."""
-        try:
+        with notebook_extra("explore"):
             from symshape.explain.report.explorer import explorer
-        except ImportError as error:
-            raise _needs_extra("explore", error) from error
         return explorer(self._ledger, self._snapshot, self._provenance, names, ranges or {})
 
     def __repr__(self) -> str:
@@ -103,8 +101,13 @@ class Report(Explanation):
         return data
 
 
-def _needs_extra(method: str, error: ImportError) -> MissingDependencyError:
-    return MissingDependencyError(
-        f'{method} needs {error.name or "a missing package"}: install symshape with its "notebook" '
-        'extra, as in pip install ".[notebook]"'
-    )
+@contextmanager
+def notebook_extra(method: str) -> Iterator[None]:
+    """A block of imports that `method` needs, and that only the extra provides."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"{method} needs {error.name or 'a missing package'}: install symshape with its "
+            '"notebook" extra, as in pip install ".[notebook]"'
+        ) from error
