@@ -1,6 +1,7 @@
 """`symshape explain`."""
 
 import argparse
+import os
 import zipfile
 
 import symshape
@@ -10,7 +11,9 @@ from symshape.env.shape_env import ShapeEnv
 
 
 def run(options: argparse.Namespace) -> Outcome:
-    return answer(_load(options.file), options.at)
+    outcome = answer(_load(options.file), options.at)
+    outcome.answer._about(outcome.answer._model or os.path.basename(options.file))
+    return outcome
 
 
 def answer(env: ShapeEnv, at: list[str]) -> Outcome:

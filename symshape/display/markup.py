@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import starmap
 
 from symshape.display.text import counted
 
@@ -9,7 +10,8 @@ from symshape.display.text import counted
 _MAX_FOLDED = 2000
 
 # No colour is fixed. Each is mixed with the text's own, so it suits any light or dark theme.
-# A class is repeated where a rule has to outweigh a notebook's own.
+# A class is repeated where a rule has to outweigh a notebook's own. A phone has no room for
+# columns, so there a row's cells flow on, each after its header.
 _STYLE = """
 .symshape{--faint:color-mix(in srgb,currentColor 72%,transparent);
 --rule:color-mix(in srgb,currentColor 18%,transparent);
@@ -26,7 +28,7 @@ overflow-wrap:break-word}
 .symshape.symshape th{font-weight:400;color:var(--faint);white-space:nowrap}
 .symshape.symshape.symshape code{font:12px/1.5 ui-monospace,Menlo,Consolas,monospace;
 background:none;color:inherit;padding:0;margin:0;white-space:pre-wrap;word-break:normal}
-.symshape.symshape td code{overflow-wrap:anywhere}
+.symshape.symshape td code,.symshape.symshape td div{overflow-wrap:anywhere}
 .symshape.symshape td:first-child code{overflow-wrap:normal}
 .symshape .faint,.symshape summary{color:var(--faint)}
 .symshape summary{cursor:pointer}
@@ -35,7 +37,21 @@ background:none;color:inherit;padding:0;margin:0;white-space:pre-wrap;word-break
 .symshape .alert{padding:5px 10px;margin:6px 0;border-left:3px solid #e8a317;background:#e8a31722}
 .symshape .nested{margin-left:1.1em}
 .symshape .bar{display:inline-block;height:.75em;min-width:1px;background:#3d8bd4}
+.symshape .histogram{display:flex;align-items:flex-end;gap:1px;height:72px;max-width:40em;
+border-bottom:1px solid var(--faint)}
+.symshape .histogram .bar{flex:1}
+.symshape .scale{display:flex;justify-content:space-between;max-width:40em;margin-bottom:8px}
+@media (max-width:720px){
+.symshape.symshape table,.symshape.symshape tbody{display:block}
+.symshape.symshape tr{display:flex;flex-wrap:wrap;gap:0 12px;padding:3px 0;
+border-bottom:1px solid var(--rule)}
+.symshape.symshape td:empty,.symshape.symshape tr.headers{display:none}
+.symshape.symshape td{display:block;min-width:0;padding:0;border:0;overflow-wrap:anywhere}
+.symshape.symshape td:first-child code{overflow-wrap:anywhere}
+.symshape td[data-header]::before{content:attr(data-header) " ";color:var(--faint)}
+.symshape .nested{margin-left:.6em}}
 """.replace("\n", "")
+_HEADING = "font:600 19px/1.3 system-ui,sans-serif;margin:0 0 10px;overflow-wrap:anywhere"
 
 
 class Html(str):
@@ -62,11 +78,12 @@ def tag(name: str, *content: Content, **attributes: str) -> Html:
 
 
 def code(text: str) -> Html:
-    return tag("code", text)
+    return tag("code", text) if text else Html()
 
 
 def faint(*content: Content) -> Html:
-    return tag("span.faint", content)
+    body = joined(content)
+    return tag("span.faint", body) if body else body
 
 
 def section(heading: str, *content: Content) -> Html:
@@ -86,9 +103,12 @@ def first_few(items: Sequence[Html], shown: int, noun: str) -> Html:
 def table(
     headers: Sequence[str], rows: Sequence[Sequence[Content]], shown: int = 24, noun: str = "row"
 ) -> Html:
+    def cell(column: int, content: Content) -> Html:
+        return tag("td", content, **{"data-header": headers[column]} if headers else {})
+
     def part(some: Sequence[Sequence[Content]]) -> Html:
-        head = tag("tr", [tag("th", header) for header in headers]) if headers else None
-        body = [tag("tr", [tag("td", cell) for cell in row]) for row in some]
+        head = tag("tr.headers", [tag("th", header) for header in headers]) if headers else None
+        body = [tag("tr", starmap(cell, enumerate(row))) for row in some]
         return tag("table", head, body) if some else Html()
 
     rest = rows[shown:]
@@ -117,13 +137,15 @@ def panel(title: Content, *content: Content) -> Html:
     return joined([Html(f"<style>{_STYLE}</style>"), body])
 
 
-def page(title: str, fragment: str) -> str:
-    """A document around a `panel`. It may load nothing and run nothing."""
+def page(title: str, fragment: str, subject: str = "") -> str:
+    """A document around a `panel`, headed by its `subject`. It may load nothing and run nothing."""
+    heading = tag("h1", subject, style=_HEADING) if subject else ""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         '<meta name="color-scheme" content="light dark">'
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f'{tag("title", title)}</head><body style="margin:20px 28px">{fragment}</body></html>\n'
+        f"{tag('title', f'{subject}: {title}' if subject else title)}</head>"
+        f'<body style="margin:20px min(28px,3vw)">{heading}{fragment}</body></html>\n'
     )

@@ -1,6 +1,7 @@
 """Plain text for people: lists, counts and columns, cut to a length that can be read."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 MAX_LISTED, _MAX_COLUMN = 12, 44
 
@@ -46,3 +47,12 @@ def describe_point(point: Mapping[str, int]) -> str:
 
 def shape_text(shape: Sequence[object]) -> str:
     return f"({', '.join(map(str, shape))})"
+
+
+def model_name(model: object) -> str:
+    """Its own name or its class's, with the checkpoint that a Hugging Face model came from."""
+    while isinstance(model, partial):
+        model = model.func
+    name = str(getattr(model, "__name__", type(model).__name__))
+    checkpoint = getattr(model, "name_or_path", None)
+    return f"{name} ({checkpoint})" if checkpoint and isinstance(checkpoint, str) else name

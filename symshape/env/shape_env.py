@@ -206,18 +206,19 @@ class ShapeEnv:
     def explain(self, subject: Condition) -> Reasons: ...
     def explain(self, subject: object = None) -> Any:
         """A report on the guards; or why some sizes are refused; or why a condition holds."""
+        model = self._provenance.model if self._provenance else ""
         if subject is None:
             from symshape.explain.report.report import Report
 
-            return Report(self._ledger, self._provenance)
+            return Report(self._ledger, self._provenance)._about(model)
         if isinstance(subject, Mapping):  # a refusal is common, so it loads no solver
             from symshape.explain.verdict import Verdict
 
-            return Verdict(self._ledger, subject)
+            return Verdict(self._ledger, subject)._about(model)
         if isinstance(subject, (SymBool, bool)):
             from symshape.explain.reasons import Reasons
 
-            return Reasons(self.prove(subject))
+            return Reasons(self.prove(subject))._about(model)
         advice = "; read text with env.parse" if isinstance(subject, str) else ""
         raise InputError(
             'explain takes nothing, sizes such as {"n": 8}, or a condition; got '

@@ -244,7 +244,7 @@ class Ledger:
                 self._record(Role.GUARD, condition, kind)  # even in `suppress_guards`
             else:
                 self.observe(condition)
-                raise error(f"{problem}: {self._false_for_example(condition)}")
+                raise _unmet(error(f"{problem}: {self._false_for_example(condition)}"), condition)
 
     def assume(self, condition: Predicate, role: Role = Role.ASSUMPTION) -> None:
         refuted = self.hints and self.hint(condition) is False
@@ -334,6 +334,12 @@ class Ledger:
             return "it is undefined for the example values"
         made = ", ".join(f"{s.name} (made at {self.declared_at[s.name]})" for s in symbols)
         return f"it depends on data through {made}"
+
+
+def _unmet(error: SymshapeError, condition: Predicate) -> SymshapeError:
+    """Notes the guard on the error, by which a forecast groups the calls that raise."""
+    vars(error)["_unmet"] = show(condition)
+    return error
 
 
 class Mark:

@@ -11,6 +11,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import tracing as internals
+from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError
 from symshape.explain.report.findings import Provenance
@@ -48,13 +49,13 @@ class Trace:
     for each tensor. `graph` takes the model's arguments and checks no guard.
     """
 
-    def __init__(self, guards: Guards, captured: Capture) -> None:
+    def __init__(self, guards: Guards, captured: Capture, model: str = "") -> None:
         self.env = guards.env
         self._guards, self._captured = guards, captured
         self.output_shapes: Any = captured.output_shapes
         leaves = enumerate(guards.signature.leaves)
         self._row_major = [(index, leaf.meta.row_major) for index, leaf in leaves if leaf.meta]
-        self.env._provenance = provenance(guards, captured)
+        self.env._provenance = provenance(guards, captured, model)
 
     @cached_property
     def graph(self) -> fx.GraphModule:
@@ -150,10 +151,11 @@ class Trace:
         return "\n".join(["Trace", *lines])
 
 
-def provenance(guards: Guards, captured: Capture) -> Provenance:
+def provenance(guards: Guards, captured: Capture, model: str = "") -> Provenance:
     leaves = guards.signature.leaves
     inputs = [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None]
-    return Provenance(inputs, captured.output_shapes, captured.module_calls)
+    root = next((call.kind for call in reversed(captured.module_calls) if not call.path), "")
+    return Provenance(inputs, captured.output_shapes, captured.module_calls, model or root)
 
 
 def _without_autocast(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -189,7 +191,7 @@ def trace(
             "trace of this call could serve no other. Run it once before tracing, or use jit"
         )
     guards.seal(examples)
-    return Trace(guards, captured)
+    return Trace(guards, captured, model_name(model))
 
 
 def load(path: FilePath) -> Trace:

@@ -8,18 +8,17 @@ import symshape.bridge  # noqa: F401  (explains a missing torch before anything 
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
 from symshape.display.sources import asked_by, place, source
+from symshape.display.text import model_name
 from symshape.errors import InputError, LimitError
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
-from symshape.traffic.padding import Plan, candidate_plans
+from symshape.traffic.advice import Adviser
+from symshape.traffic.failures import by_cause
 from symshape.traffic.replay import Replay, Resizable, TraceMade, replay
-from symshape.traffic.results import Failure, Forecast, Padding, Share, Split
+from symshape.traffic.results import Forecast, Share, Split
 from symshape.traffic.sizes import Calls, Sizes, observed_calls
 
 _MAX_DISTINCT_SIZES = 100_000
-# Padding is worth having only if it leaves few traces, and trying it must not cost too many.
-_MAX_PADDED_TRACES, _TRACES_TO_TRY_PADDING = 16, 96
-_BUSIEST_TRACES = 4
 
 T = TypeVar("T")
 
@@ -55,11 +54,8 @@ def forecast_calls(program: Resizable, calls: list[Calls], limit: int, progress:
         raise LimitError(f"a forecast takes at most {_MAX_DISTINCT_SIZES:,} different sizes")
     played = replay(program, _with_bar(calls, "tracing", progress), limit)
     splits, splitting = _splits(program, played)
-    failures: dict[str, Failure] = {}
-    for sizes, count in played.failed.items():
-        reason = played.failures[sizes]
-        known = failures.get(reason, Failure(reason, program.point(sizes), 0))
-        failures[reason] = known._replace(calls=known.calls + count)
+    adviser = Adviser(program, played, totals, lambda plans: _with_bar(plans, "padding", progress))
+    failed = [(played.failures[s], program.point(s), count) for s, count in played.failed.items()]
     return Forecast(
         calls=totals.total(),
         shares=[
@@ -67,10 +63,10 @@ def forecast_calls(program: Resizable, calls: list[Calls], limit: int, progress:
             for i, t in enumerate(played.traces)
         ],
         splits=splits,
-        paddings=_paddings(program, played, totals - played.failed, splitting, progress),
-        failures=sorted(failures.values(), key=lambda failure: -failure.calls),
+        paddings=adviser.paddings(splitting),
+        failures=by_cause(failed),
         unexamined=played.unexamined,
-    )
+    )._about(model_name(program.model))
 
 
 def _with_bar(items: Sequence[T], label: str, shown: bool) -> Iterable[T]:
@@ -115,51 +111,3 @@ def _splits(program: Resizable, played: Replay) -> tuple[list[Split], list[str]]
 def _first_failure(traced: TraceMade, evaluate: Evaluator) -> int:
     entries = enumerate(traced.env._ledger.entries)
     return next((index for index, entry in entries if evaluate(entry.predicate) is False), -1)
-
-
-def _paddings(
-    program: Resizable, played: Replay, totals: Counter[Sizes], names: list[str], progress: bool
-) -> list[Padding]:
-    """Plans that were replayed, each with fewer traces and more waste than the one before."""
-    if not names:
-        return []
-    seen: dict[str, Counter[int]] = {name: Counter() for name in names}
-    for sizes, count in totals.items():
-        for name in names:
-            seen[name][sizes[program.names.index(name)]] += count
-    busiest = [played.traces[index].env for index, _ in played.served.most_common(_BUSIEST_TRACES)]
-    real = _elements(program, totals)
-    options: dict[tuple[tuple[Sizes, int], ...], tuple[int, Plan]] = {}  # by the padded traffic
-    for plan in candidate_plans(busiest, seen):
-        plan = {name: rule for name, rule in plan.items() if any(rule(s) != s for s in seen[name])}
-        padded = _padded(program, plan, totals)
-        if plan and not any(map(program.undeclared, padded)):
-            # Of plans that pad alike, the last is the plainest that is not a list of buckets.
-            listed = any(rule.buckets for rule in plan.values())
-            if not (listed and tuple(padded.items()) in options):
-                options[tuple(padded.items())] = _elements(program, padded), plan
-    found: list[Padding] = []
-    fewest = len(played.traces) + bool(played.unexamined)
-    last_attempt = program.attempts + _TRACES_TO_TRY_PADDING
-    ranked = sorted(options.items(), key=lambda option: option[1][0])
-    for position, (traffic, (elements, plan)) in enumerate(_with_bar(ranked, "padding", progress)):
-        # One attempt is kept back for each later plan: the coarsest may need no more.
-        spare = last_attempt - program.attempts - (len(ranked) - position - 1)
-        limit = min(fewest - 1, _MAX_PADDED_TRACES, spare)
-        trial = replay(program, [Calls(*pair) for pair in traffic], limit, stop_early=True)
-        if trial.traces and not (trial.failed or trial.unexamined):
-            fewest = len(trial.traces)
-            found.append(Padding(plan, fewest, elements / real - 1 if real else 0.0))
-    return found
-
-
-def _padded(program: Resizable, plan: Plan, totals: Counter[Sizes]) -> Counter[Sizes]:
-    padded: Counter[Sizes] = Counter()
-    for sizes, count in totals.items():
-        pairs = zip(program.names, sizes, strict=True)
-        padded[tuple(plan[name](size) if name in plan else size for name, size in pairs)] += count
-    return padded
-
-
-def _elements(program: Resizable, totals: Counter[Sizes]) -> int:
-    return sum(program.elements(sizes) * count for sizes, count in totals.items())

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from symshape.display.text import printable, shortened
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.tracer.api import provenance, record
 from symshape.tracer.compiling.backends import Compiled, Compiler
 from symshape.tracer.compiling.stats import Stats
 from symshape.tracer.recording.examples import Examples
+from symshape.traffic.failures import Refusal
 from symshape.traffic.sizes import Calls, Sizes
 
 
@@ -41,10 +41,10 @@ class Resizable(Examples):
         if not self.names:
             raise InputError("shapes names no size, so there is nothing that could vary")
         self._compiler = Compiler("eager", None, Stats())
-        self._outcomes: dict[Sizes, TraceMade | str] = {}
+        self._outcomes: dict[Sizes, TraceMade | Refusal] = {}
         self.attempts = 0
 
-    def trace(self, sizes: Sizes) -> TraceMade | str:
+    def trace(self, sizes: Sizes) -> TraceMade | Refusal:
         """What `jit` would make for a call at these sizes, or the error that it would raise."""
         if sizes not in self._outcomes:
             self.attempts += 1
@@ -56,12 +56,10 @@ class Resizable(Examples):
                 # Making the graph pure can add guards, so the trace alone would not do.
                 compiled = self._compiler.compile(guards, captured, examples)
                 guards.env._provenance = provenance(guards, captured)
-                self._outcomes[sizes] = guards.refusal(args, kwargs) or TraceMade(sizes, compiled)
+                refused = guards.refusal(args, kwargs)
+                self._outcomes[sizes] = Refusal(refused) if refused else TraceMade(sizes, compiled)
             except Exception as error:  # the model's own errors too
-                first_line = str(error).partition("\n")[0]
-                self._outcomes[sizes] = shortened(
-                    printable(f"{type(error).__name__}: {first_line}"), 300
-                )
+                self._outcomes[sizes] = Refusal.of(error)
         return self._outcomes[sizes]
 
 
@@ -71,9 +69,10 @@ class Replay:
 
     traces: list[TraceMade] = field(default_factory=list)
     served: Counter[int] = field(default_factory=Counter)  # calls, by the index of the trace
-    failures: dict[Sizes, str] = field(default_factory=dict)
+    failures: dict[Sizes, Refusal] = field(default_factory=dict)
     failed: Counter[Sizes] = field(default_factory=Counter)
     unexamined: int = 0  # the calls that no trace served once the limit was reached
+    left_open: set[Sizes] = field(default_factory=set)  # their sizes
 
 
 def replay(
@@ -92,7 +91,7 @@ def replay(
             break
         server, asked = routes.get(sizes, (None, 0))
         if sizes not in routes and (problem := program.undeclared(sizes)):
-            result.failures[sizes] = problem
+            result.failures[sizes] = Refusal(problem)
             result.failed[sizes] += repeats
             continue
         if asked < len(result.traces):
@@ -105,7 +104,7 @@ def replay(
         may_trace = len(result.traces) < limit and failed_attempts < limit
         if server is None and sizes not in result.failures and may_trace:
             outcome = program.trace(sizes)
-            if isinstance(outcome, str):
+            if isinstance(outcome, Refusal):
                 result.failures[sizes], failed_attempts = outcome, failed_attempts + 1
             else:
                 server = len(result.traces)
@@ -117,4 +116,5 @@ def replay(
             result.failed[sizes] += repeats
         else:
             result.unexamined += repeats
+            result.left_open.add(sizes)
     return result

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from symshape.algebra.printing import show
 from symshape.display.explanation import Explanation, plain_data
-from symshape.display.markup import Content, Html, code, faint, panel, section, table, tag
+from symshape.display.markup import Content, Html, code, faint, joined, panel, section, table, tag
 from symshape.display.text import aligned, counted, cut, describe_point, listing, shortened
 from symshape.env.shape_env import ShapeEnv
 from symshape.regions.region import Snapshot
@@ -15,6 +15,8 @@ from symshape.tracer.compiling.wrappers import DEFAULT_MAX_TRACES
 from symshape.traffic.padding import Plan
 
 _MAX_ROWS, _MAX_GUARDS, _BAR_PIXELS = 10, 3, 120
+
+T = TypeVar("T")
 
 
 class Share(NamedTuple):
@@ -39,11 +41,14 @@ class Padding(NamedTuple):
     """A rule for padding sizes, and what it costs.
 
     `waste` is how many more elements the inputs have once padded: 0.1 is a tenth more.
+    It `cures` that many of the calls that raise. `traces` and `waste` are for those and the calls
+    that work already.
     """
 
     rules: Plan
     traces: int
     waste: float
+    cures: int = 0
 
     def pad(self, sizes: dict[str, int]) -> dict[str, int]:
         """The sizes to which this plan pads those of one call."""
@@ -54,11 +59,17 @@ class Padding(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Calls for which `jit` would raise."""
+    """Calls for which `jit` would raise at one guard, or else at one line.
+
+    `reason` is the error for the `example`. `guard` is empty if the model itself raises.
+    """
 
     reason: str
     example: dict[str, int]
     calls: int
+    guard: str = ""
+    place: str = ""
+    source: str = ""
 
 
 @dataclass(repr=False)
@@ -79,9 +90,36 @@ class Forecast(Explanation):
     def traces(self) -> int:
         return len(self.shares)
 
-    def _headline(self) -> str:
-        least = "At least " if self.unexamined else ""
-        return f"{least}{counted(self.traces, 'trace')} for {counted(self.calls, 'call')}"
+    @property
+    def _raising(self) -> int:
+        return sum(failure.calls for failure in self.failures)
+
+    def _bounded(self, count: str) -> str:
+        return f"At least {count}" if self.unexamined else count
+
+    def _on_failures(self) -> str:
+        return self._bounded(f"{self._raising:,} of {counted(self.calls, 'call')} would raise")
+
+    def _on_traces(self) -> str:
+        others = counted(self.calls - self._raising, "other call" if self.failures else "call")
+        return self._bounded(f"{counted(self.traces, 'trace')} for {others}")
+
+    def _on_padding(self) -> str:
+        cures = self.paddings[0].cures if self.paddings else 0
+        if not cures:
+            return "Padding that would cut them"
+        return (
+            f"Padding that would cure {'them' if cures == self._raising else f'{cures:,} of them'}"
+        )
+
+    def _in_order(self, failures: T, traces: T, splits: T, padding: T) -> list[tuple[str, T]]:
+        """The sections under their headings. Padding follows what it would help with."""
+        raising = [(self._on_failures(), failures)] if self.failures else []
+        working = [(self._on_traces(), traces), ("What splits them", splits)]
+        advice = [(self._on_padding(), padding)]
+        if any(plan.cures for plan in self.paddings):
+            return raising + advice + working
+        return raising + working + advice
 
     def _warnings(self) -> list[str]:
         notes = []
@@ -93,11 +131,7 @@ class Forecast(Explanation):
             notes.append(
                 f"jit stops at {DEFAULT_MAX_TRACES} traces, unless its max_traces is raised."
             )
-        for reason, example, calls in self.failures:
-            notes.append(
-                f"{counted(calls, 'call')} would raise, as at {describe_point(example)}: {reason}"
-            )
-        return cut(notes, _MAX_ROWS, "reason")
+        return notes
 
     @cached_property
     def _accepts(self) -> list[str]:
@@ -119,14 +153,13 @@ class Forecast(Explanation):
             + f"\n    {counted(s.retraces, 'retrace')}: {_some(s.guards)}  {s.asker}".rstrip()
             for s in self.splits
         ]
-        sections = {
-            self._headline(): [*self._warnings(), *cut(aligned(shares), _MAX_ROWS, "trace")],
-            "What splits them": cut(splits, _MAX_ROWS, "line"),
-            "Padding that would cut them": aligned(self._padding_rows()),
-        }
-        return "\n\n".join(
-            "\n  ".join([title, *lines]) for title, lines in sections.items() if lines
+        sections = self._in_order(
+            cut(list(map(_failure_text, self.failures)), _MAX_ROWS, "cause"),
+            [*self._warnings(), *cut(aligned(shares), _MAX_ROWS, "trace")],
+            cut(splits, _MAX_ROWS, "line"),
+            aligned(self._padding_rows()),
         )
+        return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections if lines)
 
     def _repr_html_(self) -> Html:
         def share(calls: int) -> list[str]:
@@ -144,15 +177,26 @@ class Forecast(Explanation):
             ]
             for s in self.splits
         ]
-        return panel(
-            self._headline(),
-            [tag("div.alert", note) for note in self._warnings()],
-            table(("trace", "share of calls", "made at", "accepts"), shares, _MAX_ROWS, "trace"),
-            section(
-                "What splits them", table(("line", "guards", "retraces"), splits, _MAX_ROWS, "line")
-            ),
-            section("Padding that would cut them", table((), self._padding_rows())),
+        failures: list[list[Content]] = [
+            [
+                tag("b.bad", f"{f.calls:,}"),
+                [tag("div.faint", f.place), code(f.source)],
+                [
+                    tag("div", "needs ", tag("b", code(_some([f.guard])))) if f.guard else None,
+                    tag("div", faint(f"at {describe_point(f.example)}: "), f.reason),
+                ],
+            ]
+            for f in self.failures
+        ]
+        warnings = [tag("div.alert", note) for note in self._warnings()]
+        headers = "trace", "share of calls", "made at", "accepts"
+        first, *others = self._in_order(
+            table(("calls", "line", "cause"), failures, _MAX_ROWS, "cause"),
+            joined([warnings, table(headers, shares, _MAX_ROWS, "trace")]),
+            table(("line", "guards", "retraces"), splits, _MAX_ROWS, "line"),
+            table((), self._padding_rows()),
         )
+        return panel(*first, [section(*other) for other in others])
 
     def as_dict(self) -> dict[str, Any]:
         shares = zip(self.shares, self._accepts, strict=True)
@@ -167,6 +211,16 @@ class Forecast(Explanation):
             "paddings": [plain_data(padding) | {"text": str(padding)} for padding in self.paddings],
             "failures": plain_data(self.failures),
         }
+
+
+def _failure_text(failure: Failure) -> str:
+    needs = f", where {_some([failure.guard])} fails" if failure.guard else ""
+    lines = [
+        counted(failure.calls, "call") + needs,
+        f"{failure.place}  {failure.source}".strip(),
+        f"at {describe_point(failure.example)}: {failure.reason}",
+    ]
+    return "\n    ".join(filter(None, lines))
 
 
 def _some(guards: list[str]) -> str:

@@ -94,6 +94,67 @@ def test_it_names_the_line_and_the_padding():
     assert json.loads(json.dumps(found.as_dict()))["traces"] == 2
 
 
+def skips(x):
+    kept = []
+    for _ in range(2):
+        kept.append(x)
+        x = x[: x.shape[0] // 2 * 2 : 2, : x.shape[1] // 2 * 2 : 2]
+    for skip in reversed(kept):
+        x = torch.stack([x.repeat(2, 2), skip]).sum(0)
+    return x
+
+
+def strict(x):
+    if x.shape[1] % 8:
+        raise ValueError(f"{int(x.shape[1])} is not a multiple of 8")
+    if x.shape[1] > 40:
+        raise ValueError("too long")
+    return x
+
+
+def raises(model, call):
+    try:
+        model(torch.ones(call["b"], call["n"]))
+    except (ValueError, RuntimeError):
+        return True
+    return False
+
+
+def test_failures_come_first_by_guard_with_their_cure():
+    calls = [{"b": b, "n": n} for b in (8, 9, 10, 14) for n in (8, 11, 13, 14, 17)]
+    found = ss.forecast(skips, torch.ones(8, 8), shapes="b, n", sizes=calls)
+    assert sum(raises(skips, call) for call in calls) == 19
+    assert str(found).startswith("19 of 20 calls would raise")
+    assert '"title">19 of 20 calls would raise' in found._repr_html_()
+    assert len(found.failures) == 4
+    for failure in found.failures:
+        assert "torch.stack" in failure.source and not eval(failure.guard, dict(failure.example))
+    (plan,) = found.paddings
+    assert (str(plan), plan.cures) == ("pad b to a multiple of 4; n to a multiple of 4", 19)
+    assert really(skips, map(plan.pad, calls))[::2] == (plan.traces, 0)
+
+
+@pytest.mark.parametrize("max_traces", [256, 8])
+def test_padding_claims_only_the_calls_that_it_cures(max_traces):
+    calls = [{"b": 2, "n": n} for n in (48, 3, 45, 17, 9, 16, 33, 50, 39, 59, 5)]
+    found = ss.forecast(strict, torch.ones(2, 8), shapes="b, n", sizes=calls, max_traces=max_traces)
+    assert [failure.reason for failure in found.failures] == [
+        "ValueError: 3 is not a multiple of 8",
+        "ValueError: too long",
+    ]
+    examined = calls[: len(calls) - found.unexamined]
+    plan = found.paddings[0]
+    cured = [c for c in examined if raises(strict, c) and not raises(strict, plan.pad(c))]
+    assert plan.cures == len(cured) > 0
+    assert f"would cure {len(cured)} of them" in str(found)
+
+
+def test_a_cure_is_found_when_nothing_works():
+    calls = [{"b": 5, "n": 9}, {"b": 6, "n": 7}]
+    found = ss.forecast(skips, torch.ones(7, 7), shapes="b, n", sizes=calls)
+    assert (found.traces, found.paddings[0].pad(calls[0])) == (0, {"b": 8, "n": 12})
+
+
 def test_no_kernel_runs():
     def heavy(x):
         return x[:, None] * x  # 4 TB at the largest size

@@ -36,6 +36,7 @@ class Provenance(NamedTuple):
     inputs: Sequence[tuple[str, Sequence[Any]]] = ()  # a label and a shape
     output: Any = None  # shapes, in the structure of the result
     modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
+    model: str = ""
 
 
 class Stated(NamedTuple):

@@ -175,13 +175,13 @@ def as_in_eager(mode: FakeMode, call: Call, error: Exception) -> Exception:
 
     Eager's own is its attribute `in_eager`, if that could be had.
     """
-    found = _error_in_eager(mode, call)
+    found, noted = _error_in_eager(mode, call), vars(error)
     if isinstance(found, (IndexError, ValueError)):
         error = (ShapeIndexError if isinstance(found, IndexError) else ShapeValueError)(*error.args)
     elif found and not isinstance(error, RuntimeError):
         error = ShapeError(*error.args)
     if found:
-        vars(error)["in_eager"] = found.with_traceback(None)
+        vars(error).update(noted, in_eager=found.with_traceback(None))
     return error
 
 

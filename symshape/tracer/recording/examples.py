@@ -55,7 +55,9 @@ class Examples:
     def elements(self, sizes: Sizes) -> int:
         """How large the inputs are that vary."""
         leaves = zip(self._inputs.signature.leaves, self._shapes_at(sizes), strict=True)
-        return sum(prod(shape) for leaf, shape in leaves if _varies(leaf.shape))
+        return sum(
+            prod(max(n or 0, 0) for n in shape) for leaf, shape in leaves if _varies(leaf.shape)
+        )
 
     def undeclared(self, sizes: Sizes) -> str | None:
         """Why these sizes break the specs or the assumptions, if they do."""
