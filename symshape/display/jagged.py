@@ -1,11 +1,13 @@
-"""A jagged tensor in a notebook: a bar for each row's length, and its first values."""
+"""A jagged tensor in a notebook: a histogram of its lengths, and its first rows."""
 
+from collections import Counter
 from typing import Any
 
-from symshape.display.markup import Content, code, faint, panel, table, tag
+from symshape.display.markup import Content, Html, code, faint, joined, panel, table, tag
 from symshape.display.text import counted, shape_text
 
 _SHOWN_ROWS, _SHOWN_VALUES, _BAR_PIXELS = 12, 6, 200
+_MAX_BINS = 40
 
 
 def jagged_html(tensor: Any) -> str | None:
@@ -33,6 +35,23 @@ def jagged_html(tensor: Any) -> str | None:
     return panel(
         f"NestedTensor {shape_text(tensor.shape)}",
         faint("; ".join(facts)),
+        _histogram(lengths) if hidden else None,
         table(("row", "length", "shape", "values"), cells),
         faint(f"... and {counted(hidden, 'more row')}") if hidden else None,
     )
+
+
+def _histogram(lengths: list[int]) -> Html:
+    """Each bin spans equally many whole lengths, so that rounding makes none taller."""
+    low, high = min(lengths), max(lengths)
+    step = (high - low) // _MAX_BINS + 1
+    counts = Counter((length - low) // step for length in lengths)
+    tallest, bars = max(counts.values()), []
+    for index, start in enumerate(range(low, high + 1, step)):
+        which = f"{start} to {start + step - 1}" if step > 1 else start
+        height = f"max(2px,{counts[index] / tallest:.1%})" if counts[index] else 0
+        note = f"{counted(counts[index], 'row')} of length {which}"
+        bars.append(tag("span.bar", style=f"height:{height}", title=note))
+    caption = f"rows by length; the tallest bar is {tallest:,}"
+    scale = [faint(low), faint(caption), faint(low + len(bars) * step - 1)]
+    return joined([tag("div.histogram", bars), tag("div.scale", scale)])

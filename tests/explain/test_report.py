@@ -208,6 +208,15 @@ def test_a_jagged_tensor_shows_its_rows():
     assert "(3, 2)3.5, 3.5" in text and "8 more rows" in text
 
 
+def test_many_rows_get_a_histogram_of_their_lengths():
+    lengths = [index * index % 97 + 300 * (index == 500) for index in range(1000)]
+    x = ss.nested.nested_tensor_from_jagged(torch.ones(sum(lengths)), lengths=torch.tensor(lengths))
+    bars = re.findall(r'title="(\d+) rows? of length (\d+) to (\d+)"', x._repr_html_())
+    bins = [(int(count), range(int(low), int(high) + 1)) for count, low, high in bars]
+    assert sum(count for count, _ in bins) == 1000
+    assert all(count == sum(n in span for n in lengths) for count, span in bins)
+
+
 def test_bad_subjects_and_limits():
     env = branching(n=(8,))
     for subject in ("n > 3", 5, env.symbols["n"], {"m": 1}):
