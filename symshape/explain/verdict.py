@@ -39,14 +39,8 @@ class Verdict(Explanation):
         self.reason = None if broken is None else self._blame(ledger, broken)
         if self.accepted:
             return
-        snapshot = snapshot or Snapshot(ledger)
-        snapshot.solver.steps = _STEPS
-        self.nearest, certain = closest(snapshot.region, self.values, _STEPS // 4)
-        if self.nearest is not None:
-            label = "nearest accepted" if certain else "accepted, if perhaps not nearest"
-            self._details[label] = describe_point(self.nearest)
-        else:
-            self._details["nearest accepted"] = "none" if certain else "none was found"
+        self.nearest, words = quickly_nearest(snapshot or Snapshot(ledger), self.values, "accepted")
+        self._details |= words
 
     def _blame(self, ledger: Ledger, broken: Symbol | Entry) -> str:
         values = self.values
@@ -95,3 +89,15 @@ class Verdict(Explanation):
             "nearest": self.nearest,
             "details": dict(self._details),
         }
+
+
+def quickly_nearest(
+    snapshot: Snapshot, values: dict[str, int], good: str
+) -> tuple[dict[str, int] | None, dict[str, str]]:
+    """The nearest sizes that a short search finds, and a labelled line that calls them `good`."""
+    snapshot.solver.steps = _STEPS
+    point, certain = closest(snapshot.region, values, _STEPS // 4)
+    if point is None:
+        return None, {f"nearest {good}": "none" if certain else "none was found"}
+    label = f"nearest {good}" if certain else f"{good}, if perhaps not nearest"
+    return point, {label: describe_point(point)}

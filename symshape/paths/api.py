@@ -9,6 +9,7 @@ import torch
 
 from symshape.algebra import logic
 from symshape.bridge.internals import tracing as internals
+from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.interrupts import delivering_ctrl_c
@@ -53,7 +54,7 @@ def domain(
     try:
         with suppress(Explored):
             capture(model, inputs, explorer)
-        return _sorted_out(examples, inputs, explorer)
+        return _sorted_out(examples, inputs, explorer)._about(model_name(model))
     finally:
         explorer.budget.finish()
 

@@ -9,6 +9,7 @@ from symshape.display.explanation import Explanation, plain_data
 from symshape.errors import InputError, LimitError
 from symshape.explain.accepted import Accepted, accepted
 from symshape.ledger.acceptance import plain_values
+from symshape.paths import pictures
 from symshape.paths.report import Summary, summarize, summary_html, summary_text
 from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
 from symshape.regions.nearest import nearest
@@ -74,6 +75,22 @@ class Domain(Explanation):
     def nearest(self, values: Mapping[str, int]) -> dict[str, int] | None:
         """The sizes known to work with the least sum of differences from `values`, or None."""
         return nearest(self._declared.accepting(self._working.condition), values)
+
+    def plot(
+        self,
+        *names: str,
+        ranges: Mapping[str, range] | None = None,
+        at: Mapping[str, int] | None = None,
+    ) -> Any:
+        """A matplotlib figure of one or two symbols: where it works, raises, or is unknown.
+
+        `ranges` says which of their values to draw. Other symbols are as in `at`, or the example.
+        """
+        return pictures.plot(self, names, ranges or {}, at or {})
+
+    def explore(self, *names: str, ranges: Mapping[str, range] | None = None) -> Any:
+        """An ipywidgets explorer, with a slider for each symbol, or for `names`."""
+        return pictures.explore(self, names, ranges or {})
 
     def _summary(self) -> Summary:
         example = self._declared.ledger.hints

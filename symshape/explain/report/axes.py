@@ -24,16 +24,17 @@ def named_symbols(snapshot: Snapshot, names: Sequence[object]) -> list[Symbol]:
     return [snapshot.symbols[str(name)] for name in names]
 
 
-def most_constrained(snapshot: Snapshot) -> list[Symbol]:
+def most_constrained(partition: Partition) -> list[Symbol]:
     """The symbols that have an example, or all if none has; first those in the most conditions."""
+    snapshot = partition.snapshot
     symbols = [s for name, s in snapshot.symbols.items() if name in snapshot.hints]
     if not snapshot.symbols:
         raise InputError("there is nothing to show: the environment has no symbols")
-    return sorted(symbols or snapshot.symbols.values(), key=lambda s: -mentions(snapshot, s))
+    return sorted(symbols or snapshot.symbols.values(), key=lambda s: -mentions(partition, s))
 
 
-def mentions(snapshot: Snapshot, symbol: Symbol) -> int:
-    return sum(bool(condition.symbols & symbol.symbols) for condition in snapshot.conditions)
+def mentions(partition: Partition, symbol: Symbol) -> int:
+    return sum(bool(cause.unless.symbols & symbol.symbols) for cause in partition.causes)
 
 
 def checked_ranges(ranges: object, shown: Sequence[Symbol]) -> Mapping[str, range]:

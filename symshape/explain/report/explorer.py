@@ -37,8 +37,8 @@ def explorer(
         by_module = f"The shapes from {counted(len(calls), 'module call')}"
         folds = [
             entries and Fold("Guards", lambda: _guards(entries, evaluate)),
-            tensors and Fold("Shapes", lambda: _shapes(tensors, valid)),
-            modules and Fold(by_module, lambda: _shapes(modules, valid), starts_open=False),
+            tensors and Fold("Shapes", lambda: shapes_at(tensors, valid)),
+            modules and Fold(by_module, lambda: shapes_at(modules, valid), starts_open=False),
         ]
         return Reading(verdict._repr_html_(), verdict.nearest, [fold for fold in folds if fold])
 
@@ -55,7 +55,9 @@ def _guards(entries: list[Entry], evaluate: Evaluator) -> Html:
     return open_table(rows, "guard")
 
 
-def _shapes(shapes: list[tuple[str, Any]], evaluate: Evaluator | None) -> Html:
+def shapes_at(shapes: list[tuple[str, Any]], evaluate: Evaluator | None) -> Html:
+    """Each labelled shape as a formula and in numbers, unless the sizes are refused."""
+
     def sized(shape: Sequence[Any]) -> Content:
         if evaluate is None:
             return faint("refused")

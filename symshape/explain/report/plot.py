@@ -31,7 +31,6 @@ from symshape.explain.report.axes import (
 from symshape.explain.report.grid import Cells, Grid, in_blocks
 from symshape.explain.report.partition import Cause, Partition
 from symshape.ledger.acceptance import plain_values
-from symshape.regions.region import Snapshot
 
 # The causes are pale, so that good sizes stand out. Green is kept for where all of them are good.
 _GOOD, _PARTLY_GOOD, _OTHERS = "#0b8043", "#43358f", "#5c4a42"
@@ -72,7 +71,7 @@ def plot(
     partition: Partition, names: Sequence[str], ranges: Mapping[str, range], at: Mapping[str, int]
 ) -> Figure:
     snapshot = partition.snapshot
-    shown = named_symbols(snapshot, names) or _usual_symbols(snapshot)
+    shown = named_symbols(snapshot, names) or _usual_symbols(partition)
     if len(shown) > 2:
         raise InputError(f"a plot shows one or two symbols, got {len(shown)}")
     ranges, at = checked_ranges(ranges, shown), plain_values(at)
@@ -82,15 +81,17 @@ def plot(
     grid = Grid(partition, shown, held)
     axes, unreached = _axes(partition, grid, shown, ranges, at)
     panels = _panels(grid, axes, [anchor(snapshot, symbol) for symbol in shown])
-    relevant = {n: v for n, v in held.items() if n in at or mentions(snapshot, snapshot.symbols[n])}
+    relevant = {
+        n: v for n, v in held.items() if n in at or mentions(partition, snapshot.symbols[n])
+    }
     notes = [f"at {describe_point(relevant)}"] * bool(relevant)
     notes += [f"the limit at {describe_point(unreached)} is too far to draw"] * bool(unreached)
     return _draw(partition, grid.causes, shown, panels, "; ".join(notes))
 
 
-def _usual_symbols(snapshot: Snapshot) -> list[Symbol]:
-    first, *others = most_constrained(snapshot)
-    pair = [first, *[symbol for symbol in others[:1] if mentions(snapshot, symbol)]]
+def _usual_symbols(partition: Partition) -> list[Symbol]:
+    first, *others = most_constrained(partition)
+    pair = [first, *[symbol for symbol in others[:1] if mentions(partition, symbol)]]
     return sorted(pair, key=lambda symbol: symbol.serial)
 
 

@@ -83,7 +83,7 @@ def sliders(
 ) -> Any:
     """The explorer's widget. Symbols without a slider are as in the example."""
     snapshot = partition.snapshot
-    symbols = named_symbols(snapshot, names) or most_constrained(snapshot)[:_MAX_SLIDERS]
+    symbols = named_symbols(snapshot, names) or most_constrained(partition)[:_MAX_SLIDERS]
     if len(symbols) > _MAX_SLIDERS:
         raise LimitError(
             f"an explorer has at most {_MAX_SLIDERS} sliders, got {len(symbols)} names"
