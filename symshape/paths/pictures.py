@@ -90,8 +90,7 @@ def _verdict(domain: Domain, sizes: dict[str, int]) -> tuple[Html, list[tuple[st
     for failure in domain.failures:
         if evaluate(failure.condition._node):
             error = f"the error, as at {describe_point(failure.example)}", failure.message
-            module = "in", printable(failure.module)
-            return tag("span.bad", "Raises"), [error, *_line(failure.location), module]
+            return tag("span.bad", "Raises"), [error, *_line(failure.location)]
     for region in domain.unknown:
         if evaluate(region.condition._node):
             return faint("Unknown"), [("why", region.reason), *_line(region.location)]

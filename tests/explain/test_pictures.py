@@ -74,6 +74,12 @@ def test_default_ranges_reach_past_a_limit(sources, limit):
     assert Explorer(report.explore()).sliders["s"].max > limit
 
 
+def test_the_close_up_goes_to_where_the_verdict_changes():
+    figure = branching("s <= 2000", s=(16, 1)).explain().plot()
+    edge = drawn(figure, [(2000,), (2001,)], chart=1)
+    assert edge[2000,] == "accepted" and edge[2001,].startswith("fails s <= 2000")
+
+
 def test_a_limit_that_is_too_far_to_draw_is_named():
     figure = branching("n <= 10**9", n=(16,)).explain().plot()
     assert [text.get_text() for text in figure.texts] == [

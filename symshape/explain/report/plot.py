@@ -127,7 +127,7 @@ def _around(values: range, centre: int, count: int) -> range:
 
 
 def _panels(grid: Grid, axes: list[range], centre: list[int]) -> list[_Panel]:
-    """Where sizes have to share blocks, a close-up shows their pattern."""
+    """Where sizes have to share blocks, a close-up shows their pattern near `centre`."""
     cells, inches = grid.cells(axes), _CHARTS[len(axes)]
     sizes = cells.shape[::-1]
     counts = [
@@ -138,13 +138,24 @@ def _panels(grid: Grid, axes: list[range], centre: list[int]) -> list[_Panel]:
         return [_Panel(axes, cells, "")]
     most = [str(-(-size // count)) for size, count in zip(sizes, counts, strict=True)]
     title = f"blocks of up to {' by '.join(most[: len(axes)])} sizes, by their first cause"
-    near = [
-        _around(a, c, int(_CLOSE_UP * r)) for a, c, r in zip(axes, centre, inches, strict=False)
-    ]
-    return [
-        _Panel(axes, in_blocks(cells, counts[::-1], len(grid.causes)), title),
-        _Panel(near, grid.cells(near), "close up, size by size"),
-    ]
+    whole = _Panel(axes, in_blocks(cells, counts[::-1], len(grid.causes)), title)
+    for middle in (centre, *_nearest_mixed(whole, len(grid.causes), centre)):
+        spans = zip(axes, middle, inches, strict=False)
+        near = [_around(values, value, int(_CLOSE_UP * room)) for values, value, room in spans]
+        if np.ptp(close := grid.cells(near)):
+            return [whole, _Panel(near, close, "close up, size by size")]
+    return [whole]
+
+
+def _nearest_mixed(panel: _Panel, good: int, centre: list[int]) -> list[list[int]]:
+    """The sizes in the middle of the partly good block that is nearest to `centre`, if any is."""
+    blocks = panel.blocks.T
+    places = zip(panel.axes, np.nonzero(blocks > good), blocks.shape, strict=False)
+    middles = np.array(
+        [a[0] + (at + 0.5) / count * length(a) * a.step for a, at, count in places]
+    ).T
+    order = np.abs(middles - np.array(centre, float)).sum(1).argsort()
+    return [list(map(int, middles[index])) for index in order[:1]]
 
 
 def _colours(
@@ -185,7 +196,8 @@ def _draw(
         labels.append("the example")
     flat, (width, height) = len(shown) == 1, _CHARTS[len(shown)]
     storey, top = _ABOVE + height + _BELOW, _LINE * 1.5 * bool(note)
-    foot = _LINE * (len(labels) + 1)
+    beside = not flat and len(panels) == 1 and len(labels) < 20 and max(map(len, labels)) < 68
+    foot = 0 if beside else _LINE * (len(labels) + 1)
     total = top + storey * (len(panels) if flat else 1) + foot
     figure = _Picture(figsize=(_WIDTH, total), dpi=_DPI, facecolor=_PAPER)
     figure.set_layout_engine("none")  # the blocks were counted for charts of just this size
@@ -197,7 +209,8 @@ def _draw(
     if note:
         spot = _LEFT / _WIDTH, 1 - top / total
         figure.text(*spot, shortened(note, _MAX_LABEL), color=_INK, fontsize=10, parse_math=False)
-    corner = _LEFT / 2 / _WIDTH, foot / total
+    x, y = (_LEFT + width + _LINE, _BELOW + height) if beside else (_LEFT / 2, foot)
+    corner = x / _WIDTH, y / total
     key = figure.legend(
         handles, labels, loc="upper left", bbox_to_anchor=corner, frameon=False, fontsize=9
     )
