@@ -1,6 +1,7 @@
 """Finds the line of the user's program on whose behalf symshape is working."""
 
 import sys
+import traceback
 from types import FrameType
 from typing import NamedTuple
 
@@ -58,3 +59,9 @@ def user_location() -> Location:
     if frame.f_globals.get("__name__") == _COMMAND_LINE:
         return Location("<command line>", 1)
     return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raised_at(error: BaseException) -> Location | None:
+    """The last line of the user's that it passed through."""
+    frames = [item for item in traceback.walk_tb(error.__traceback__) if not PLUMBING.run(item[0])]
+    return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from symshape.display.sources import place, source
 from symshape.display.text import printable, shortened
-from symshape.ledger.location import Location
-from symshape.paths.exploring import raised_at
+from symshape.ledger.location import Location, raised_at
 from symshape.traffic.results import Failure
 
 _MAX_REASON = 300

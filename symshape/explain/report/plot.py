@@ -189,9 +189,7 @@ def _draw(
     example = [partition.snapshot.hints.get(symbol.name) for symbol in shown]
     handles: list[Any] = [Patch(color=colour) for colour in legend.values()]
     labels = [shortened(label, _MAX_LABEL) for label in legend]
-    if any(
-        v is not None and a[0] <= v <= a[-1] for v, a in zip(example, panels[0].axes, strict=True)
-    ):
+    if any(_has(panel, example) for panel in panels):
         handles.append(Line2D([], [], color=_INK, marker="v", linestyle=""))
         labels.append("the example")
     flat, (width, height) = len(shown) == 1, _CHARTS[len(shown)]
@@ -220,7 +218,7 @@ def _draw(
 
 
 def _chart(
-    chart: Axes, panel: _Panel, palette: Cells, shown: list[Symbol], example: list[int | None]
+    chart: Axes, panel: _Panel, palette: Cells, shown: list[Symbol], example: list[Any]
 ) -> None:
     """The frame and the example's marks lie outside the image, where they hide no size."""
     edges = [end for a in panel.axes for end in (a[0] - a.step / 2, a[-1] + a.step / 2)]
@@ -245,12 +243,17 @@ def _chart(
         axis.set_major_locator(
             MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
         )
-    x, y = [*example, None][:2]
-    marks: dict[str, Any] = {"color": _INK, "markersize": 5, "clip_on": False}
-    chart.set_autoscale_on(False)
-    if x is not None and left <= x <= right:
+    if _has(panel, example):
+        marks: dict[str, Any] = {"color": _INK, "markersize": 5, "clip_on": False}
         beyond = 1 + 0.07 / _CHARTS[len(shown)][1]
-        chart.plot(x, beyond, "v", transform=chart.get_xaxis_transform(), **marks)
-    if y is not None and bottom <= y <= top:
-        beyond = 1 + 0.07 / _CHARTS[len(shown)][0]
-        chart.plot(beyond, y, "<", transform=chart.get_yaxis_transform(), **marks)
+        chart.set_autoscale_on(False)
+        for x in example[:1]:
+            chart.plot(x, beyond, "v", transform=chart.get_xaxis_transform(), **marks)
+        for y in example[1:]:
+            chart.plot(beyond, y, "<", transform=chart.get_yaxis_transform(), **marks)
+
+
+def _has(panel: _Panel, example: list[Any]) -> bool:
+    """A symbol that depends on data has None for its example."""
+    pairs = zip(example, panel.axes, strict=True)
+    return all(value is not None and axis[0] <= value <= axis[-1] for value, axis in pairs)
