@@ -9,6 +9,7 @@ import torch
 
 from symshape.algebra import logic
 from symshape.bridge.internals import tracing as internals
+from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.interrupts import delivering_ctrl_c
@@ -127,7 +128,7 @@ def _sorted_out(
         returned,
         sorted(failures, key=lambda failure: sum(failure.example.values())),
         unknown,
-    )
+    )._about(model_name(examples.model))
 
 
 def _confirmed(

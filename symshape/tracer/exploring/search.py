@@ -21,7 +21,7 @@ from symshape.algebra.nodes import Predicate
 from symshape.errors import ShapeError, SymshapeError
 from symshape.ledger.entries import Entry, Role
 from symshape.ledger.ledger import FEW_VALUES, Trail
-from symshape.ledger.location import PLUMBING, Location, user_location
+from symshape.ledger.location import raised_at, user_location
 from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import Size
 from symshape.tracer.calls.reach import is_library
@@ -299,12 +299,6 @@ def _place(
 
 def _is_in_eager_too(error: BaseException | None) -> bool:
     return isinstance(error, (ShapeError, Rejected, ZeroDivisionError))
-
-
-def raised_at(error: BaseException) -> Location | None:
-    """The last line of the user's that it passed through."""
-    frames = [item for item in traceback.walk_tb(error.__traceback__) if not PLUMBING.run(item[0])]
-    return Location(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
 
 
 def _source_of(error: BaseException) -> Hashable:
