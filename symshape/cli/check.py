@@ -26,7 +26,6 @@ def run(options: argparse.Namespace) -> Outcome:
     budget = DEFAULT_STEPS if options.budget is None else options.budget
     call = example_call(model, specs, sizes, constants)
     domain = checked(model, *call, options.assume, returns, budget, sys.stderr.isatty())
-    domain._name = options.model
     if domain.failures:
         return Outcome(domain, Status.NO)
     return Outcome(domain, Status.YES if domain.complete else Status.UNKNOWN)

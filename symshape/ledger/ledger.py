@@ -26,6 +26,7 @@ from symshape.errors import (
 from symshape.ledger.entries import Answer, Entry, Kind, Origin, Role
 from symshape.ledger.location import Location, user_location
 from symshape.prover.knowledge.facts import Contradiction
+from symshape.prover.knowledge.interval import Interval
 from symshape.prover.learning import learn
 from symshape.prover.prover import Example, Prover
 
@@ -33,17 +34,21 @@ if TYPE_CHECKING:
     from symshape.ledger.validation import CheckedProver, Validator
 
 
-FEW_VALUES = 256
-
-
 class Trail(NamedTuple):
     """What a search over paths needs besides the entries. Going back takes nothing from it."""
 
     observed: list[Predicate]  # each condition whose value for the example steered the run
-    pins: dict[Predicate, Node]  # the guards that fix a number with many values
+    # For each guard that fixes a number: that number, and the bounds that it had if it is an int.
+    pins: dict[Predicate, tuple[Node, Interval | None]]
     # What each prover became on learning a fact. A path that is taken again finds its proofs there.
     provers: dict[tuple[Prover, Predicate], Prover]
     needs_certainty: bool  # whether no check may be left to the graph, since none will run
+
+
+class Era:
+    """A time in which a ledger takes no fact back."""
+
+    is_over = False
 
 
 class Ledger:
@@ -72,6 +77,7 @@ class Ledger:
         self.module_path = ""
         self.operation: object = None
         self.trail: Trail | None = None
+        self.era = Era()
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
         self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
@@ -212,14 +218,11 @@ class Ledger:
                     f"has one value, say so first with {self.check_function}({text} == <value>)"
                 )
             equal = operators.compare("==", node, constant(self.algebra, value))
-            if self.trail is not None and not self._has_few_values(node):
-                self.trail.pins[equal] = node
+            if self.trail is not None:
+                bounds = self.prover.bounds(node) if isinstance(node, Expr) else None
+                self.trail.pins[equal] = node, bounds
             self._guard(equal if value == value else operators.compare("!=", node, node))  # NaN
         return value
-
-    def _has_few_values(self, node: Node) -> bool:
-        bounds = self.prover.bounds(node) if isinstance(node, Expr) else None
-        return bounds is not None and bounds.high - bounds.low < FEW_VALUES
 
     def require(
         self,
@@ -267,9 +270,9 @@ class Ledger:
         self.entries[start:] = [entry._replace(**fields) for entry in self.entries[start:]]
 
     def blame_branches(self, start: int, reason: str) -> None:
-        """Say why the branches from `start` on were not merged, unless they have a reason."""
+        """Say why the branches from `start` on were not merged."""
         self.entries[start:] = [
-            entry._replace(unmerged=entry.unmerged or reason) if entry.kind == "branch" else entry
+            entry._replace(unmerged=reason) if entry.kind == "branch" else entry
             for entry in self.entries[start:]
         ]
 
@@ -379,6 +382,7 @@ class Mark:
         while len(ledger.answers) > self._answers:
             ledger.answers.popitem()
         ledger._provers = self._provers.copy()
+        ledger.era.is_over, ledger.era = True, Era()
         ledger.settled.clear()
         del ledger.entries[self.entries :]
         for name in list(ledger.declared_at)[self.names :]:

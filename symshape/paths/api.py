@@ -121,7 +121,6 @@ def _sorted_out(
         )
     leaves = inputs.signature.leaves
     return Domain(
-        getattr(examples.model, "__name__", type(examples.model).__name__),
         declared,
         [(leaf.label, leaf.shape) for leaf in leaves if leaf.shape is not None],
         working,

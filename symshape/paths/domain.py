@@ -24,7 +24,6 @@ class Domain(Explanation):
 
     def __init__(
         self,
-        name: str,
         declared: Declared,
         inputs: Sequence[tuple[str, Shape]],
         working: Part,
@@ -32,7 +31,7 @@ class Domain(Explanation):
         failures: list[Failure],
         unknown: list[Unknown],
     ) -> None:
-        self._name, self._declared, self._inputs = name, declared, inputs
+        self._declared, self._inputs = declared, inputs
         self._working, self._results = working, results
         self.failures, self.unknown = failures, unknown
 
@@ -96,7 +95,7 @@ class Domain(Explanation):
         example = self._declared.ledger.hints
         works = self.works(example)
         return summarize(
-            self._name,
+            self._model,
             self._declared,
             self._inputs,
             self._working,

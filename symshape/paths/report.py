@@ -147,8 +147,8 @@ def _details(problem: Problem) -> list[list[str]]:
     module = f", in {problem.module}" if problem.module else ""
     rows = [
         *[["" if n else "where", case] for n, case in enumerate(_alternatives(problem.cases))],
-        ["smallest", describe_point(problem.example) if problem.example else ""],
-        ["at", (problem.place + module).removeprefix(", ")],
+        ["smallest", describe_point(problem.example) + module if problem.example else ""],
+        ["at", problem.place],
         ["", problem.source],
     ]
     return [row for row in rows if row[1]]

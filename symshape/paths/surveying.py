@@ -25,7 +25,7 @@ class Surveyed(BaseException):
 class Surveyor(Explorer):
     """An explorer that leaves the paths of the model in `tree`."""
 
-    needs_certainty = True
+    needs_certainty, most_values = True, 4096
     tree: Cell[Path]
     outlines: dict[Path, dict[Place, int]]  # the rank of each tensor that a path returns
 

@@ -4,14 +4,15 @@ The values of one symbol are divided by the comparisons that mention it alone. T
 same condition on the other symbols form one set, and that condition is divided in turn.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Junction, Predicate, Symbol
+from symshape.algebra.nodes import Junction, Node, Predicate, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.display.text import listing
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
+from symshape.regions.effort import STEPS_PER_ANSWER, RationedSolver
 from symshape.regions.integer_sets import IntegerSet, union
 from symshape.regions.patterns import tidy
 from symshape.regions.projection import project
@@ -44,15 +45,19 @@ class Case(NamedTuple):
 
 def cases(declared: Region, condition: Predicate) -> list[Case]:
     """Within `declared`, `condition` holds just where one of these does. They may overlap."""
+    # A plainer form is worth one question that the solver cannot answer, and no second.
+    solver = RationedSolver(steps_to_give_up=STEPS_PER_ANSWER)
+    brief = Region(declared.symbols, declared.conditions, declared.hints, solver)
     try:
-        found = list(_cases(declared, condition, 0, budget := Budget(_MAX_DIVISIONS)))
-        boxed = [case._replace(rest=_as_box(declared, case)) for case in found[:_MAX_BOXED]]
+        found = list(_cases(brief, condition, 0, budget := Budget(_MAX_DIVISIONS)))
+        boxed = [case._replace(rest=_as_box(brief, case)) for case in found[:_MAX_BOXED]]
         if boxed != found[:_MAX_BOXED]:
             again = logic.any_of(*[case.condition for case in (*boxed, *found[_MAX_BOXED:])])
-            found = list(_cases(declared, again, 0, budget))
-        return _merged(declared, found)
+            found = list(_cases(brief, again, 0, budget))
+        found = _merged(brief, found)
     except OutOfBudget:
-        return [] if declared.also(condition).example is False else [Case({}, condition)]
+        found = [Case({}, condition)]
+    return [case for case in found if declared.also(case.condition).example is not False]
 
 
 def _as_box(declared: Region, case: Case) -> Predicate:
@@ -121,25 +126,27 @@ def _divided(
 ) -> Iterator[tuple[Predicate, IntegerSet]]:
     """Sets of values of `symbol`, each with what is left of `condition` there."""
     pending = [(region, condition)]
+
+    def sides(region: Region, test: Predicate) -> dict[bool, Region] | None:
+        found = {True: region.also(test), False: region.also(logic.negate(test))}
+        return found if all(side.own_values(symbol).exact for side in found.values()) else None
+
     while pending:
         region, condition = pending.pop()
-        budget.spend(1)
-        if not (values := region.own_values(symbol)).possible:
+        tests = [test for test in _comparisons(condition) if test.symbols == symbol.symbols]
+        budget.spend(1 + len(tests) // 16)
+        if not (values := region.own_values(symbol).possible):
             continue
-        for test in _comparisons(condition):
-            sides = {True: region.also(test), False: region.also(logic.negate(test))}
-            if test.symbols == symbol.symbols and all(
-                side.own_values(symbol).exact for side in sides.values()
-            ):
-                pending += [(sides[way], _given(condition, test, way)) for way in sides]
-                break
-        else:
-            yield condition, values.possible
+        test = condition if condition.symbols == symbol.symbols else next(iter(tests), None)
+        if test is not None and (both := sides(region, test)):
+            pending += [(side, _given(condition, test, way)) for way, side in both.items()]
+        else:  # what is said of floats may have to stay as it is
+            yield condition, values
 
 
 def _without_settled_parts(region: Region, condition: Predicate, budget: Budget) -> Predicate:
     """`condition` without the comparisons on which it does not depend within `region`."""
-    for test in list(dict.fromkeys(_comparisons(condition))):
+    for test in _comparisons(condition):
         budget.spend(20)
         for way in (True, False):
             simpler = _given(condition, test, way)
@@ -154,22 +161,33 @@ def _without_settled_parts(region: Region, condition: Predicate, budget: Budget)
     return condition
 
 
-def _comparisons(condition: Predicate) -> Iterator[Predicate]:
-    if isinstance(condition, Junction):
-        for part in condition.children:
-            yield from _comparisons(part)
-    elif condition.symbols:
-        yield condition
+def _parts(condition: Node) -> Sequence[Node]:
+    return condition.children if isinstance(condition, Junction) else ()
+
+
+def _comparisons(condition: Predicate) -> list[Predicate]:
+    """The outermost come first."""
+    found: list[Any] = [condition]
+    seen = set(found)
+    for part in found:
+        found += [child for child in _parts(part) if child not in seen]
+        seen.update(_parts(part))
+    return [part for part in found if part.symbols and not isinstance(part, Junction)]
 
 
 def _given(condition: Predicate, test: Predicate, holds: bool) -> Predicate:
     algebra = condition.algebra
-    if isinstance(condition, Junction):
-        parts = [_given(part, test, holds) for part in condition.children]
-        return logic.junction(algebra, condition.conjunctive, parts)
-    if condition is test or condition is logic.negate(test):
-        return algebra.truth(holds == (condition is test))
-    return condition
+    known: dict[Node, Any] = {
+        test: algebra.truth(holds),
+        logic.negate(test): algebra.truth(not holds),
+    }
+
+    def visit(node: Node) -> Node:
+        if not isinstance(node, Junction):
+            return node
+        return logic.junction(algebra, node.conjunctive, [known[part] for part in node.children])
+
+    return fold(condition, visit, known, _parts)  # type: ignore[no-any-return]
 
 
 def _among(symbol: Symbol, values: IntegerSet) -> Predicate:

@@ -35,8 +35,8 @@ def measure(conditions: Sequence[Predicate]) -> tuple[int, int]:
 class RationedSolver(Solver):
     """A solver whose questions all draw on one budget."""
 
-    def __init__(self) -> None:
-        self.steps = STEPS_PER_ANSWER
+    def __init__(self, steps_to_give_up: int = _STEPS_TO_GIVE_UP) -> None:
+        self.steps, self._steps_to_give_up = STEPS_PER_ANSWER, steps_to_give_up
 
     def solve_all(
         self,
@@ -51,5 +51,5 @@ class RationedSolver(Solver):
         outcome = super().solve_all(conditions, symbols, origin)
         self.steps -= 10 * nodes + (_STEPS_IF_NONLINEAR if degree > 1 else _STEPS_PER_QUESTION)
         if outcome is None:
-            self.steps -= _STEPS_TO_GIVE_UP + 5_000 * weight
+            self.steps -= self._steps_to_give_up + 5_000 * weight
         return outcome

@@ -119,7 +119,9 @@ class Adviser:
             trial = replay(program, [Calls(*pair) for pair in traffic], limit, stop_early=True)
             if trial.traces and not (trial.failed or trial.unexamined):
                 fewest = len(trial.traces)
-                found.append(Padding(plan, fewest, elements / real - 1 if real else 0.0, cures))
+                found.append(
+                    Padding(plan, fewest, elements / real - 1 if real else 0.0)._with(cures=cures)
+                )
         return found
 
     def _elements(self, calls: Traffic) -> int:

@@ -35,9 +35,9 @@ def by_cause(failed: Iterable[tuple[Refusal, dict[str, int], int]]) -> list[Fail
     """Takes refusals with their sizes and numbers of calls. The commonest cause comes first."""
     groups: dict[object, Failure] = {}
     for refusal, sizes, calls in failed:
-        if (known := groups.get(refusal.cause)) is None:
-            at = refusal.location
-            line = (place(at), source(at)) if at else ("", "")
-            known = Failure(refusal.reason, sizes, 0, refusal.guard, *line)
-        groups[refusal.cause] = known._replace(calls=known.calls + calls)
+        at, known = refusal.location, groups.get(refusal.cause)
+        if known is None:
+            line = {"place": place(at), "source": source(at)} if at else {}
+            known = Failure(refusal.reason, sizes, 0)._with(guard=refusal.guard, **line)
+        groups[refusal.cause] = known._replace(calls=known.calls + calls)._with(**vars(known))
     return sorted(groups.values(), key=lambda failure: -failure.calls)

@@ -16,6 +16,7 @@ from symshape.traffic.padding import Plan
 
 _MAX_ROWS, _MAX_GUARDS, _BAR_PIXELS = 10, 3, 120
 
+
 T = TypeVar("T")
 
 
@@ -37,7 +38,26 @@ class Split(NamedTuple):
     retraces: int
 
 
-class Padding(NamedTuple):
+class _Extended:
+    """A named tuple's further fields, which it has as attributes: programs may unpack the tuple."""
+
+    def _with(self: T, **fields: Any) -> T:
+        vars(self).update(fields)
+        return self
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**super()._asdict(), **vars(self)}  # type: ignore[misc]
+
+
+class _PaddingFields(NamedTuple):
+    """What a `Padding` unpacks to."""
+
+    rules: Plan
+    traces: int
+    waste: float
+
+
+class Padding(_Extended, _PaddingFields):
     """A rule for padding sizes, and what it costs.
 
     `waste` is how many more elements the inputs have once padded: 0.1 is a tenth more.
@@ -45,9 +65,6 @@ class Padding(NamedTuple):
     that work already.
     """
 
-    rules: Plan
-    traces: int
-    waste: float
     cures: int = 0
 
     def pad(self, sizes: dict[str, int]) -> dict[str, int]:
@@ -58,15 +75,20 @@ class Padding(NamedTuple):
         return "pad " + "; ".join(f"{name} to {rule}" for name, rule in self.rules.items())
 
 
-class Failure(NamedTuple):
+class _FailureFields(NamedTuple):
+    """What a `Failure` unpacks to."""
+
+    reason: str
+    example: dict[str, int]
+    calls: int
+
+
+class Failure(_Extended, _FailureFields):
     """Calls for which `jit` would raise at one guard, or else at one line.
 
     `reason` is the error for the `example`. `guard` is empty if the model itself raises.
     """
 
-    reason: str
-    example: dict[str, int]
-    calls: int
     guard: str = ""
     place: str = ""
     source: str = ""

@@ -37,9 +37,9 @@ class Budget:
         self.spend(max(total - self._nodes, 0))
         self._nodes = total
 
-    def count_path(self, nodes_left: int) -> None:
+    def count_path(self, nodes_left: int, conditions: int) -> None:
         self.paths, self._nodes = self.paths + 1, nodes_left
-        self.spend(_STEPS_PER_PATH)
+        self.spend(_STEPS_PER_PATH + conditions // 8)
 
     def finish(self) -> None:
         if self._shown:

@@ -53,7 +53,9 @@ def joined(tree: Cell[L], values: Mapping[L, Expr], proves: Callable[[L, Predica
         if fits(otherwise, first):
             return otherwise, paths
         if indicator := _indicator(test):
-            return add(otherwise, multiply(subtract(then, otherwise), indicator)), paths
+            formula = add(otherwise, multiply(subtract(then, otherwise), indicator))
+            if formula.degree <= max(then.degree, otherwise.degree, 1):
+                return formula, paths
         extrema = (extremum(sign, [then, otherwise]) for sign in (1, -1))
         found = next((formula for formula in extrema if fits(formula, paths)), None)
         return found or logic.choose(test, then, otherwise), paths
@@ -63,6 +65,9 @@ def joined(tree: Cell[L], values: Mapping[L, Expr], proves: Callable[[L, Predica
         return quotient if quotient and fits(quotient, list(values)) else formula
 
     distinct = dict.fromkeys(values.values())
+    if len(distinct) > 1 and all(value.value is not None for value in distinct):  # as pins give
+        tests = reduce(or_, (cell.test.symbols for cell in tree.cells() if cell.test))
+        distinct = {symbol.expr: None for symbol in next(iter(distinct)).algebra.symbols_in(tests)}
     for formula in sorted(distinct, key=lambda formula: (formula.depth, len(formula.terms))):
         if fits(formula, [path for path, value in values.items() if value is not formula]):
             return plainest(formula)

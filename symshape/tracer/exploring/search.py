@@ -11,18 +11,19 @@ from __future__ import annotations
 import traceback
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 from torch import nn
 
-from symshape.algebra import logic
+from symshape.algebra import logic, operators
 from symshape.algebra.nodes import Predicate
 from symshape.errors import ShapeError, SymshapeError
 from symshape.ledger.entries import Entry, Role
-from symshape.ledger.ledger import FEW_VALUES, Trail
+from symshape.ledger.ledger import Trail
 from symshape.ledger.location import raised_at, user_location
 from symshape.ledger.values import SymInt
+from symshape.prover.knowledge.interval import Interval
 from symshape.shapes.sizes import Size
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.exploring.budget import Budget
@@ -36,8 +37,12 @@ from symshape.tracer.recording.recorder import Recorder
 from symshape.tracer.state.attributes import unheard
 from symshape.tracer.state.surroundings import Surroundings
 
-# How often the search takes the other side of one line, before it takes that for a loop.
-_MAX_TURNS, _MAX_PINNED_VALUES = FEW_VALUES, 3
+# How often the search takes the other side of a line whose outcomes may be endless, or too many.
+_MAX_TURNS, _MAX_PINNED_VALUES = 32, 3
+
+
+# A cell, the conditions that lead to it, and the guards at which it leaves the earlier paths.
+_Unexplored = tuple[Cell[Path], tuple[Predicate, ...], tuple[Entry, ...]]
 
 
 class InDoubt(BaseException):
@@ -55,6 +60,7 @@ class Explorer(ABC):
     """The director of a run that follows every path."""
 
     needs_certainty: ClassVar[bool]
+    most_values: ClassVar[int]  # of a size that each need a path, for it to try them all
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
@@ -103,6 +109,7 @@ class Call:
         self._mark, self._memo_mark = self._ledger.transaction(), object()
         self._scalars.memo[self._memo_mark] = None
         self._refusals, self._children = len(self._scalars.refusals), 0
+        self._at_entry = self._ledger.lasting_prover
         self._facts = [entry.predicate for entry in self._ledger.entries]
         self._key: Hashable = None
         if explorer.calls:
@@ -206,7 +213,7 @@ class Call:
     def _explore(self, first: Path) -> Cell[Path]:
         explorer, tree = self._explorer, Cell[Path]()
         builder, budget = explorer.recorder.builder, explorer.budget
-        pending = deque(_place(first, tree, (), ()))
+        pending = deque(self._place(first, tree, (), ()))
         last_node = builder.last
         while pending:
             cell, region, turns = pending.popleft()
@@ -221,24 +228,57 @@ class Call:
                 self._entry.restore()
             outcome = self._attempt()
             with unheard():
-                pending += _place(self._path(*outcome), cell, region, turns)
+                pending += self._place(self._path(*outcome), cell, region, turns)
                 del outcome
                 self._go_back(first.example)
                 builder.rewind(last_node)
-            budget.count_path(len(builder.graph.nodes))
+            budget.count_path(len(builder.graph.nodes), len(region))
         return tree
 
+    def _place(
+        self, path: Path, cell: Cell[Path], region: tuple[Predicate, ...], turns: tuple[Entry, ...]
+    ) -> list[_Unexplored]:
+        """Puts a path in the cell in which its example lies, and gives the rest of that cell."""
+        found: list[_Unexplored] = []
+        for entry in path.guards:
+            if entry.predicate not in region and entry.asked not in region:
+                cell, other = cell.divide(entry.predicate)
+                outside = (*region, logic.negate(entry.predicate), logic.negate(entry.asked))
+                for part, conditions in self._by_value(other, entry):
+                    found.append((part, (*outside, *conditions), (*turns, entry)))
+                region = (*region, entry.predicate, entry.asked)
+        cell.leaf = path
+        return found
+
+    def _by_value(self, cell: Cell[Path], entry: Entry) -> Iterator[tuple[Cell[Path], list[Any]]]:
+        """If `entry` fixes a size that has few values, `cell` is halved until each has a part."""
+        size, bounds = self._explorer.trail.pins.get(entry.asked, (None, None))
+        if not (size and bounds and bounds.high - bounds.low < self._explorer.most_values):
+            yield cell, []
+            return
+        pending = [(cell, int(bounds.low), int(bounds.high))]
+        while pending:
+            cell, low, high = pending.pop()
+            if low == high:
+                yield cell, [operators.compare("==", size, size.algebra.integer(low))]
+                continue
+            middle = (low + high) // 2
+            below, above = cell.divide(operators.compare("<=", size, size.algebra.integer(middle)))
+            pending += [(above, middle + 1, high), (below, low, middle)]
+
     def _why_not(self, turns: tuple[Entry, ...]) -> Doubt | None:
-        """`turns` are the guards at which a region leaves the paths that were found before."""
         last, budget = turns[-1], self._explorer.budget
         times = Counter(entry.location for entry in turns)[last.location]
-        pinned = self._explorer.trail.pins.get(last.asked)
-        if pinned is not None and times > _MAX_PINNED_VALUES:
+        most = self._explorer.most_values
+        _, bounds = self._explorer.trail.pins.get(last.asked, (None, Interval(0, 0)))
+        if times > _MAX_PINNED_VALUES and not (bounds and bounds.high - bounds.low < most):
             advice = f": {last.advice}" if last.advice else ""
             reason = f"this line needs a size as a plain number, so each value is a path{advice}"
             return Doubt(reason, last.location)
-        if times > _MAX_TURNS:
-            return Doubt(f"this line has more than {_MAX_TURNS} outcomes", last.location)
+        symbols = self._ledger.algebra.symbols_in(last.predicate.symbols)
+        if times > _MAX_TURNS and any(self._at_entry.bounds(s.expr).high > most for s in symbols):
+            reason = f"this line has over {_MAX_TURNS} outcomes; bound its sizes with assume"
+            return Doubt(reason, last.location)
         return Doubt(budget.complaint, last.location) if budget.is_spent else None
 
     def _generalize(self, paths: Paths, path: Path, result: Any, error: Any) -> Any:
@@ -277,24 +317,6 @@ def _plain_if_fixed(size: Size) -> Size:
         else None
     )
     return size if value is None else value
-
-
-_Unexplored = tuple[Cell[Path], tuple[Predicate, ...], tuple[Entry, ...]]
-
-
-def _place(
-    path: Path, cell: Cell[Path], region: tuple[Predicate, ...], turns: tuple[Entry, ...]
-) -> Iterable[_Unexplored]:
-    """Puts a path in the cell in which its example lies, and gives the rest of that cell."""
-    found = []
-    for entry in path.guards:
-        if entry.predicate not in region and entry.asked not in region:
-            cell, other = cell.divide(entry.predicate)
-            opposites = logic.negate(entry.predicate), logic.negate(entry.asked)
-            found.append((other, (*region, *opposites), (*turns, entry)))
-            region = (*region, entry.predicate, entry.asked)
-    cell.leaf = path
-    return found
 
 
 def _is_in_eager_too(error: BaseException | None) -> bool:

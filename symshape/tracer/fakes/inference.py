@@ -104,7 +104,10 @@ class _KernelContext:
 
 def _asks_eager(call: Call) -> bool:
     """Whether the real operator, on zeros of the example's sizes, is cheap and tells the truth."""
-    if call.op.namespace != "aten" or call.device != _CPU or internals.schema_of(call.op).random:
+    schema = internals.schema_of(call.op)
+    rate = schema.by_name(call.args, call.kwargs).get("dropout_p")
+    draws = schema.random and ("dropout_p" not in schema.names or rate)
+    if call.op.namespace != "aten" or call.device != _CPU or draws:
         return False
     counts = [example(meta.numel) for meta in call.metas]
     return bool(counts) and None not in counts and sum(counts) <= MAX_REAL_ELEMENTS

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from symshape.ledger.ledger import Era
 from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import Shape, Size, roughly
 from symshape.shapes.strides import dense_strides, stride_order
 
 MASK_DTYPES = (torch.bool, torch.uint8)
+_FOREVER = Era()
 
 
 class Meta:
@@ -24,7 +26,10 @@ class Meta:
     arbitrary even then. An uncertain layout is the one expected for the example.
     """
 
-    __slots__ = ("_order", "_strides", "certain", "dense", "device", "dtype", "offset", "shape")
+    __slots__ = (
+        *("_order", "_strides", "_simplified_in"),
+        *("certain", "dense", "device", "dtype", "offset", "shape"),
+    )
 
     def __init__(
         self,
@@ -52,8 +57,11 @@ class Meta:
 
     @property
     def strides(self) -> tuple[Size, ...]:
-        if self._strides is None:
+        # Dense strides are simplified under the facts, which a ledger may take back.
+        if self._strides is None or (self.dense and self._simplified_in.is_over):
             self._strides = dense_strides(self.shape, self._order)
+            eras = (size._ledger.era for size in self.shape if type(size) is SymInt)
+            self._simplified_in: Era = next(eras, _FOREVER)
         return self._strides
 
     @property

@@ -33,7 +33,7 @@ class _Record(NamedTuple):
 class Merger(Explorer):
     """An explorer that keeps the graphs."""
 
-    needs_certainty = False
+    needs_certainty, most_values = False, 32
 
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
@@ -52,7 +52,7 @@ class _MergingCall(Call):
 
     def __init__(self, explorer: Merger, run: Callable[[], Any], roots: list[Any]) -> None:
         super().__init__(explorer, run, roots)
-        self._recorder, self._at_entry = explorer.recorder, self._ledger.lasting_prover
+        self._recorder = explorer.recorder
         self._first_node, self._first_call = (
             self._recorder.builder.last,
             len(self._recorder.module_calls),
@@ -124,8 +124,11 @@ class _MergingCall(Call):
             (self._guard_group if self._is_model else self._explain_each_guard)(group, path)
             return result
         if group not in records:
+            self._go_back(path.example)  # nothing in it may be simplified under one path's guards
             records[group] = self._woven(group)
             self._explorer.follow(path.example)
+            for entry in path.guards:
+                self._ledger.repeat(entry)
         if isinstance(record := records[group], str):
             self._stay_apart(record)
             return result
@@ -157,7 +160,7 @@ class _MergingCall(Call):
             for at in range(self._mark.entries, len(entries)):
                 entry = entries[at]
                 if others and entry.predicate in (cell.test, logic.negate(cell.test)):
-                    reason = entry.unmerged or difference(path, others[0])
+                    reason = difference(path, others[0])
                     entries[at] = entry._replace(kind="branch", unmerged=reason)
             cell = cell.sides[way]
 
@@ -209,7 +212,7 @@ class _MergingCall(Call):
                 "kind": "requirement",
                 "location": other.ending.location or entry.location,
             }
-        return fields | {"unmerged": entry.unmerged or difference(group.paths[0], other)}
+        return fields | {"unmerged": difference(group.paths[0], other)}
 
 
 def _common_calls(group: Group, calls: list[list[ModuleCall]]) -> list[ModuleCall]:
