@@ -12,7 +12,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jit", "jagged", "assist")
+NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jit")
+NAMES += ("domain", "jagged", "assist")
 
 
 def processor() -> str:

@@ -8,7 +8,7 @@ from torch import fx, nn
 
 import symshape as ss
 
-UNCOUNTED = ("einsum", "tensordot", "bilinear", "lstm", "gru", "rnn", "convolution", "apply_")
+UNCOUNTED = ("einsum", "tensordot", "bilinear", "lstm", "gru", "rnn", "convolu", "apply_", "when")
 
 
 def flops(trace: ss.Trace) -> Any:

@@ -52,9 +52,9 @@ def bert(layers=12):
     return language(hf.BertModel(config))
 
 
-def gpt2():
+def gpt2(layers=12):
     config = hf.GPT2Config(
-        vocab_size=VOCABULARY, n_embd=64, n_head=4, bos_token_id=0, eos_token_id=0
+        vocab_size=VOCABULARY, n_embd=64, n_head=4, n_layer=layers, bos_token_id=0, eos_token_id=0
     )
     return language(hf.GPT2LMHeadModel(config), use_cache=False)
 
@@ -66,8 +66,10 @@ def llama(layers=32):
     return language(hf.LlamaForCausalLM(config), use_cache=False)
 
 
-def t5():
-    config = hf.T5Config(vocab_size=VOCABULARY, d_model=64, d_kv=16, d_ff=128, num_heads=4)
+def t5(layers=6):
+    config = hf.T5Config(
+        vocab_size=VOCABULARY, d_model=64, d_kv=16, d_ff=128, num_heads=4, num_layers=layers
+    )
     module = FirstOutput(hf.T5Model(config), "input_ids", "decoder_input_ids", use_cache=False)
     example = {"b": 3, "s": 37, "t": 23}
     return Case(module, ("b, s", "b, t"), example, lambda b, s, t: (tokens(b, s), tokens(b, t)))
@@ -81,14 +83,17 @@ def vit():
     return images(hf.ViTModel(hf.ViTConfig(**NARROW)), interpolate_pos_encoding=True)
 
 
-def wav2vec2():
-    network = hf.Wav2Vec2Model(hf.Wav2Vec2Config(conv_dim=(16,) * 7, **NARROW))
+def wav2vec2(layers=12):
+    network = hf.Wav2Vec2Model(
+        hf.Wav2Vec2Config(conv_dim=(16,) * 7, num_hidden_layers=layers, **NARROW)
+    )
     module = FirstOutput(network, "input_values")
     return Case(module, ("b, n",), {"b": 3, "n": 4000}, lambda b, n: (torch.randn(b, n),))
 
 
-def swin():
-    return images(hf.SwinModel(hf.SwinConfig(embed_dim=12, num_heads=[1, 2, 3, 4])), 448, 672)
+def swin(depths=(2, 2, 6, 2)):
+    config = hf.SwinConfig(embed_dim=12, num_heads=[1, 2, 3, 4], depths=list(depths))
+    return images(hf.SwinModel(config), 448, 672)
 
 
 CASES = {make.__name__: make for make in (bert, gpt2, llama, t5, resnet, vit, wav2vec2, swin)}

@@ -115,6 +115,8 @@ class Scalars:
                 small = operators.compare("<", operand, limit)
                 if self.ledger.hint(small):
                     self.ledger.branch(small)
+                    if self.ledger.trail:
+                        self.ledger.trail.granted.add(small)
 
     def branch(self, condition: Predicate, default: bool | None = None) -> bool:
         with self._noting_refusals():

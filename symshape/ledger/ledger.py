@@ -42,6 +42,7 @@ class Trail(NamedTuple):
     pins: dict[Predicate, tuple[Node, Interval | None]]
     # What each prover became on learning a fact. A path that is taken again finds its proofs there.
     provers: dict[tuple[Prover, Predicate], Prover]
+    granted: set[Predicate]  # the guards that only sizes beyond any memory break
     needs_certainty: bool  # whether no check may be left to the graph, since none will run
 
 

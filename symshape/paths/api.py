@@ -18,7 +18,7 @@ from symshape.paths.confirming import NO_GRAPH, Crash, crash_at
 from symshape.paths.domain import Domain
 from symshape.paths.returns import Spec, disagreements, read_specs
 from symshape.paths.surveying import Surveyed, Surveyor
-from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
+from symshape.paths.verdicts import Declared, FailureMode, Part, Result, Unknown
 from symshape.prover.solver.enumeration import Point
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
@@ -101,20 +101,22 @@ def _sorted_out(
             results.append((group.condition, shapes))
     explorer.follow(start)
     ledger.frozen = True
-    declared = Declared(ledger)
+    declared = Declared(ledger, explorer.trail.granted)
 
     crashes = _confirmed(tree, declared, examples)
 
     def where(ending: object) -> Part:
         return declared.part(tree.condition(ledger.algebra, lambda path: path.ending == ending))
 
-    failures = [Failure(where(ending), point, *crash) for ending, (point, crash) in crashes.items()]
+    failures = [
+        FailureMode(where(ending), point, *crash) for ending, (point, crash) in crashes.items()
+    ]
     doubts = dict.fromkeys(path.ending for path in tree.leaves() if isinstance(path.ending, Doubt))
     unknown = [Unknown(part, *doubt) for doubt in doubts if (part := where(doubt))]
     returned = [Result(part, shapes) for c, shapes in results if (part := declared.part(c))]
     working = where(None)
     for found in [found for result in returned for found in disagreements(declared, result, specs)]:
-        failures += [found] if isinstance(found, Failure) else []
+        failures += [found] if isinstance(found, FailureMode) else []
         unknown += [found] if isinstance(found, Unknown) else []
         working = declared.part(
             logic.all_of(working.condition, logic.negate(found.condition._node))

@@ -11,7 +11,7 @@ from symshape.explain.accepted import Accepted, accepted
 from symshape.ledger.acceptance import plain_values
 from symshape.paths import pictures
 from symshape.paths.report import Summary, summarize, summary_html, summary_text
-from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
+from symshape.paths.verdicts import Declared, FailureMode, Part, Result, Unknown
 from symshape.regions.nearest import nearest
 from symshape.regions.region import Estimate
 from symshape.shapes.sizes import Shape
@@ -28,7 +28,7 @@ class Domain(Explanation):
         inputs: Sequence[tuple[str, Shape]],
         working: Part,
         results: list[Result],
-        failures: list[Failure],
+        failures: list[FailureMode],
         unknown: list[Unknown],
     ) -> None:
         self._declared, self._inputs = declared, inputs
@@ -46,9 +46,7 @@ class Domain(Explanation):
         for name in values:
             ledger.lookup(name)
         evaluate = Evaluator(values)
-        if not all(ledger.symbols[name].admits(value) for name, value in values.items()) or any(
-            evaluate(entry.predicate) is False for entry in ledger.entries
-        ):
+        if self._declared.excludes(values):
             return None
         if evaluate(self._working.condition):
             return True

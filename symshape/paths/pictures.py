@@ -15,7 +15,7 @@ from symshape.explain.report.report import notebook_extra
 from symshape.explain.verdict import quickly_nearest
 from symshape.ledger.acceptance import describe_broken, first_broken
 from symshape.ledger.location import Location
-from symshape.paths.verdicts import Failure, Unknown
+from symshape.paths.verdicts import FailureMode, Unknown
 from symshape.regions.region import Snapshot
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _partition(domain: Domain) -> Partition:
     assumptions = snapshot.conditions[: len(domain._declared.ledger.entries)]
     causes = list(map(Cause.declared, assumptions))
     # A block of sizes has its first cause, and must not be said to raise if that is not known.
-    problems: list[Unknown | Failure] = [*domain.unknown, *domain.failures]
+    problems: list[Unknown | FailureMode] = [*domain.unknown, *domain.failures]
     conditions = [snapshot.copy(problem.condition._node) for problem in problems]
     for problem, condition in zip(problems, conditions, strict=True):
         # At sizes that work, the condition for a problem may be undefined.
@@ -71,7 +71,7 @@ def _partition(domain: Domain) -> Partition:
     return Partition(snapshot, causes, "works", mixed, conditions[:_MAX_LANDMARKS])
 
 
-def _label(problem: Unknown | Failure) -> str:
+def _label(problem: Unknown | FailureMode) -> str:
     where = f" at {short_places([place(problem.location)])}" if problem.location else ""
     if isinstance(problem, Unknown):
         return f"unknown{where}: {shortened(problem.reason, _MAX_MESSAGE)}"

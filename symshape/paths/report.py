@@ -26,7 +26,7 @@ from symshape.display.text import (
     shortened,
 )
 from symshape.errors import LimitError
-from symshape.paths.verdicts import Declared, Failure, Part, Result, Unknown
+from symshape.paths.verdicts import Declared, FailureMode, Part, Result, Unknown
 from symshape.prover.solver.enumeration import Point
 from symshape.regions.nearest import nearest
 from symshape.shapes.sizes import Shape
@@ -76,7 +76,7 @@ def summarize(
     inputs: Sequence[tuple[str, Shape]],
     working: Part,
     results: list[Result],
-    failures: list[Failure],
+    failures: list[FailureMode],
     unknown: list[Unknown],
     example_works: bool | None,
 ) -> Summary:
@@ -108,7 +108,7 @@ def _labelled(result: Result) -> dict[str, str]:
     }
 
 
-def _problem(found: Failure | Unknown, message: str, module: str) -> Problem:
+def _problem(found: FailureMode | Unknown, message: str, module: str) -> Problem:
     line = (place(found.location), source(found.location)) if found.location else ("", "")
     return Problem(
         str(found.condition), found._part.words, found.example, message, *line, printable(module)

@@ -11,7 +11,7 @@ from symshape.errors import InputError, ShapeError
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.values import SymInt
 from symshape.paths.surveying import Place
-from symshape.paths.verdicts import Declared, Failure, Result, Unknown
+from symshape.paths.verdicts import Declared, FailureMode, Result, Unknown
 from symshape.shapes.sizes import Shape
 from symshape.shapes.spec import formula_of, spec_texts
 
@@ -43,7 +43,7 @@ def read_specs(returns: Any, ledger: Ledger, keys: tuple[Any, ...] = ()) -> Iter
 
 def disagreements(
     declared: Declared, result: Result, specs: list[Spec]
-) -> Iterator[Failure | Unknown]:
+) -> Iterator[FailureMode | Unknown]:
     """The sizes at which `result` does not meet `specs`, by the first spec that it breaks."""
     algebra, remaining = declared.ledger.algebra, result.part.condition
     for spec in specs:
@@ -64,7 +64,7 @@ def disagreements(
                 problem = (
                     _missing(spec, result) if place is None else _mismatch(name, shape, spec, at)
                 )
-                yield Failure(wrong, wrong.smallest, ShapeError(problem), None, "")
+                yield FailureMode(wrong, wrong.smallest, ShapeError(problem), None, "")
         remaining = logic.all_of(remaining, meets)
 
 

@@ -1,10 +1,11 @@
 """The parts into which a domain divides the declared sizes, each with what happens there."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from symshape.algebra import logic
+from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Predicate
 from symshape.algebra.printing import show
 from symshape.display.sources import place
@@ -25,10 +26,20 @@ _MAX_MESSAGE = 300
 
 
 class Declared:
-    """The sizes that the specs and the assumptions allow. `ledger` has nothing else."""
+    """The sizes that the specs and the assumptions allow. `ledger` has nothing else.
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    Sizes so vast that they break a `granted` condition do not count either.
+    """
+
+    def __init__(self, ledger: Ledger, granted: Collection[Predicate]) -> None:
+        self.ledger, self._granted = ledger, granted
+
+    def excludes(self, values: Point) -> bool:
+        """`values` may lack some names."""
+        evaluate, ledger = Evaluator(values), self.ledger
+        facts = [*[entry.predicate for entry in ledger.entries], *self._granted]
+        is_in_bounds = all(ledger.symbols[name].admits(value) for name, value in values.items())
+        return not is_in_bounds or any(evaluate(fact) is False for fact in facts)
 
     def _region(self, *conditions: Predicate) -> Region:
         ledger = self.ledger
@@ -79,8 +90,8 @@ class Result(NamedTuple):
     shapes: Mapping[Place, Shape]
 
 
-class Failure:
-    """One way in which a model fails.
+class FailureMode:
+    """One way in which a model fails: an item of `Domain.failures`.
 
     Attributes:
         condition: Holds at just those of the declared sizes at which it fails in this way.

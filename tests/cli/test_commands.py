@@ -62,6 +62,24 @@ def test_trace(run, spec):
     assert json.loads(out)["symbols"][1]["accepted"] == "multiples of 8 from 8 to 496"
 
 
+def test_check(run):
+    status, out, _ = run("check net.py:Net --shape b,n --example n=600 --json --html check.html")
+    (failure,) = json.loads(out)["failures"]
+    assert (status, failure["example"], failure["place"]) == (1, {"b": 1, "n": 501}, "net.py:8")
+    assert "too long" in Path("check.html").read_text()
+    line = "check net.py:Net --shape b,n --assume 'n <= 500'"
+    assert run(line)[0] == run(f"{line} --assume 'n % 8 == 0' --returns 'b, n // 8, 8'")[0] == 0
+    status, out, _ = run(f"{line} --returns 'b, n'")
+    assert status == 1 and "result has the shape (1, 1, 8)" in out
+    assert run(f"{line} --budget 1")[0] == 3
+    assert run(f"{line} --returns m")[0] == run("check net.py:Net")[0] == 2
+
+
+def test_trace_with_merged_branches(run):
+    status, out, _ = run("trace net.py:Net --shape b,n --merge-branches")
+    assert status == 0 and "not merged, since the results differ" in out
+
+
 def test_trace_save_and_explain(run):
     line = "trace net:make --shape b,n --arg step=4 --example n=12 --assume 'n > 5' --save t.zip"
     status, traced, _ = run(line + " --html report.html")

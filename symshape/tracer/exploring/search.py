@@ -67,7 +67,7 @@ class Explorer(ABC):
 
     def start(self, recorder: Recorder, around: Surroundings, given: list[Any]) -> None:
         self.recorder, self.ledger, self.older = recorder, recorder.ledger, OlderState(around)
-        self.trail = self.ledger.trail = Trail([], {}, {}, self.needs_certainty)
+        self.trail = self.ledger.trail = Trail([], {}, {}, set(), self.needs_certainty)
         self.sampler, self._given = Sampler(self.ledger, self.budget), given
         self.example = Example(dict(self.ledger.hints))
         self.known: dict[Hashable, Paths] = {}  # by the place of a call, and the facts there
@@ -239,14 +239,23 @@ class Call:
         self, path: Path, cell: Cell[Path], region: tuple[Predicate, ...], turns: tuple[Entry, ...]
     ) -> list[_Unexplored]:
         """Puts a path in the cell in which its example lies, and gives the rest of that cell."""
-        found: list[_Unexplored] = []
+        found, trail = list[_Unexplored](), self._explorer.trail
         for entry in path.guards:
-            if entry.predicate not in region and entry.asked not in region:
-                cell, other = cell.divide(entry.predicate)
-                outside = (*region, logic.negate(entry.predicate), logic.negate(entry.asked))
-                for part, conditions in self._by_value(other, entry):
-                    found.append((part, (*outside, *conditions), (*turns, entry)))
-                region = (*region, entry.predicate, entry.asked)
+            is_granted = entry.asked in trail.granted
+            if (
+                entry.predicate in region
+                or entry.asked in region
+                or (is_granted and trail.needs_certainty)
+            ):
+                continue
+            cell, other = cell.divide(entry.predicate)
+            outside = (*region, logic.negate(entry.predicate), logic.negate(entry.asked))
+            region = (*region, entry.predicate, entry.asked)
+            if is_granted:
+                other.leaf = Path(doubt := Doubt("its sizes exceed 2**53", entry.location), doubt)
+                continue
+            for part, conditions in self._by_value(other, entry):
+                found.append((part, (*outside, *conditions), (*turns, entry)))
         cell.leaf = path
         return found
 
