@@ -107,11 +107,16 @@ def choose(holds: bool, then: Any, otherwise: Any) -> Any:
     return then if holds else otherwise
 
 
+def unless_skipped(holds: bool, copy: Any, original: Any) -> Any:
+    """A `choose` that can go if no write can tell the two apart. No finished graph has one."""
+    return choose(holds, copy, original)
+
+
 # What `when` calls by name, since a graph can pass only an operator as a value.
 BY_NAME: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(operator.getitem, operator.eq, require, is_contiguous),
+        *(operator.getitem, operator.eq, require, is_contiguous, choose, unless_skipped),
         *(without_grad, attend_with, deep_copy, *GENERATOR_FUNCTIONS),
     )
 }

@@ -102,7 +102,7 @@ def test_two_operators_on_one_line_are_two_failures():
 UNKNOWN = {
     "depends on data": lambda x: x if len(x) < 5 or x.sum() > 0 else -x,
     "numpy": lambda x: x if len(x) < 5 else x.numpy(),
-    "plain number": lambda x: x if len(x) < 5 else x * len(x),
+    "plain number": lambda x: x if len(x) < 5 else x * sum(range(len(x))),
     "outcomes": lambda x: x if len(x) < 5 else torch.cat(x.split(1)),
     "no plain sizes": lambda x: x if len(x) < 5 else x * len(json.dumps(x.shape[0])),
     "indices may reach": lambda x: F.embedding((x > 0).cumsum(0), ones(5, 2)),

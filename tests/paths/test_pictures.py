@@ -14,7 +14,7 @@ def model(x):
     if h > 300:
         raise ValueError("<b>too tall</b>")
     if w > 40:
-        return x * len(str(int(h)))
+        return x * len(str(int(w)))
     return x.view(h, w // 4, 4)
 
 

@@ -88,7 +88,8 @@ class _CheckedRun(fx.Interpreter):
         given = {n.name: self.env[n] for n in call.all_input_nodes if torch.is_tensor(self.env[n])}
         if node.target is runtime.when and not self.env[node.args[0]]:
             return super().run_node(node)
-        if node.target is runtime.choose and super().run_node(node) is None:
+        chooses = node.target is runtime.choose or node.args[1:2] == ("choose",)
+        if chooses and super().run_node(node) is None:
             return None
         before = {name: _bytes(tensor) for name, tensor in given.items()}
         value = super().run_node(node)

@@ -15,43 +15,48 @@ from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
 from symshape.tracer.ir.info import describe, info_of
 from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
-from symshape.tracer.merging.segments import unless_skipped
 
 
 def settle_copies(graph: fx.Graph, read: Collection[Read]) -> None:
     nodes = list(graph.nodes)
-    family, named = {node: [node] for node in nodes}, {node.name: node for node in nodes}
+    times, families = {node.name: time for time, node in enumerate(nodes)}, _families(nodes)
+    last_writes = {name: times[node.name] for node in nodes for name in info_of(node).writes}
+    returned = set(graph.output_node().all_input_nodes)
+
+    def can_tell(family: list[fx.Node], since: int) -> bool:
+        results = len(returned.intersection(family))
+        return (
+            any(last_writes.get(member.name, 0) > since for member in family)
+            or any(call_of(member)[0] is torch.ops.aten.as_strided.default for member in family)
+            or (results > 0 and results + sum(m.op != "call_function" for m in family) > 1)
+        )
+
+    for node in nodes:
+        target, args = call_of(node)
+        if target is not runtime.unless_skipped:
+            continue
+        if not (Read.OFFSET in read or can_tell(families[node], times[node.name])):
+            _replace(node, args[-2])
+        elif node.target is runtime.when:
+            node.update_arg(1, runtime.choose.__name__)
+        else:
+            node.target = runtime.choose
+    for node in reversed(graph.nodes):  # the conditions that nothing asks about any more
+        if node.target in NUMBER_FUNCTIONS and not node.users:
+            graph.erase_node(node)
+
+
+def _families(nodes: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
+    """For each node, all whose memory it may have."""
+    families, named = {node: [node] for node in nodes}, {node.name: node for node in nodes}
     for node in nodes:
         info = info_of(node)
         operands = node.all_input_nodes if info.sharing is Sharing.UNKNOWN else []
         for other in [named[info.alias]] if info.alias else operands:
-            if info_of(other).tensor and family[other] is not family[node]:
-                family[other] += family[node]
-                family |= dict.fromkeys(family[node], family[other])
-    last_write = {
-        id(family[named[name]]): time
-        for time, node in enumerate(nodes)
-        for name in info_of(node).writes
-    }
-    returned = set(graph.output_node().all_input_nodes)
-    for time, node in enumerate(nodes):
-        if node.target is unless_skipped:
-            members = family[node]
-            seen = [m for m in members if m in returned]
-            is_shared = seen and len(seen) + sum(m.op != "call_function" for m in members) > 1
-            by_address = any(call_of(m)[0] is torch.ops.aten.as_strided.default for m in members)
-            if (
-                last_write.get(id(members), 0) > time
-                or is_shared
-                or by_address
-                or Read.OFFSET in read
-            ):
-                node.target = runtime.choose
-            else:
-                _replace(node, node.args[1])
-    for node in reversed(graph.nodes):  # the conditions that nothing asks about any more
-        if node.target in NUMBER_FUNCTIONS and not node.users:
-            graph.erase_node(node)
+            if info_of(other).tensor and families[other] is not families[node]:
+                families[other] += families[node]
+                families |= dict.fromkeys(families[node], families[other])
+    return families
 
 
 def _replace(node: fx.Node, copy: fx.Node) -> None:

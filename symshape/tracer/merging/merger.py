@@ -17,7 +17,7 @@ from symshape.tracer.exploring.effects import Effects
 from symshape.tracer.exploring.grouping import Group, Path, Raise
 from symshape.tracer.exploring.search import Call, Explorer, InDoubt
 from symshape.tracer.fakes.fake import FakeTensor, Storage
-from symshape.tracer.merging.reasons import difference
+from symshape.tracer.merging.reasons import blame, difference
 from symshape.tracer.merging.segments import Given, Segment, Unmergeable, add_segment, read_segment
 from symshape.tracer.merging.weaving import weave
 from symshape.tracer.recording.recorder import ModuleCall
@@ -165,7 +165,7 @@ class _MergingCall(Call):
             cell = cell.sides[way]
 
     def _guard_group(self, group: Group, path: Path) -> None:
-        ledger, known = self._ledger, self._explorer.guards
+        ledger, known, sampler = self._ledger, self._explorer.guards, self._explorer.sampler
         self._go_back(path.example)
         if group in known:
             for entry in known[group]:
@@ -179,7 +179,8 @@ class _MergingCall(Call):
             for part in logic.conjuncts(self._plainly(condition, path)):
                 count, facts = len(ledger.entries), [entry.predicate for entry in ledger.entries]
                 if ledger.branch(part) and len(ledger.entries) > count:
-                    ledger.amend(count, **self._blame(group, path, [*facts, logic.negate(part)]))
+                    outside = sampler.find([*facts, logic.negate(part)], path.example.point)
+                    ledger.amend(count, **blame(group, outside.point if outside else {}))
         known[group] = ledger.entries[self._mark.entries :]
 
     def _plainly(self, condition: Predicate, path: Path) -> Predicate:
@@ -188,31 +189,6 @@ class _MergingCall(Call):
             return condition
         found = cases(self._explorer.sampler.region(self._facts, path.example.point), condition)
         return logic.junction(condition.algebra, False, [case.condition for case in found])
-
-    def _blame(self, group: Group, path: Path, outside: list[Predicate]) -> dict[str, Any]:
-        """The fields of the guard at which some sizes `outside` leave the group's paths."""
-        example = self._explorer.sampler.find(outside, path.example.point)
-        if example is None:
-            return {}
-        self._explorer.follow(example)
-        cell, tests = group.tree, list[Predicate]()
-        while cell.test is not None and not set(group.paths).isdisjoint(cell.leaves()):
-            tests, cell = (
-                [cell.test, logic.negate(cell.test)],
-                cell.sides[not self._ledger.hint(cell.test)],
-            )
-        other = cell.leaf_where(self._ledger.hint)
-        self._explorer.follow(path.example)
-        entry = next((e for p in group.paths for e in p.guards if e.predicate in tests), None)
-        if entry is None or other is None:
-            return {}
-        fields = {"location": entry.location, "origin": entry.origin, "advice": entry.advice}
-        if isinstance(other.ending, Raise):
-            return fields | {
-                "kind": "requirement",
-                "location": other.ending.location or entry.location,
-            }
-        return fields | {"unmerged": difference(group.paths[0], other)}
 
 
 def _common_calls(group: Group, calls: list[list[ModuleCall]]) -> list[ModuleCall]:

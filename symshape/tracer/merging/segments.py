@@ -34,10 +34,6 @@ class Unmergeable(Exception):
     """Some paths cannot have one graph. The message says why."""
 
 
-def unless_skipped(holds: bool, copy: Any, original: Any) -> Any:
-    """A `choose` that can go if no write can tell the two apart. No finished graph has one."""
-
-
 class Made(NamedTuple):
     """A result of an earlier step."""
 
@@ -181,6 +177,8 @@ class _Reader:
         )
 
     def _formula(self, value: Any) -> Any:
+        if type(value) is bool:
+            return self._algebra.truth(value)
         return info_of(value).number._node  # type: ignore[union-attr]
 
     def source(self, node: fx.Node, user: Any = None) -> Source:

@@ -8,7 +8,7 @@ runs under a condition, and a `choose` picks the tensor.
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import partial
@@ -17,7 +17,6 @@ from typing import Any
 from torch.fx.node import map_aggregate
 
 from symshape.algebra.nodes import Expr, Node, Predicate
-from symshape.bridge.internals.tracing import OpOverload
 from symshape.prover.prover import Prover
 from symshape.shapes.sizes import Size
 from symshape.tracer import runtime
@@ -34,11 +33,11 @@ from symshape.tracer.merging.segments import (
     Source,
     Step,
     Unmergeable,
-    unless_skipped,
 )
 from symshape.tracer.merging.totals import Totals
 
-_PICKS = (runtime.choose, unless_skipped)
+_Conditions = Mapping[Path, Predicate]
+_PICKS = (runtime.choose, runtime.unless_skipped)
 
 
 @dataclass(eq=False)
@@ -126,7 +125,9 @@ class _Loom:
                             step.operands[position] = column[path]
         for strand in self._strands:
             self._emit(strand)
-        return Segment(self._steps, [self._pick(sources, None) for sources in results])
+        always = dict.fromkeys(self._segments, self._algebra.true)
+        place = self._steps[-1].info if self._steps else NodeInfo()
+        return Segment(self._steps, [self._pick(sources, always, place) for sources in results])
 
     def _add(self, path: Path, steps: list[Step]) -> None:
         for step in steps:
@@ -182,82 +183,76 @@ class _Loom:
 
     def _emit(self, strand: _Strand) -> None:
         first, steps = strand.first, strand.steps
-        false = dict.fromkeys(self._segments, self._algebra.false)
-        condition: Predicate = self._algebra.true
-        if first.target not in _PICKS:
-            condition = self._truth(false | {path: step.condition for path, step in steps.items()})
-        is_always = condition is self._algebra.true
-        if not (
-            is_always
-            or isinstance(first.target, OpOverload)
-            or first.target in runtime.BY_NAME.values()
-        ):
-            raise Unmergeable("only one side calls a custom autograd function")
+        runs = {path: step.condition for path, step in steps.items()}
+        condition = self._where(runs)
         form: Any = first.form
-        if not is_always:  # a graph computes its numbers whether or not the step runs
+        if condition is not self._algebra.true:
+            if first.target is runtime.apply_function:
+                raise Unmergeable("only one side calls a custom autograd function")
+            # A graph computes its numbers whether or not the step runs.
             form = map_aggregate(form, lambda x: self._defined(x) if isinstance(x, Node) else x)
         columns = [self._column(strand, position) for position in range(len(first.operands))]
-        operands = [self._operand(column, first.info) for column in columns]
+        operands = [self._operand(column, runs, first.info) for column in columns]
         outputs = {
             part: self._output({path: step.outputs[part] for path, step in steps.items()})
             for part in first.outputs
         }
-        self._steps.append(
-            step := Step(first.target, form, operands, condition, outputs, first.writes)
-        )
+        step = Step(first.target, form, operands, condition, outputs, first.writes)
+        self._steps.append(step)
         if strand.skipped and identities.may_copy(first):
-            ran = self._truth(
-                {path: self._algebra.truth(path not in strand.skipped) for path in steps}
+            ran = self._tells(steps.keys() - strand.skipped, steps)
+            step = self._choice(
+                runtime.unless_skipped, [ran, Made(step), operands[0]], condition, step.info
             )
-            step = self._choice(unless_skipped, ran, Made(step), operands[0], step.info)
         self._made[strand] = step
 
-    def _operand(self, column: dict[Path, Any], place: NodeInfo) -> Any:
+    def _operand(self, column: dict[Path, Any], runs: _Conditions, place: NodeInfo) -> Any:
         first = next(iter(column.values()))
         if isinstance(first, Source):
-            return self._pick(column, place)
+            return self._pick(column, runs, place)
         if isinstance(first, Predicate):
             return self._truth(column)
         if len(set(column.values())) > 1:
             return self._defined(self._group.formula(column))
         return first if len(column) == len(self._segments) else self._defined(first)
 
-    def _truth(self, values: Mapping[Path, Predicate]) -> Predicate:
+    def _truth(self, values: _Conditions) -> Predicate:
+        """What equals each of `values` on its path. On other paths it may be anything."""
         if len(set(values.values())) == 1 and len(values) == len(self._segments):
             return next(iter(values.values()))
         return self._defined(self._group.tree.predicate(values))
 
-    def _pick(self, sources: Mapping[Path, Source], place: NodeInfo | None) -> Source:
-        """One value that is each of `sources` on its path."""
-        values = {
-            path: Made(self._made[self._strand_of[s.step]], s.part) if isinstance(s, Made) else s
-            for path, s in sources.items()
-        }
-        picked, *others = dict.fromkeys(values.values())
-        if others and (key := tuple(values.items())) not in self._choices:
-            paths = [path for path, value in values.items() if value == picked]
-            for other in others:
-                new = [path for path, value in values.items() if value == other]
-                holds = self._truth(
-                    {path: self._algebra.truth(path in new) for path in paths + new}
-                )
-                paths += new
+    def _where(self, runs: _Conditions) -> Predicate:
+        return self._truth(dict.fromkeys(self._segments, self._algebra.false) | dict(runs))
+
+    def _tells(self, some: Container[Path], among: Iterable[Path]) -> Predicate:
+        return self._truth({path: self._algebra.truth(path in some) for path in among})
+
+    def _pick(self, sources: Mapping[Path, Source], runs: _Conditions, place: NodeInfo) -> Source:
+        """One value that is each of `sources` on its path, wherever its user `runs`."""
+        by_value: dict[Source, list[Path]] = {}
+        for path, source in sources.items():
+            if isinstance(source, Made):
+                source = Made(self._made[self._strand_of[source.step]], source.part)
+            by_value.setdefault(source, []).append(path)
+        (picked, paths), *others = by_value.items()
+        for other, new in others:
+            paths = paths + new
+            operands = [self._tells(new, paths), other, picked]
+            condition = self._where({path: runs[path] for path in paths})
+            if (key := (*operands, condition)) not in self._choices:
                 metas = {path: meta for path in paths if (meta := sources[path].meta)}
-                line = place or next(
-                    (m.step.info for m in (other, picked) if isinstance(m, Made)), NodeInfo()
-                )
-                info = NodeInfo(line.module, line.location, self._meta(metas) if metas else None)
-                picked = Made(self._choice(runtime.choose, holds, other, picked, info))
-            self._choices[key] = picked
-        return self._choices[key] if others else picked
+                info = NodeInfo(place.module, place.location, self._meta(metas) if metas else None)
+                self._choices[key] = Made(self._choice(runtime.choose, operands, condition, info))
+            picked = self._choices[key]
+        return picked
 
     def _choice(
-        self, target: Any, holds: Predicate, then: Source, otherwise: Source, info: NodeInfo
+        self, target: Any, operands: list[Any], condition: Predicate, info: NodeInfo
     ) -> Step:
         output = Output(info._replace(sharing=Sharing.UNKNOWN if info.tensor else None))
-        form: Any = (SLOT, SLOT, SLOT), {}
         self._steps.append(
-            Step(target, form, [holds, then, otherwise], self._algebra.true, {(): output})
+            Step(target, ((SLOT, SLOT, SLOT), {}), operands, condition, {(): output})
         )
         return self._steps[-1]
 
