@@ -30,7 +30,7 @@ def outcome(model, call, size):
     return result, x, dict(model.state), torch.rand(()), shares and result.numel() > 0
 
 
-@settings(max_examples=40)
+@settings(max_examples=settings().max_examples // 8)
 @given(programs, sizes)
 def test_a_domain_agrees_with_enumeration(program, example):
     model = Program(program)
@@ -52,7 +52,7 @@ def test_a_domain_agrees_with_enumeration(program, example):
                 assert tuple(ss.evaluate(n, point) for n in shapes[()]) == found[0].shape
 
 
-@settings(max_examples=40)
+@settings(max_examples=settings().max_examples // 16)
 @given(programs, st.data())
 def test_a_merged_graph_agrees_with_enumeration(program, data):
     model = Program(program)

@@ -153,7 +153,9 @@ class Aliasing:
         """A merged graph may pass on either of two tensors, which a later write would reveal."""
         for handle, source in self._tied:
             family = [h for side in (handle, source) for h in [*side.lineage()][-1].family()]
-            born = self._times[handle.node]
+            # An argument gets its new values only after the graph, so earlier writes count too.
+            is_given = any(h.given is not None for h in family)
+            born = 0 if is_given else self._times[handle.node]
             if any(is_strided(h) or max(h.writes, default=0) > born for h in family):
                 raise Impure("it writes to memory that a tensor shares at some sizes only")
 

@@ -160,3 +160,12 @@ def test_strides_do_not_keep_what_one_path_knew():
 
     trace = ss.trace(model, torch.ones(3, 4), shapes="h, w", merge_branches=True)
     assert verify_run(trace.graph, torch.ones(2, 5))[0].shape == (2,)
+
+
+def test_a_result_that_may_be_the_written_argument_is_that_argument():
+    def model(x):
+        x.add_(1)
+        return x * 2 if len(x) > 4 else x[:]
+
+    x = vector(3)
+    assert ss.jit(model, merge_branches=True)(x).data_ptr() == x.data_ptr()
