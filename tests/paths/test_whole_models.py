@@ -1,6 +1,7 @@
 """The domains and merged traces of real architectures, against eager on a grid."""
 
 import random
+from copy import deepcopy
 from itertools import product
 
 import pytest
@@ -27,9 +28,10 @@ def points(name):
 
 
 def error_at(case, point):
+    """It runs a copy, since Swin keeps the smaller window that a small image gives it."""
     try:
         with torch.no_grad():
-            case.module(*case.inputs(**point))
+            deepcopy(case.module)(*case.inputs(**point))
     except Exception as error:
         return error
     return None
