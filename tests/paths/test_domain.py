@@ -105,6 +105,7 @@ UNKNOWN = {
     "plain number": lambda x: x if len(x) < 5 else x * sum(range(len(x))),
     "outcomes": lambda x: x if len(x) < 5 else torch.cat(x.split(1)),
     "no plain sizes": lambda x: x if len(x) < 5 else x * len(json.dumps(x.shape[0])),
+    "as_strided": lambda x: x if len(x) < 5 else x.as_strided((2, len(x)), (1, 1)),
     "indices may reach": lambda x: F.embedding((x > 0).cumsum(0), ones(5, 2)),
 }
 

@@ -1,6 +1,7 @@
 """Matrix products, attention, normalisation and dropout."""
 
 from collections.abc import Sequence
+from operator import eq
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ def linear(call: Call, x: Meta, weight: Meta, bias: Meta | None = None) -> Any:
 @rule("scaled_dot_product_attention")
 def attention(
     call: Call, query: Meta, key: Meta, value: Meta, mask: Meta | None = None, *rest: Any, **kw: Any
-) -> Meta:
+) -> Any:
     call.require_alike(query, key, value)
     require(min(query.rank, key.rank, value.rank) >= 2, "attention needs at least 2 dimensions")
     keys, values = key.shape, value.shape
@@ -72,6 +73,9 @@ def attention(
     if mask is not None:
         shapes.expand(mask.shape, scores)
     shape = shapes.matmul(scores, values)
+    is_broadcast = len(shape) != query.rank or not all(map(known, map(eq, shape[:-1], query.shape)))
+    if is_broadcast and any(follow(n == 0) for x in (query, key, value) for n in x.shape):
+        return NotImplemented  # eager may then not broadcast the query
     # The fused kernels lay the result out like the query; the plain one does not.
     fused = len(shape) == query.rank == 4
     return query.new(shape, order=query.order if fused else None, certain=False)

@@ -48,7 +48,12 @@ def grid_sample(call: Call, x: Meta, grid: Meta, *options: Any) -> Any:
     return NotImplemented
 
 
-@rule("_fft_c2c _fft_r2c _fft_c2r")
-def fourier_transform(call: Call, x: Meta, *options: Any) -> Any:
-    require(x.device.type != "cpu" or x.numel >= 1, "cannot transform {}: it is empty", x)
+_TRANSFORMS = [
+    f"{i}{kind}fft{rank}" for i in ("", "i") for kind in ("", "r", "h") for rank in ("", "2", "n")
+]
+
+
+@rule(" ".join(["_fft_c2c _fft_r2c _fft_c2r stft stft.center", *[f"fft_{t}" for t in _TRANSFORMS]]))
+def fourier_transform(call: Call, *args: Any, **options: Any) -> Any:
+    """Some libraries refuse an empty tensor. Having a rule makes us ask eager about that."""
     return NotImplemented

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from symshape import shapes
-from symshape.errors import ShapeError
+from symshape.errors import ShapeError, UnsupportedError
 from symshape.ledger.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.shapes.sizes import (
     Condition,
@@ -342,6 +342,8 @@ def as_strided(
     # No guard knows the memory around a tensor, so a view that stays within it must go on doing so.
     if likely(inside := _last_address(result) <= _last_address(x)):
         follow(inside)
+    elif call.ledger.needs_certainty and not follow(inside) and not follow(result.numel == 0):
+        raise UnsupportedError("cannot tell whether as_strided stays within the tensor's memory")
     return Alias(result)
 
 

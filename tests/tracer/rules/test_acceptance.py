@@ -32,6 +32,7 @@ PROGRAMS = {
     "joined": lambda x: F.embedding(torch.cat([count(x), count(x) + 1]), TABLE),
     "remainder": lambda x: F.embedding(count(x) % 8, TABLE),
     "of a size": lambda x: F.embedding(torch.tensor([len(x)]), TABLE),
+    "fft": lambda x: torch.fft.rfft2(x[:, None, None].expand(-1, 2, 2)),
     "addmv": lambda x: torch.addmv(x, ones(4, 2), ones(2)),
     "soft margin": lambda x: F.soft_margin_loss(x, ones(4)),
     "put": lambda x: ones(9).put(torch.arange(4), x),
@@ -137,3 +138,14 @@ def test_autograd_still_forbids_a_write_to_one_of_several_views():
     assert fast(ones(4)).tolist() == [2, 2]
     with pytest.raises(RuntimeError, match="multiple views"):
         fast(ones(4, requires_grad=True))
+
+
+def test_empty_attention_does_not_broadcast_its_query():
+    def attend(query):
+        return F.scaled_dot_product_attention(query, ones(2, 4, 3, 8), ones(2, 4, 3, 5))
+
+    for n in (0, 2):
+        trace = ss.trace(attend, (ones(4, n, 8),), shapes="4, n, 8", assume="n >= 0")
+        shape = [ss.evaluate(size, {"n": n}) for size in trace.output_shapes]
+        assert shape == list(attend(ones(4, n, 8)).shape)
+        assert not trace.accepts(ones(4, 2 - n, 8))
