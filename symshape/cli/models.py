@@ -16,6 +16,7 @@ import symshape.bridge  # noqa: F401  (explains a missing torch before anything 
 
 # isort: split
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from symshape.display.sources import place
 from symshape.errors import InputError, MissingDependencyError, SymshapeError
@@ -86,6 +87,11 @@ def _is_factory(target: Any) -> bool:
     return all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
+def _without_memory(module: Any, name: str, weight: Any) -> Any:
+    is_new = weight is not None and not weight.is_meta
+    return torch.nn.Parameter(weight.to("meta"), weight.requires_grad) if is_new else None
+
+
 def _from_hub(name: str, weights: bool) -> Callable[..., Any]:
     try:
         import transformers
@@ -107,9 +113,12 @@ def _from_hub(name: str, weights: bool) -> Callable[..., Any]:
             )
         else:
             # A trace reads no weight, so none is fetched, or given memory.
-            with torch.device("meta"):
+            with register_module_parameter_registration_hook(_without_memory):
                 model = transformers.AutoModel.from_config(config, trust_remote_code=False)
-            model.to_empty(device="cpu")
+            for module in model.modules():  # the buffers stay, since they may hold indices
+                for key, weight in list(module.named_parameters(recurse=False)):
+                    empty = torch.empty_like(weight, device="cpu")
+                    setattr(module, key, torch.nn.Parameter(empty, weight.requires_grad))
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"cannot load the Hugging Face model {name}: {reason}") from None

@@ -43,7 +43,6 @@ class Trail(NamedTuple):
     # What each prover became on learning a fact. A path that is taken again finds its proofs there.
     provers: dict[tuple[Prover, Predicate], Prover]
     granted: set[Predicate]  # the guards that only sizes beyond any memory break
-    needs_certainty: bool  # whether no check may be left to the graph, since none will run
 
 
 class Era:
@@ -78,6 +77,7 @@ class Ledger:
         self.module_path = ""
         self.operation: object = None
         self.trail: Trail | None = None
+        self.needs_certainty = False  # whether no check may be left to a graph, as none will run
         self.era = Era()
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
@@ -261,10 +261,6 @@ class Ledger:
         """Record again what going back has taken away."""
         self._commit(entry)
         self._provers[-1].proved[entry.asked] = True
-
-    @property
-    def needs_certainty(self) -> bool:
-        return self.trail is not None and self.trail.needs_certainty
 
     def amend(self, start: int, **fields: Any) -> None:
         """Give the entries from `start` on what only the caller knows, such as their line."""

@@ -79,7 +79,7 @@ def _declare(examples: Examples) -> Inputs:
     """The arguments are made anew, so that none has strides that vary apart from its sizes."""
     env, (args, kwargs) = ShapeEnv(), examples.arguments(examples.given)
     ledger = env._ledger
-    ledger.check_function = internals.CHECK_FUNCTION
+    ledger.check_function, ledger.needs_certainty = internals.CHECK_FUNCTION, True
     inputs = Inputs(env, examples.model, args, kwargs, examples.shapes, examples.assume, NO_GRAPH)
     for leaf in inputs.signature.leaves:
         for size in leaf.meta.shape if leaf.meta else ():
@@ -105,6 +105,10 @@ def _sorted_out(
 
     crashes = _confirmed(tree, declared, examples)
 
+    for _, crash in crashes.values():
+        if isinstance(crash.error, TypeError) and crash.location is None and tree.test is None:
+            raise InputError(f"the arguments do not suit the model: {crash.error}")
+
     def where(ending: object) -> Part:
         return declared.part(tree.condition(ledger.algebra, lambda path: path.ending == ending))
 
@@ -129,7 +133,7 @@ def _sorted_out(
         returned,
         sorted(failures, key=lambda failure: sum(failure.example.values())),
         unknown,
-    )._about(model_name(examples.model))
+    )._about(model_name(examples.model) + " in train mode" * _is_training(examples.model))
 
 
 def _confirmed(
@@ -137,18 +141,28 @@ def _confirmed(
 ) -> dict[Raise, tuple[Point, Crash]]:
     """The smallest sizes for each way of failing, and what happens there.
 
-    A symbol can upset code that a number would not, so each path that raises has to do so again
-    at plain sizes. One that does not is now in doubt.
+    A symbol can upset Python code that a number would not, so each path on which such code raises
+    has to do so again at plain sizes. One that does not is now in doubt.
     """
-    found: dict[Raise, tuple[Point, Crash]] = {}
+    suspects: dict[tuple[Raise, Path | None], set[Path]] = {}
     for path in tree.leaves():
-        if not isinstance(ending := path.ending, Raise):
-            continue
-        point = declared.smallest(tree.condition(declared.ledger.algebra, {path}.__contains__))
+        if isinstance(ending := path.ending, Raise):
+            by_operator = isinstance(ending.source, internals.OpOverload)
+            suspects.setdefault((ending, None if by_operator else path), set()).add(path)
+    found: dict[Raise, tuple[Point, Crash]] = {}
+    for (ending, _), paths in suspects.items():
+        point = declared.smallest(tree.condition(declared.ledger.algebra, paths.__contains__))
         crash = None if point is None else crash_at(examples, point)
         if point is None or crash is None or crash.location != ending.location:
             reason = f"symbols raise {ending.kind.__name__} here, but no plain sizes were seen to"
-            path.ending = Doubt(reason, ending.location)
+            for path in paths:
+                path.ending = Doubt(reason, ending.location)
         elif ending not in found or sum(point.values()) < sum(found[ending][0].values()):
             found[ending] = point, crash
     return found
+
+
+def _is_training(model: object) -> bool:
+    """Whether it has a layer whose sizes depend on the mode: statistics need several values."""
+    layers = model.modules() if isinstance(model, torch.nn.Module) else ()
+    return any(layer.training and getattr(layer, "track_running_stats", False) for layer in layers)

@@ -1,7 +1,9 @@
 """Runs a model at plain sizes, to see the error that a search over its paths has predicted."""
 
+import os
 import traceback
 from contextlib import suppress
+from contextvars import copy_context
 from typing import NamedTuple
 
 from torch import nn
@@ -10,6 +12,7 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.errors import LimitError, ShapeError, SymshapeError
 from symshape.ledger.location import Location, raised_at
 from symshape.prover.solver.enumeration import Point
+from symshape.tracer.exploring.checkpoints import restore_environ
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
 from symshape.tracer.recording.inputs import Inputs, Plan
@@ -30,14 +33,17 @@ def crash_at(examples: Examples, point: Point) -> Crash | None:
     with suppress(LimitError):
         args, kwargs = examples.arguments(tuple(point[name] for name in examples.names))
         inputs = Inputs(ShapeEnv(), examples.model, args, kwargs, {}, (), NO_GRAPH)
+        inputs.env._ledger.needs_certainty, environ = True, os.environ.copy()
         try:
-            capture(examples.model, inputs)
+            copy_context().run(capture, examples.model, inputs)
         except Exception as error:
             if isinstance(error, SymshapeError) and not isinstance(error, ShapeError):
                 return None
             crash = Crash(_as_in_eager(error), raised_at(error), _module(examples.model, error))
             crash.error.__traceback__ = crash.error.__context__ = crash.error.__cause__ = None
             return crash
+        finally:
+            restore_environ(environ)
     return None
 
 

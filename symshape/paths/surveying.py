@@ -14,6 +14,7 @@ from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.grouping import Doubt, Path, Raise
 from symshape.tracer.exploring.search import Call, Explorer
 from symshape.tracer.fakes.fake import FakeTensor
+from symshape.tracer.state.attributes import unheard
 
 Place = tuple[Key, ...]  # the steps from a result to one of its parts
 
@@ -25,7 +26,7 @@ class Surveyed(BaseException):
 class Surveyor(Explorer):
     """An explorer that leaves the paths of the model in `tree`."""
 
-    needs_certainty, most_values = True, 4096
+    most_values = 4096
     tree: Cell[Path]
     outlines: dict[Path, dict[Place, int]]  # the rank of each tensor that a path returns
 
@@ -49,11 +50,13 @@ class _ModelCall(_InnerCall):
 
     def result(self) -> Any:
         self._explorer.outlines = {}
-        first = self._path(*self._attempt())
+        first = self._entry.context.copy().run(self._another_path)
         stuck = Doubt("the model can reach an iterator or a queue, which cannot go back", None)
         tree = self._explore(first) if self._can_run_again else None
         self._explorer.tree = tree if tree and self._can_run_again else Cell(Path(stuck))
         self._go_back(first.example)
+        with unheard():
+            self._entry.restore()
         raise Surveyed
 
     def _describe(self, path: Path, result: Any) -> None:

@@ -2,6 +2,9 @@
 
 import json
 import math
+import os
+import re
+from contextvars import ContextVar
 
 import pytest
 import torch
@@ -57,6 +60,22 @@ def uses_the_error(x, inner=Raiser()):  # noqa: B008
         return x.view(error.args[0])
 
 
+def reads_the_message(x):
+    try:
+        return x.repeat(2, 1)[:, :4].view(-1)
+    except RuntimeError as error:
+        if "view size is not compatible" not in str(error):
+            raise
+
+
+class Choosing(nn.Module):
+    def forward(self, x):
+        ROWS.set(rows := 2 if len(x) % 3 else 9)
+        os.environ["SYMSHAPE_ROWS"] = str(rows)
+        return True
+
+
+POSITIONS, ROWS, CHOOSE = torch.arange(40) + 2, ContextVar("rows"), Choosing()
 COMPLETE = {
     "except": fallback,
     "raise": own_error,
@@ -68,15 +87,30 @@ COMPLETE = {
     "positions": lambda x: F.embedding(torch.arange(len(x)), ones(9, 2)),
     "a size from data": lambda x: x[x > 0].sum() + x[3],
     "strides": lambda x: x.expand(3, -1).view(-1),
+    "positions in a buffer": lambda x: F.embedding(POSITIONS[: len(x)], ones(8, 2)),
+    "indices in a buffer": lambda x: x[POSITIONS[1:3]],
+    "a flag in a buffer": lambda x: x[3] if POSITIONS[0] == 2 else x,
+    "a size in a tensor": lambda x: x.view(2, -1) if torch.tensor(len(x)) % 3 > 0 else x,
+    "permutation": lambda x: F.embedding(torch.randperm(5), x[:, None]),
+    "order": lambda x: x[:5].gather(0, x.argsort()),
+    "classes": lambda x: F.cross_entropy(x[None], torch.full((1,), 4)),
+    "pairs": lambda x: torch.view_as_complex(x.repeat(2, 1)[:, :2]),
+    "a message": reads_the_message,
+    "a context variable": lambda x: x.view(CHOOSE(x) and ROWS.get(), -1),
+    "the environment": lambda x: x.view(CHOOSE(x) and int(os.environ["SYMSHAPE_ROWS"]), -1),
     "in place": lambda x: x.unsqueeze_(0).view(-1, 2) if len(x) > 4 else x[:, 0],
 }
 
 
 @pytest.mark.parametrize("example", [1, 6])
 @pytest.mark.parametrize("model", COMPLETE.values(), ids=COMPLETE)
-def test_it_agrees_with_eager_whether_or_not_the_example_crashes(model, example):
-    domain = domain_of(model, example)
-    assert domain.complete
+def test_it_agrees_with_eager_whether_or_not_the_example_crashes(model, example, monkeypatch):
+    monkeypatch.setenv("SYMSHAPE_ROWS", "1")
+    domain = domain_of(model, example, assume="n <= 40")
+    assert domain.complete and os.environ["SYMSHAPE_ROWS"] == "1"
+    for failure in domain.failures:
+        with pytest.raises(type(failure.error), match=re.escape(str(failure.error))):
+            model(ones(failure.example["n"]))
     assert [domain.works({"n": n}) for n in range(1, 30)] == [runs(model, n) for n in range(1, 30)]
     assert [n in domain.accepted("n") for n in range(1, 30)] == [
         runs(model, n) for n in range(1, 30)
@@ -99,12 +133,17 @@ def test_two_operators_on_one_line_are_two_failures():
     assert "The example, n=9, fails. The nearest sizes that work are n=6." in str(domain)
 
 
+WEIGHT = nn.Parameter(ones(1))
 UNKNOWN = {
     "depends on data": lambda x: x if len(x) < 5 or x.sum() > 0 else -x,
     "numpy": lambda x: x if len(x) < 5 else x.numpy(),
     "plain number": lambda x: x if len(x) < 5 else x * sum(range(len(x))),
     "outcomes": lambda x: x if len(x) < 5 else torch.cat(x.split(1)),
     "no plain sizes": lambda x: x if len(x) < 5 else x * len(json.dumps(x.shape[0])),
+    "may not fit": lambda x: x if len(x) < 5 else ones(99)[(torch.arange(len(x)) * 0.5).long()],
+    "overlaps": lambda x: x if len(x) < 5 else x[1:].copy_(x[:-1]),
+    "share an address": lambda x: x if len(x) < 5 else x[:1].expand_as(x).add_(1),
+    "several views": lambda x: x if len(x) < 5 else (x * WEIGHT).chunk(2)[0].add_(1),
     "as_strided": lambda x: x if len(x) < 5 else x.as_strided((2, len(x)), (1, 1)),
     "indices may reach": lambda x: F.embedding((x > 0).cumsum(0), ones(5, 2)),
 }
@@ -199,6 +238,7 @@ def test_long_work_shows_its_progress(monkeypatch, capsys):
     ("call", "message"),
     [
         (lambda: domain_of(fallback, budget=0), "budget must be"),
+        (lambda: domain_of(nn.Bilinear(1, 1, 1)), "do not suit the model: .*input2"),
         (lambda: domain_of(3), "must be a module or a function"),
         (lambda: domain_of(fallback).works({"m": 1}), "not an integer symbol"),
         (lambda: domain_of(fallback).works({}), "depends on n"),

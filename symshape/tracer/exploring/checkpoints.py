@@ -1,6 +1,7 @@
 """The Python state that one call can change, kept so that the call can run again."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextvars import copy_context
 from itertools import compress, count, filterfalse, islice
 from operator import ne
@@ -92,11 +93,11 @@ class OlderState:
         entries = table.before | {key: now.get(key, MISSING) for key in keys}
         return {key: value for key, value in entries.items() if value is not MISSING}
 
-    def in_context(self) -> list[Any]:
-        """What the run has put in context variables."""
+    def in_context(self) -> list[tuple[Any, Any]]:
+        """The context variables that the run has set, with their values."""
         before = self._context
         found = [item for item in copy_context().items() if before.get(item[0]) is not item[1]]
-        return [value for _, value in sorted(found, key=lambda item: id(item[0]))]
+        return sorted(found, key=lambda item: id(item[0]))
 
 
 class _Tensor(NamedTuple):
@@ -131,12 +132,13 @@ class Checkpoint:
 
     def __init__(self, older: OlderState, roots: Iterable[Any]) -> None:
         self._older, self.tables = older, older.changes()
-        self._grad_mode = internals.is_grad_enabled()
+        self._grad_mode, self.environ = internals.is_grad_enabled(), os.environ.copy()
+        self.context = copy_context()  # a variable cannot be unset, so a run takes a copy of this
         self.objects: dict[int, tuple[int, Any]] = {}
         self.holders: list[tuple[Holder, Entries]] = []
         self.tensors: list[_Tensor] = []
         self.can_restore = True  # an iterator cannot go back
-        pending = [*roots, *older.in_context()]
+        pending = [*roots, *[value for _, value in older.in_context()]]
         for table, entries in self.tables.items():
             pending += [v for key, v in entries.items() if table.before.get(key) is not v]
         for value in pending:
@@ -167,8 +169,16 @@ class Checkpoint:
             _put_back(holder, holder.entries(), entries, holder.attribute)
         for tensor in self.tensors:
             tensor.restore()
+        restore_environ(self.environ)
         with internals.without_torch_function():
             internals.SET_GRAD_ENABLED(self._grad_mode)
+
+
+def restore_environ(saved: Mapping[str, str]) -> None:
+    if os.environ != saved:
+        for name in os.environ.keys() - saved.keys():
+            del os.environ[name]
+        os.environ.update(saved)
 
 
 def differs(now: Entries, then: Entries) -> bool:

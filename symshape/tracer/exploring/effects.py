@@ -1,5 +1,6 @@
 """What one path through a call leaves behind: a structure, and the sizes that stand in it."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -59,13 +60,15 @@ class Effects:
             self._changes(position, holder, then, holder.entries())
         for tensor, attributes, writes, tracked in entry.tensors:
             is_written = writes != [m.writes for m in tensor._memory.candidates()]
-            if differs(vars(tensor) | _TWINS, attributes | _TWINS) or (
+            if differs(vars(tensor) | _NOTES, attributes | _NOTES) or (
                 tracked != tensor._history.tracked or (is_written and tensor._contents)
             ):
                 self._tokens.append(entry.objects[id(tensor)][0])
                 self._tensor(tensor)
-        for value in older.in_context():
-            self._visit(value)
+        for variable, value in older.in_context():
+            self._tokens.append(id(variable))
+            self._visit(value, is_key=True)
+        self._tokens.append(frozenset(os.environ.copy().items() ^ entry.environ.items()))
         self.structure = tuple(self._tokens)
 
     def _changes(self, name: Any, holder: Holder, then: Entries, now: Entries) -> None:
@@ -190,4 +193,4 @@ class Effects:
             self._entry_at(Holder(vars(tensor)), key, item)
 
 
-_TWINS = {"_twins": None}  # `contiguous` notes these on its argument
+_NOTES = {"_twins": None, "_recipe": None}  # what an operator may note on its argument

@@ -12,18 +12,19 @@ import traceback
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
+from math import inf, prod
 from typing import Any, ClassVar, NamedTuple
 
 from torch import nn
 
 from symshape.algebra import logic, operators
 from symshape.algebra.nodes import Predicate
-from symshape.errors import ShapeError, SymshapeError
+from symshape.errors import DataDependentError, ShapeError, SymshapeError
 from symshape.ledger.entries import Entry, Role
 from symshape.ledger.ledger import Trail
 from symshape.ledger.location import raised_at, user_location
 from symshape.ledger.values import SymInt
-from symshape.prover.knowledge.interval import Interval
+from symshape.prover.knowledge.interval import End, Interval
 from symshape.shapes.sizes import Size
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.exploring.budget import Budget
@@ -59,7 +60,6 @@ class Paths(NamedTuple):
 class Explorer(ABC):
     """The director of a run that follows every path."""
 
-    needs_certainty: ClassVar[bool]
     most_values: ClassVar[int]  # of a size that each need a path, for it to try them all
 
     def __init__(self, budget: Budget) -> None:
@@ -67,7 +67,7 @@ class Explorer(ABC):
 
     def start(self, recorder: Recorder, around: Surroundings, given: list[Any]) -> None:
         self.recorder, self.ledger, self.older = recorder, recorder.ledger, OlderState(around)
-        self.trail = self.ledger.trail = Trail([], {}, {}, set(), self.needs_certainty)
+        self.trail = self.ledger.trail = Trail([], {}, {}, set())
         self.sampler, self._given = Sampler(self.ledger, self.budget), given
         self.example = Example(dict(self.ledger.hints))
         self.known: dict[Hashable, Paths] = {}  # by the place of a call, and the facts there
@@ -185,7 +185,9 @@ class Call:
         is_refusal = isinstance(error, SymshapeError) and not _is_in_eager_too(error)
         if (error and is_refusal) or refusals:
             problem = error if error and is_refusal else refusals[0]
-            return Doubt(str(problem).partition(". ")[0], raised_at(problem))
+            is_data = isinstance(problem, DataDependentError)
+            reason = "this line needs the values in a tensor, so it depends on data"
+            return Doubt(reason if is_data else str(problem).partition(". ")[0], raised_at(problem))
         return None if error is None else Raise(type(error), raised_at(error), _source_of(error))
 
     def _explore_and_return(self, first: Path, result: Any) -> Paths:
@@ -226,14 +228,18 @@ class Call:
             self._go_back(example)
             with unheard():
                 self._entry.restore()
-            outcome = self._attempt()
+            path = self._entry.context.copy().run(self._another_path)
             with unheard():
-                pending += self._place(self._path(*outcome), cell, region, turns)
-                del outcome
+                pending += self._place(path, cell, region, turns)
                 self._go_back(first.example)
                 builder.rewind(last_node)
             budget.count_path(len(builder.graph.nodes), len(region))
         return tree
+
+    def _another_path(self) -> Path:
+        outcome = self._attempt()
+        with unheard():
+            return self._path(*outcome)
 
     def _place(
         self, path: Path, cell: Cell[Path], region: tuple[Predicate, ...], turns: tuple[Entry, ...]
@@ -245,7 +251,7 @@ class Call:
             if (
                 entry.predicate in region
                 or entry.asked in region
-                or (is_granted and trail.needs_certainty)
+                or (is_granted and self._ledger.needs_certainty)
             ):
                 continue
             cell, other = cell.divide(entry.predicate)
@@ -262,7 +268,7 @@ class Call:
     def _by_value(self, cell: Cell[Path], entry: Entry) -> Iterator[tuple[Cell[Path], list[Any]]]:
         """If `entry` fixes a size that has few values, `cell` is halved until each has a part."""
         size, bounds = self._explorer.trail.pins.get(entry.asked, (None, None))
-        if not (size and bounds and bounds.high - bounds.low < self._explorer.most_values):
+        if not (size and bounds and _count(bounds) <= self._explorer.most_values):
             yield cell, []
             return
         pending = [(cell, int(bounds.low), int(bounds.high))]
@@ -278,15 +284,19 @@ class Call:
     def _why_not(self, turns: tuple[Entry, ...]) -> Doubt | None:
         last, budget = turns[-1], self._explorer.budget
         times = Counter(entry.location for entry in turns)[last.location]
-        most = self._explorer.most_values
-        _, bounds = self._explorer.trail.pins.get(last.asked, (None, Interval(0, 0)))
-        if times > _MAX_PINNED_VALUES and not (bounds and bounds.high - bounds.low < most):
-            advice = f": {last.advice}" if last.advice else ""
-            reason = f"this line needs a size as a plain number, so each value is a path{advice}"
-            return Doubt(reason, last.location)
+        most, pins = self._explorer.most_values, self._explorer.trail.pins
         symbols = self._ledger.algebra.symbols_in(last.predicate.symbols)
-        if times > _MAX_TURNS and any(self._at_entry.bounds(s.expr).high > most for s in symbols):
-            reason = f"this line has over {_MAX_TURNS} outcomes; bound its sizes with assume"
+        ranges = [self._at_entry.bounds(symbol.expr) for symbol in symbols]
+        if last.asked in pins:
+            bounds = pins[last.asked][1]
+            count = min(_count(bounds) if bounds else inf, prod(map(_count, ranges)))
+            if times > _MAX_PINNED_VALUES and count > most:
+                reason = "this line needs a size as a plain number, so each value is a path"
+                return Doubt(
+                    f"{reason}: bound it with assume. {last.advice}".strip(), last.location
+                )
+        elif times > _MAX_TURNS and any(_count(bounds) > most for bounds in ranges):
+            reason = f"this line has over {_MAX_TURNS} outcomes: bound its sizes with assume"
             return Doubt(reason, last.location)
         return Doubt(budget.complaint, last.location) if budget.is_spent else None
 
@@ -317,6 +327,10 @@ class Call:
             self._ledger.branch(part)
         line = path.guards[-1].location if path.guards else user_location()
         self._ledger.amend(self._mark.entries, location=line)
+
+
+def _count(bounds: Interval) -> End:
+    return bounds.high - bounds.low + 1
 
 
 def _plain_if_fixed(size: Size) -> Size:

@@ -5,6 +5,7 @@ as `arange(n) + 2`, have bounds. Where both are sure to occur, a requirement on 
 just the sizes at which eager raises. Elsewhere a trace serves the sizes at which the bounds fit.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch.fx.node import map_aggregate
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
 from symshape.bridge.scalars import TORCH_SCALARS
-from symshape.ledger.functions import sym_max, sym_min, sym_sum
+from symshape.ledger.functions import sym_ite, sym_max, sym_min, sym_sum
 from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import Size, known, simplified
 from symshape.tracer.fakes.fake import FakeTensor
@@ -45,6 +46,8 @@ _KEEP_VALUES = frozenset(
     """view reshape flatten unflatten unsqueeze squeeze permute transpose t expand expand_as alias
     detach contiguous clone repeat repeat_interleave flip roll to _to_copy type_as""".split()  # noqa: SIM905
 )
+_NEED_NO_CONTENTS = (aten.where, aten.cumsum, aten.mul, aten.argsort)
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _FILLS = {"zeros": 0, "ones": 1, "full": None}
 
 
@@ -60,19 +63,40 @@ class Contents(NamedTuple):
 
 def contents_of(tensor: Any) -> Contents:
     contents = tensor._contents if type(tensor) is FakeTensor else None
-    is_valid = contents and contents.writes == _writes(tensor)
+    is_valid = contents and contents.writes == tensor._memory.all_writes
     return contents if contents and is_valid else _NOTHING
 
 
 _NOTHING = Contents()
 
 
-def _writes(tensor: FakeTensor) -> int:
-    return sum(memory.writes for memory in tensor._memory.candidates())
+def as_known(value: Any, mode: Any) -> Any:
+    """For a real tensor of ints, or a small one that is no weight, a fake with its values now."""
+    if isinstance(value, (list, tuple)):
+        return [as_known(item, mode) for item in value]
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return value
+    with internals.without_dispatch_modes(), internals.without_torch_function():
+        is_small = type(value) is torch.Tensor and value.numel() <= MAX_CONSTANT_ELEMENTS
+        if value.is_meta or not (value.numel() and (is_small or value.dtype in INTEGERS)):
+            return value
+        fake = mode.convert(value)
+        if fake._contents is None and not fake._memory.all_writes:
+            bounds = _of_real(value) if value.dtype in INTEGERS else _NOTHING
+            fake._contents = bounds._replace(compute=value.detach if is_small else None)
+    return fake
+
+
+def _of_real(tensor: torch.Tensor) -> Contents:
+    flat = tensor.flatten()
+    step, *others = flat.diff().unique().tolist() or [0]
+    ramp = int(flat[0]) - step * int(tensor.storage_offset()), step
+    is_ramp = tensor.is_contiguous() and not others
+    return Contents((int(flat.min()), int(flat.max())), ramp if is_ramp else None)
 
 
 def attach(contents: Contents, tensor: FakeTensor) -> None:
-    tensor._contents = contents._replace(writes=_writes(tensor))
+    tensor._contents = contents._replace(writes=tensor._memory.all_writes)
 
 
 def of_result(
@@ -90,6 +114,9 @@ def of_result(
         return None
     schema, name = internals.schema_of(op), op.overloadpacket.__name__
     is_overwritten = name in _IN_PLACE and result is first
+    if name in ("randperm", "argsort") and result._meta.rank:
+        dim = schema.by_name(args, kwargs).get("dim", -1)
+        return Contents((0, result._meta.shape[dim] - 1))
     if op.namespace != "aten" or schema.random or "empty" in name:
         return None
     contents = _NOTHING
@@ -107,7 +134,7 @@ def of_result(
 
 @cache
 def _ignores_first(op: OpOverload) -> bool:
-    return bool(_fill(op)) or op.overloadpacket in (aten.where, aten.cumsum, aten.mul)
+    return bool(_fill(op)) or op.overloadpacket in _NEED_NO_CONTENTS
 
 
 @cache
@@ -164,6 +191,8 @@ def _exactly(
     op: OpOverload, name: str, named: dict[str, Any], result: FakeTensor
 ) -> Contents | None:
     meta, x = result._meta, named.get("self")
+    if name in (*_COMPARISONS, "remainder") and (only := _of_scalars(name, named)) is not None:
+        return _along((only, 0), result)
     if (
         meta.dtype is torch.bool
         and _fill(op) != "ones"
@@ -222,6 +251,19 @@ def _exactly(
     return None
 
 
+def _of_scalars(name: str, named: dict[str, Any]) -> Size | None:
+    """The one value of a comparison or a remainder, if each operand has one value."""
+    operands = [named["self"], named.get("other")]
+    is_whole = all(x.dtype in INTEGERS for x in operands if isinstance(x, torch.Tensor))
+    bounds = [pair for pair in map(extremes_of, operands) if pair and known(pair[0] == pair[1])]
+    if not is_whole or len(bounds) < 2:
+        return None
+    (a, _), (b, _) = bounds
+    if name == "remainder":
+        return a % b if known(b > 0) else None
+    return sym_ite(getattr(operator, name)(a, b), 1, 0)
+
+
 def _loosely(name: str, named: dict[str, Any], result: FakeTensor) -> Contents | None:
     x: Any = named.get("self")
     other: Any = named.get("other")
@@ -278,6 +320,8 @@ def value_of(op: OpOverload, args: Sequence[Any]) -> Any:
     if type(tensor) is not FakeTensor or not known(tensor._meta.numel == 1):
         return None
     constant, contents = constant_of(tensor), contents_of(tensor)
-    extremes = contents.extremes if contents.are_met and tensor.dtype in INTEGERS else None
+    is_whole = tensor.dtype in INTEGERS or tensor.dtype is torch.bool
+    extremes = contents.extremes if contents.are_met and is_whole else None
     value = constant.item() if constant is not None else extremes and simplified(extremes[0])
-    return value != 0 if value is not None and op is aten.is_nonzero.default else value
+    is_truth = op is aten.is_nonzero.default or tensor.dtype is torch.bool
+    return value != 0 if value is not None and is_truth else value

@@ -38,6 +38,10 @@ class Storage:
             yield storage
             storage = storage.perhaps
 
+    @property
+    def all_writes(self) -> int:
+        return sum(memory.writes for memory in self.candidates())
+
     def may_be(self, other: Storage) -> bool:
         return other in self.candidates()
 
@@ -64,6 +68,7 @@ class FakeTensor(torch.Tensor):
     _has_base: bool = False  # whether `_history` is that of a tensor which it is a view of
     _source: Any = None  # the node at which a graph that is being recorded finds it
     _contents: Any = None  # what is known of its values, if they do not depend on data
+    _recipe: Any = None  # how to work its values out, if a domain may need them
     _original: Any = None  # for a deep copy, the node of the tensor whose attributes it has
     # Tensors that, in a real run, might be this very object.
     _twins: tuple[weakref.ref[torch.Tensor], ...] = ()

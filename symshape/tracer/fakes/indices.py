@@ -7,10 +7,13 @@ import torch
 
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.internals.tracing import OpOverload
+from symshape.display.text import describe_point
 from symshape.errors import ShapeError, UnsupportedError
-from symshape.shapes.sizes import example, follow, known, require, simplified
+from symshape.shapes.sizes import Size, example, follow, known, require, simplified
 from symshape.tracer.fakes.contents import INTEGERS, contents_of, extremes_of
+from symshape.tracer.fakes.fake import FakeTensor
 from symshape.tracer.fakes.inference import MAX_REAL_ELEMENTS, ShapeIndexError
+from symshape.tracer.fakes.recipes import samples
 
 aten = torch.ops.aten
 
@@ -25,7 +28,8 @@ class _Indexing(NamedTuple):
 INDEXING = {
     getattr(getattr(aten, packet), overload or "default"): how
     for how, names in {
-        _Indexing(ShapeIndexError): "embedding index_select index_copy index_copy_",
+        _Indexing(ShapeIndexError): """embedding index_select index_copy index_copy_
+            cross_entropy_loss nll_loss_nd""",
         _Indexing(ShapeIndexError, True): """index.Tensor index_put index_put_ index_fill.int_Scalar
             index_fill_.int_Scalar index_fill.int_Tensor index_fill_.int_Tensor""",
         _Indexing(ShapeError): """gather one_hot index_add index_add_ scatter.src scatter.value
@@ -37,13 +41,19 @@ INDEXING = {
 
 
 def require_indices_to_fit(
-    op: OpOverload, named: Mapping[str, Any], result: Any, ours: Callable[[Any], Any]
+    op: OpOverload, named: Any, result: Any, ours: Callable[[Any], Any]
 ) -> None:
-    shape = [
-        ours(size) for size in (named["weight"] if "weight" in named else named["self"]).shape
-    ] or [1]
+    shape = [ours(size) for size in named.get("self", named.get("weight")).shape] or [1]
     indices = named.get("indices", named.get("index"))
-    if op is aten.one_hot.default:
+    if "target" in named:
+        target, classes = named["target"], named["self"].shape[:2][-1]
+        lowest = extremes_of(target) if named.get("ignore_index", -100) < 0 else None
+        pairs = (
+            [(target, ours(classes))]
+            if lowest and known(lowest[0] >= 0) and target.dtype in INTEGERS
+            else []
+        )
+    elif op is aten.one_hot.default:
         pairs = [(named["self"], result._meta.shape[-1])]
     elif isinstance(indices, torch.Tensor):
         pairs = [(indices, shape[named.get("dim", 0)])]
@@ -53,6 +63,8 @@ def require_indices_to_fit(
         return
     error, from_end = INDEXING[op]
     for index, size in pairs:
+        if type(index) is FakeTensor and not extremes_of(index):
+            _try_at_samples(index, size, from_end)
         # Whatever the data, no index fits an empty dimension.
         extremes = extremes_of(index) or (
             None if index is None or example(size) is None else (0, 0)
@@ -85,16 +97,25 @@ def require_indices_to_fit(
             raise refusal from None
 
 
+def _try_at_samples(index: FakeTensor, size: Size, from_end: bool) -> None:
+    with internals.without_dispatch_modes(), internals.without_torch_function():
+        for point, values, length in samples(index, size):
+            if ((values >= length) | (values < (-length if from_end else 0))).any():
+                raise UnsupportedError(f"the indices may not fit, as at {describe_point(point)}")
+
+
 def _error_in_eager(
     op: OpOverload, named: Mapping[str, Any], index: torch.Tensor, stray: Any
 ) -> Exception | None:
-    """What the real operator says if `index` is full of `stray`. All sizes are plain ints."""
+    """What the real operator says of `index`, or else of one full of `stray`."""
 
     def real(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
             return list(map(real, value))
         if not isinstance(value, torch.Tensor):
             return value
+        if type(value) is FakeTensor and value is index and (found := samples(value, 0)):
+            return found[0][1]
         return torch.tensor(stray if value is index else 0).to(value.dtype).expand(value.shape)
 
     with internals.without_dispatch_modes(), internals.without_torch_function():

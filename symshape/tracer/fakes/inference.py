@@ -211,6 +211,9 @@ def _pinned(value: Any) -> Any:
 
 
 def _as_in_example(value: Any) -> Any:
+    if isinstance(value, Meta) and value.certain and not value.dense:  # a view may fail for these
+        shape, strides = ([*map(example, sizes)] for sizes in (value.shape, value.strides))
+        return Meta(shape, value.dtype, value.device, strides=strides)
     return _with_numbers(value, example)
 
 

@@ -5,7 +5,11 @@ from typing import Any
 
 import torch
 
-from symshape.bridge.internals.tracing import no_torch_function
+from symshape.bridge.internals.tracing import (
+    no_torch_function,
+    without_dispatch_modes,
+    without_torch_function,
+)
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer.ir.meta import MASK_DTYPES
 
@@ -16,10 +20,31 @@ def get_item(tensor: torch.Tensor, subscript: Any) -> Any:
     entries = _entries(tensor, subscript)
     if entries is None:
         return torch.Tensor.__getitem__(tensor, subscript)
-    view, indices = _apply_views(tensor, entries)
+    try:
+        view, indices = _apply_views(tensor, entries)
+    except IndexError as error:
+        if "in_eager" in vars(error):  # a subscript has words of its own for what `select` refuses
+            _ask_eager(vars(error)["in_eager"], tensor, entries)
+        raise
     if indices:
         return aten.index.Tensor(view, indices)
     return aten.alias.default(view) if view is tensor else view
+
+
+def _ask_eager(theirs: Exception, tensor: torch.Tensor, entries: list[Any]) -> None:
+    plain = [*tensor.shape, *entries]
+    plain += [
+        end
+        for entry in entries
+        if type(entry) is slice
+        for end in (entry.start, entry.stop, entry.step)
+    ]
+    if not any(isinstance(item, (torch.Tensor, *TORCH_SCALARS)) for item in plain):
+        with without_dispatch_modes(), without_torch_function():
+            try:
+                torch.empty(tensor.shape, device="meta")[tuple(entries)]
+            except IndexError as error:
+                theirs.args = error.args
 
 
 def set_item(tensor: torch.Tensor, subscript: Any, value: Any) -> None:

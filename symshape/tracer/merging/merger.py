@@ -33,7 +33,7 @@ class _Record(NamedTuple):
 class Merger(Explorer):
     """An explorer that keeps the graphs."""
 
-    needs_certainty, most_values = False, 32
+    most_values = 32
 
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)

@@ -120,6 +120,8 @@ class _Reader:
             whole, index = self.source(args[0]), args[1]
             assert isinstance(whole, Made)
             return self._note(node, Made(whole.step, (*whole.part, index)))
+        if target is aten.detach_.default and args[0].target is aten.lift_fresh_copy.default:
+            return  # `torch.tensor` ends with this, on a tensor that has no history
         if info.resizes or (isinstance(target, OpOverload) and schema_of(target).restrides):
             raise Unmergeable(f"{target} changes the shape of a tensor in place")
         is_conditional = node.target is runtime.when

@@ -126,7 +126,7 @@ class _Loom:
         for strand in self._strands:
             self._emit(strand)
         always = dict.fromkeys(self._segments, self._algebra.true)
-        place = self._steps[-1].info if self._steps else NodeInfo()
+        place = NodeInfo(*self._steps[-1].info[:2]) if self._steps else NodeInfo()
         return Segment(self._steps, [self._pick(sources, always, place) for sources in results])
 
     def _add(self, path: Path, steps: list[Step]) -> None:
@@ -240,9 +240,10 @@ class _Loom:
             paths = paths + new
             operands = [self._tells(new, paths), other, picked]
             condition = self._where({path: runs[path] for path in paths})
-            if (key := (*operands, condition)) not in self._choices:
+            if (key := (*operands, condition, place.redundant)) not in self._choices:
                 metas = {path: meta for path in paths if (meta := sources[path].meta)}
-                info = NodeInfo(place.module, place.location, self._meta(metas) if metas else None)
+                tensor = self._meta(metas) if metas else None
+                info = NodeInfo(place.module, place.location, tensor, redundant=place.redundant)
                 self._choices[key] = Made(self._choice(runtime.choose, operands, condition, info))
             picked = self._choices[key]
         return picked

@@ -21,20 +21,21 @@ from symshape.ledger.values import Symbolic, SymBool, SymInt
 from symshape.shapes.sizes import Shape, Size, known, roughly
 from symshape.tracer import runtime
 from symshape.tracer.fakes import contents, indices
+from symshape.tracer.fakes.certainty import require_certainty
 from symshape.tracer.fakes.fake import FakeTensor, Storage, tracks_grad
 from symshape.tracer.fakes.inference import for_the_program
 from symshape.tracer.fakes.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_parts
+from symshape.tracer.fakes.recipes import recipe_for
 from symshape.tracer.fakes.subclasses import acts_on_each_part, is_wrapper, tensors_in
 from symshape.tracer.ir import layouts
 from symshape.tracer.ir.effects import written_arguments
 from symshape.tracer.ir.graph import LITERALS, GraphBuilder
 from symshape.tracer.ir.info import describe
-from symshape.tracer.ir.meta import Alias, Meta, Same, Sharing, is_differentiable
+from symshape.tracer.ir.meta import Alias, Same, Sharing, is_differentiable
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.no_grad import NoGradViews
 from symshape.tracer.rules import ReadsData, rule_for
 from symshape.tracer.rules.call import unused_name
-from symshape.tracer.rules.views import has_view
 
 aten = torch.ops.aten
 
@@ -103,6 +104,8 @@ class Recorder(FakeMode):
             )
         schema, outer = internals.schema_of(op), self.ledger.operation
         self.ledger.operation = op
+        # A trace must serve other values in a buffer too, but a domain is for those that it has.
+        known_args = contents.as_known(args, self) if self.ledger.needs_certainty else args
         if trail := self.ledger.trail:
             trail.observed.clear()
         try:
@@ -113,15 +116,17 @@ class Recorder(FakeMode):
                 and internals.caller_autocasts()
             ):
                 raise ReadsData
-            if op in contents.READS and (known_value := contents.value_of(op, args)) is not None:
+            if (
+                op in contents.READS
+                and (known_value := contents.value_of(op, known_args)) is not None
+            ):
                 return self.scalars.to_torch(known_value)
             result = super().run(op, args, kwargs)
-            if op is aten.view.default and self.ledger.needs_certainty and not result._meta.certain:
-                self._require_likely_view(self.meta_of(args[0]), result._meta)
+            if self.ledger.needs_certainty:
+                require_certainty(self, op, args, kwargs, result)
             if op in indices.INDEXING:
-                indices.require_indices_to_fit(
-                    op, schema.by_name(args, kwargs), result, self.scalars.from_torch
-                )
+                named = schema.by_name(known_args, kwargs)
+                indices.require_indices_to_fit(op, named, result, self.scalars.from_torch)
         except ReadsData:
             return self._record_parts(op, args, kwargs)
         except (DataDependentError, UnsupportedError) as error:
@@ -134,13 +139,17 @@ class Recorder(FakeMode):
             else:
                 self._pin([*args, *kwargs.values()])  # the program may catch this, and carry on
             vars(error)["operation"] = op
+            if self.ledger.needs_certainty and (theirs := vars(error).get("in_eager")):
+                error.args = theirs.args  # a handler may read the message
             raise for_the_program(error) from error.__cause__
         except Exception as error:  # Python would take a TypeError from `+=` as a cue to try `+`
             raise self.refusal(f"cannot trace {op}: {error}") from error
         finally:
             self.ledger.operation = outer
         if schema.written or not (args and result is args[0]):
-            found = contents.of_result(op, args, kwargs, result, self.scalars.from_torch)
+            found = contents.of_result(op, known_args, kwargs, result, self.scalars.from_torch)
+            if self.ledger.needs_certainty and type(result) is FakeTensor:
+                result._recipe = recipe_for(op, args, kwargs, result, self.scalars.from_torch)
             self.builder.place = self.builder.here()  # once, for its operands' nodes too
             try:
                 self._record(op, args, kwargs, result)
@@ -149,11 +158,6 @@ class Recorder(FakeMode):
             if found:
                 contents.attach(found, result)
         return result
-
-    def _require_likely_view(self, source: Meta, view: Meta) -> None:
-        """A graph finds out when it runs, but a search over paths has to know."""
-        if not has_view(source, view.shape):
-            raise UnsupportedError("cannot tell whether the tensor's strides allow this view")
 
     def _record_parts(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:

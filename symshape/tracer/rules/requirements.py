@@ -15,6 +15,17 @@ def matrix_times_vector(call: Call, added: Meta, matrix: Meta, vector: Meta, **s
     return NotImplemented
 
 
+@rule("view_as_complex")
+def view_as_complex(call: Call, x: Meta) -> Any:
+    if x.certain and x.rank:
+        steps = [
+            (n == 1) | (step % 2 == 0) for n, step in zip(x.shape[:-1], x.strides, strict=False)
+        ]
+        for holds in (x.strides[-1] == 1, x.offset % 2 == 0, *steps):
+            require(holds, "the pairs of {} do not line up in memory", x, unless=x.numel == 0)
+    return NotImplemented
+
+
 @rule("soft_margin_loss")
 def soft_margin_loss(call: Call, x: Meta, target: Meta, *options: Any) -> Any:
     shapes.expand(target.shape, x.shape)

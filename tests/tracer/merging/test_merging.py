@@ -60,6 +60,8 @@ CONDITIONAL = {
     "a divisor that may be 0": lambda x: x * (12 // (len(x) - 3)) if len(x) != 3 else x + 1,
     "random": lambda x: (x + torch.rand(()) if len(x) > 4 else x) * torch.rand(()),
     "an int": lambda x: (x, 1 if len(x) > 4 else 2, -x if len(x) == 2 else x),
+    "a literal": lambda x: x * torch.tensor(2.0) if len(x) > 4 else x + 1,
+    "an offset": lambda x: (y := x[1:] if len(x) > 4 else x[:]) * y.storage_offset(),
     "except": falls_back,
     "a write": writes_after_a_pad,
 }
