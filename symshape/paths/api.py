@@ -14,7 +14,7 @@ from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError
 from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.values import SymInt
-from symshape.paths.confirming import NO_GRAPH, Crash, crash_at
+from symshape.paths.confirming import Crash, crash_at
 from symshape.paths.domain import Domain
 from symshape.paths.returns import Spec, disagreements, read_specs
 from symshape.paths.surveying import Surveyed, Surveyor
@@ -25,9 +25,10 @@ from symshape.tracer.api import example_arguments, require_callable
 from symshape.tracer.exploring.budget import DEFAULT_STEPS, Budget
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.grouping import Doubt, Path, Raise, grouped
+from symshape.tracer.exploring.search import ON_DATA
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
-from symshape.tracer.recording.inputs import Inputs
+from symshape.tracer.recording.inputs import Inputs, Plan
 
 
 def domain(
@@ -65,22 +66,29 @@ def checked(
     if type(budget) is not int or budget < 1:
         raise InputError(f"budget must be a positive number of steps, got {budget!r}")
     examples = Examples(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
-    inputs, explorer = _declare(examples), Surveyor(Budget(budget, progress))
-    specs = list(read_specs(returns, inputs.env._ledger))
+    steps, plan = Budget(budget, progress), Plan("the graph is not kept", is_compiling=False)
     try:
-        with suppress(Surveyed):
-            capture(model, inputs, explorer)
+        # Told that it is being compiled, a library skips what reads data, but maybe checks too.
+        # So that is only the second attempt.
+        for attempt in (plan, plan._replace(is_compiling=True)):
+            inputs, explorer = _declare(examples, attempt), Surveyor(steps)
+            specs = list(read_specs(returns, inputs.env._ledger))
+            with suppress(Surveyed):
+                capture(model, inputs, explorer)
+            endings = [path.ending for path in explorer.tree.leaves()]
+            if not any(isinstance(end, Doubt) and end.reason == ON_DATA for end in endings):
+                break
         return _sorted_out(examples, inputs, explorer, specs)
     finally:
-        explorer.budget.finish()
+        steps.finish()
 
 
-def _declare(examples: Examples) -> Inputs:
+def _declare(examples: Examples, plan: Plan) -> Inputs:
     """The arguments are made anew, so that none has strides that vary apart from its sizes."""
     env, (args, kwargs) = ShapeEnv(), examples.arguments(examples.given)
     ledger = env._ledger
     ledger.check_function, ledger.needs_certainty = internals.CHECK_FUNCTION, True
-    inputs = Inputs(env, examples.model, args, kwargs, examples.shapes, examples.assume, NO_GRAPH)
+    inputs = Inputs(env, examples.model, args, kwargs, examples.shapes, examples.assume, plan)
     for leaf in inputs.signature.leaves:
         for size in leaf.meta.shape if leaf.meta else ():
             exists = logic.nonnegative(size._node) if isinstance(size, SymInt) else None
@@ -103,7 +111,7 @@ def _sorted_out(
     ledger.frozen = True
     declared = Declared(ledger, explorer.trail.granted)
 
-    crashes = _confirmed(tree, declared, examples)
+    crashes = _confirmed(tree, declared, examples, inputs.plan)
 
     for _, crash in crashes.values():
         if isinstance(crash.error, TypeError) and crash.location is None and tree.test is None:
@@ -137,7 +145,7 @@ def _sorted_out(
 
 
 def _confirmed(
-    tree: Cell[Path], declared: Declared, examples: Examples
+    tree: Cell[Path], declared: Declared, examples: Examples, plan: Plan
 ) -> dict[Raise, tuple[Point, Crash]]:
     """The smallest sizes for each way of failing, and what happens there.
 
@@ -152,7 +160,7 @@ def _confirmed(
     found: dict[Raise, tuple[Point, Crash]] = {}
     for (ending, _), paths in suspects.items():
         point = declared.smallest(tree.condition(declared.ledger.algebra, paths.__contains__))
-        crash = None if point is None else crash_at(examples, point)
+        crash = None if point is None else crash_at(examples, point, plan)
         if point is None or crash is None or crash.location != ending.location:
             reason = f"symbols raise {ending.kind.__name__} here, but no plain sizes were seen to"
             for path in paths:

@@ -17,8 +17,6 @@ from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
 from symshape.tracer.recording.inputs import Inputs, Plan
 
-NO_GRAPH = Plan(no_backward="the graph is not kept")
-
 
 class Crash(NamedTuple):
     """Eager's error, the user's line, and the path of the module that was running."""
@@ -28,11 +26,11 @@ class Crash(NamedTuple):
     module: str
 
 
-def crash_at(examples: Examples, point: Point) -> Crash | None:
+def crash_at(examples: Examples, point: Point, plan: Plan) -> Crash | None:
     """None if the model runs at these sizes, or if a run on fake tensors cannot tell."""
     with suppress(LimitError):
         args, kwargs = examples.arguments(tuple(point[name] for name in examples.names))
-        inputs = Inputs(ShapeEnv(), examples.model, args, kwargs, {}, (), NO_GRAPH)
+        inputs = Inputs(ShapeEnv(), examples.model, args, kwargs, {}, (), plan)
         inputs.env._ledger.needs_certainty, environ = True, os.environ.copy()
         try:
             copy_context().run(capture, examples.model, inputs)

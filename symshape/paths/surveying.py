@@ -83,12 +83,10 @@ def _asserts_on_sizes(entries: list[Entry], ledger: Ledger) -> Doubt | None:
 def _shapes_in(result: Any) -> dict[Place, Shape]:
     """The shape of each tensor in a result."""
     leaves: list[Any] = []
-    places = list(Tree.of(result, leaves).paths())
-    # The result of a transformers model has each of its parts as an item and as an attribute.
-    items = {tuple(key.name for key in p) for p in places if not any(key.attribute for key in p)}
-    return {
-        place: leaf._meta.shape if type(leaf) is FakeTensor else tuple(leaf.shape)
-        for place, leaf in zip(places, leaves, strict=True)
-        if isinstance(leaf, torch.Tensor)
-        and not (any(k.attribute for k in place) and tuple(k.name for k in place) in items)
-    }
+    found: dict[tuple[Any, ...], tuple[Place, Shape]] = {}
+    for place, leaf in zip(list(Tree.of(result, leaves).paths()), leaves, strict=True):
+        if isinstance(leaf, torch.Tensor):
+            shape = leaf._meta.shape if type(leaf) is FakeTensor else tuple(leaf.shape)
+            # The result of a transformers model has each part as an item and as an attribute.
+            found.setdefault(tuple(key.name for key in place), (place, shape))
+    return dict(found.values())

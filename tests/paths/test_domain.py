@@ -95,6 +95,7 @@ COMPLETE = {
     "order": lambda x: x[:5].gather(0, x.argsort()),
     "classes": lambda x: F.cross_entropy(x[None], torch.full((1,), 4)),
     "pairs": lambda x: torch.view_as_complex(x.repeat(2, 1)[:, :2]),
+    "only in eager": lambda x: x if torch.compiler.is_compiling() else x[4],
     "a message": reads_the_message,
     "a context variable": lambda x: x.view(CHOOSE(x) and ROWS.get(), -1),
     "the environment": lambda x: x.view(CHOOSE(x) and int(os.environ["SYMSHAPE_ROWS"]), -1),

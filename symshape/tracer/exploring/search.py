@@ -40,6 +40,7 @@ from symshape.tracer.state.surroundings import Surroundings
 
 # How often the search takes the other side of a line whose outcomes may be endless, or too many.
 _MAX_TURNS, _MAX_PINNED_VALUES = 32, 3
+ON_DATA = "this line needs the values in a tensor, so it depends on data"
 
 
 # A cell, the conditions that lead to it, and the guards at which it leaves the earlier paths.
@@ -186,8 +187,9 @@ class Call:
         if (error and is_refusal) or refusals:
             problem = error if error and is_refusal else refusals[0]
             is_data = isinstance(problem, DataDependentError)
-            reason = "this line needs the values in a tensor, so it depends on data"
-            return Doubt(reason if is_data else str(problem).partition(". ")[0], raised_at(problem))
+            return Doubt(
+                ON_DATA if is_data else str(problem).partition(". ")[0], raised_at(problem)
+            )
         return None if error is None else Raise(type(error), raised_at(error), _source_of(error))
 
     def _explore_and_return(self, first: Path, result: Any) -> Paths:

@@ -116,6 +116,7 @@ class _Recording:
         self._around.needs_to_see_all = not inputs.plan.finds_caches
         self.recorder = Recorder(inputs.env._ledger, self._around.names.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
+        self.recorder.is_compiling = inputs.plan.is_compiling
         self._functions = CustomFunctions(self.recorder)
         self._ragged: dict[str, RaggedDim] = {}
         self._outlook = Outlook()

@@ -48,6 +48,7 @@ class Plan(NamedTuple):
     held: Sequence[tuple[str, Holder, Any]] = ()  # the entries of its state that vary
     finds_caches: bool = False
     pinned_at: Location | None = None  # a line that failed on symbols, so that all are fixed
+    is_compiling: bool = True  # what `torch.compiler.is_compiling` is to say
 
     def opens(self, value: Any) -> bool:
         if is_structure(value) or not (self.changed and is_record(type(value))):

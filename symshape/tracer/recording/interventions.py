@@ -54,7 +54,7 @@ def handlers(recorder: Recorder, functions: CustomFunctions) -> dict[str, Callab
         **dict.fromkeys(("is_grad_enabled", "is_inference_mode_enabled"), read_grad_mode),
         **{handler.__name__: handler for handler in (manual_seed, get_rng_state, set_rng_state)},
         **dict.fromkeys(DEVICE_SEEDING, refuse_seeding),
-        "compiler.is_compiling": lambda original: True,  # so libraries skip what reads data
+        "compiler.is_compiling": lambda original: recorder.is_compiling,
         "prod": numpy_product,
         "memoized": partial(_memoized, recorder),
         "cond": partial(_cond, recorder),

@@ -84,6 +84,7 @@ class Recorder(FakeMode):
         self.written: set[Storage] = set()
         self.written_with_grad: set[Storage] = set()
         self.no_backward: str | None = None  # why gradients through the graph would be wrong
+        self.is_compiling = True  # what torch then says, so that libraries skip what reads data
         self.began_with_grad = torch.is_grad_enabled()
         # For each argument's node, the attributes of the example; and those that were looked up.
         self.attributes: dict[fx.Node, Mapping[str, Any]] = {}
