@@ -242,7 +242,8 @@ def test_a_thousand_traces_do_not_grow_the_process():
         for size in sizes:
             trace = ss.trace(lambda x, k=size: model(x)[:k] * k, (torch.ones(size, 2),))
             trace(torch.ones(size, 2))
-        gc.collect()
+        while gc.collect():  # what a finalizer holds goes only in the next pass
+            pass
         sys._clear_type_cache()  # it keeps up to 4,096 names alive
         return sys.getallocatedblocks()
 

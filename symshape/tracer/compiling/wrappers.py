@@ -102,16 +102,13 @@ class _JitModule(Jit, nn.Module):
         if type(value) is not MethodType or value.__self__ is not module or name in vars(module):
             return value
 
-        if value.__func__ is vars(nn.Module).get(name):  # torch.compile looks for these very ones
-            return MethodType(value.__func__, self)
-
         # A method runs on the module itself, since it may ask for the class of its `self`.
-        @wraps(value)
-        def method(*args: Any, **kwargs: Any) -> Any:
+        @wraps(value.__func__)
+        def method(stand_in: Jit, /, *args: Any, **kwargs: Any) -> Any:
             result = value(*args, **kwargs)
-            return self if result is module else result  # as that of `eval` is
+            return stand_in if result is module else result  # as that of `eval` is
 
-        return method
+        return MethodType(method, self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dispatcher.model, name)  # for the module's own error
