@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
+from symshape.bridge.collector import collecting_rarely
 from symshape.bridge.internals import tracing as internals
 from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
@@ -64,7 +65,8 @@ class Trace:
     def graph(self) -> fx.GraphModule:
         """Made on first use: compiling its Python code takes more memory than tracing does."""
         boundary = Boundary(self._guards.signature, self._captured.results)
-        return boundary.module(self._captured.graph, self._captured.attributes)
+        with collecting_rarely():
+            return boundary.module(self._captured.graph, self._captured.attributes)
 
     def explain(self) -> "Report":
         """Which sizes are accepted, which lines decided that, and each module's shapes."""
@@ -209,6 +211,7 @@ def load(path: FilePath) -> Trace:
 
 
 @delivering_ctrl_c(at_once=True)
+@collecting_rarely()
 def record(
     model: Callable[..., Any],
     args: Sequence[Any],

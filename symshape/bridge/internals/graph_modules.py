@@ -5,10 +5,10 @@ import weakref
 from typing import Any
 
 from torch import Tensor, fx, nn
-from torch.fx.graph import _Namespace
 from torch.fx.graph_module import _loader
 
 from symshape.bridge.internals.sections import compile_in_sections
+from symshape.bridge.internals.source import python_code
 
 
 def append_node(
@@ -39,22 +39,30 @@ def graph_module(attributes: dict[str, Any], graph: fx.Graph) -> fx.GraphModule:
         *path, name = target.split(".")
         owner: Any = module
         for part in path:
-            owner = owner._modules.get(part) or owner._modules.setdefault(part, nn.Module())
+            owner = owner._modules.get(part) or owner._modules.setdefault(part, _container())
         value = attributes[target]
         if isinstance(value, Tensor):  # `setattr` would take three times as long
             (owner._parameters if isinstance(value, nn.Parameter) else owner._buffers)[name] = value
         else:
             setattr(owner, name, value)
     module._graph, graph.owning_module = graph, module
-    # `python_code` would first give each node the name that it has already.
-    names = _Namespace()
-    names._used_names.update(graph._graph_namespace._used_names)
-    code = graph._python_code("self", names)
+    code = python_code(graph)
     module._code, module._lineno_map = code.src, code._lineno_map
     filename = type(module).forward.__code__.co_filename
     _loader.eval_cache[filename] = code.src
     weakref.finalize(module, _forget_source, filename)  # fx would keep it for good
     type(module).forward = compile_in_sections(graph, code, filename)
+    return module
+
+
+_BLANK = vars(nn.Module())
+_TABLES = [(name, type(value)) for name, value in _BLANK.items() if isinstance(value, (dict, set))]
+
+
+def _container() -> nn.Module:
+    """`nn.Module()`, in half the time. A graph has one for each layer of its model."""
+    module = object.__new__(nn.Module)
+    vars(module).update(_BLANK, **{name: kind() for name, kind in _TABLES})
     return module
 
 

@@ -46,7 +46,6 @@ _KEEP_VALUES = frozenset(
     """view reshape flatten unflatten unsqueeze squeeze permute transpose t expand expand_as alias
     detach contiguous clone repeat repeat_interleave flip roll to _to_copy type_as""".split()  # noqa: SIM905
 )
-_NEED_NO_CONTENTS = (aten.where, aten.cumsum, aten.mul, aten.argsort)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _FILLS = {"zeros": 0, "ones": 1, "full": None}
 
@@ -109,7 +108,9 @@ def of_result(
     """To be asked before the operator's writes count. `ours` gives a number as the engine's."""
     first = args[0] if args else None
     if type(result) is not FakeTensor or (
-        type(first) is FakeTensor and first._contents is None and not _ignores_first(op)
+        type(first) is FakeTensor
+        and first._contents is None
+        and not _ignores_first(op, result._owner.ledger.needs_certainty)
     ):
         return None
     schema, name = internals.schema_of(op), op.overloadpacket.__name__
@@ -133,8 +134,9 @@ def of_result(
 
 
 @cache
-def _ignores_first(op: OpOverload) -> bool:
-    return bool(_fill(op)) or op.overloadpacket in _NEED_NO_CONTENTS
+def _ignores_first(op: OpOverload, counts_masks: bool) -> bool:
+    others = (aten.cumsum, aten.mul) if counts_masks else ()
+    return bool(_fill(op)) or op.overloadpacket in (aten.where, aten.argsort, *others)
 
 
 @cache

@@ -43,6 +43,7 @@ LITERALS: tuple[type, ...] = (bool, int, float, complex, str, type(None))
 LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _RESERVED_NAMES = frozenset(
     {"self", "torch", "device", "inf", "nan", "math", "operator", "fx_pytree", "boundary"}
+    | {"complex", "getattr"}
 )
 _PLAIN_NAME = re.compile(r"\w+", re.ASCII)
 _TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
@@ -169,6 +170,8 @@ class GraphBuilder:
             return self.call(SCALAR_FUNCTIONS[node.operator], operands[0], 0)
         if not operands:
             return calls.constant_value(node)
+        if node.function == "natural_power" and type(operands[0]) is int and operands[0] < 0:
+            operands[0] = self.call(operator.neg, -operands[0])  # fx would write `-3 ** n`
         if node.function in _CHAINED:
             return self._chain(SCALAR_FUNCTIONS[_CHAINED[node.function]], operands)
         result = self.call(SCALAR_FUNCTIONS[node.function], *operands)

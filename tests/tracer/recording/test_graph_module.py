@@ -93,3 +93,13 @@ def test_an_activation_is_freed_at_its_last_use():
     with Watching():
         trace.graph(x)
     assert (len(most), max(most)) == (200, 1)
+
+
+def test_literals_survive_in_our_code_and_in_that_of_a_copy():
+    def program(x):
+        scaled = x * (-3) ** len(x) + torch.full((1,), -float("inf")).exp()
+        return scaled * complex(-0.0, -1), x.to("cpu", torch.half)
+
+    graph, x = ss.trace(program, (torch.ones(3),)).graph, torch.ones(4)
+    for module in (graph, copy.deepcopy(graph)):
+        torch.testing.assert_close(module(x), program(x))
