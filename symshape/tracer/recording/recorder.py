@@ -216,18 +216,9 @@ class Recorder(FakeMode):
         )
         tensors: list[fx.Node] = []
 
-        def operand(value: Any) -> Any:
-            if type(value) is list or type(value) is tuple:
-                return [operand(item) for item in value]
-            if not issubclass(type(value), torch.Tensor):
-                return self.value(value)
-            detach = detached and not any(value is other for other in resized)
-            tensors.append(self._detached(value) if detach else self.value(value))
-            return tensors[-1]
-
-        node = self.builder.operator(
-            op, tuple([operand(arg) for arg in args]), {k: operand(v) for k, v in kwargs.items()}
-        )
+        operands = self._operands((*args, *kwargs.values()), tensors, resized if detached else None)
+        named = dict(zip(kwargs, operands[len(args) :], strict=True)) if kwargs else kwargs
+        node = self.builder.operator(op, tuple(operands[: len(args)]), named)
         if self.made:
             describe(node, reads_data=True)
         if changed := written_arguments(op, args, kwargs):
@@ -246,6 +237,23 @@ class Recorder(FakeMode):
                 node.target, node.args = runtime.attend_with, (list(kernels), *node.args)
         if detached:
             self._note_no_grad(op, tensors_in([*args, *kwargs.values()]), result, self.described)
+
+    def _operands(self, values: Sequence[Any], tensors: list[fx.Node], attached: Any) -> list[Any]:
+        """Also notes the `tensors`. Unless `attached` is None, it detaches all but those."""
+        found: list[Any] = []
+        for value in values:
+            kind = type(value)
+            if kind is int or value is None:
+                found.append(value)
+            elif kind is list or kind is tuple:
+                found.append(self._operands(value, tensors, attached))
+            elif not issubclass(kind, torch.Tensor):
+                found.append(self.value(value))
+            else:
+                stays = attached is None or any(value is other for other in attached)
+                tensors.append(node := self.value(value) if stays else self._detached(value))
+                found.append(node)
+        return found
 
     def _note_no_grad(
         self, op: OpOverload, given: list[torch.Tensor], result: Any, described: Any
