@@ -54,6 +54,12 @@ class Results:
     changes_state: bool = False  # if so, the tree is a pair: the result, and rows for `repeat`
 
     @property
+    def has_objects(self) -> bool:
+        """Whether it holds an object that is neither a plain value nor made by the call."""
+        kept = (s.value for s in self.sources if s.kind in (From.CONSTANT, From.COPY))
+        return any(type(value) not in ATOMS for value in kept)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the result is the graph's only output, or the tuple of its outputs."""
         flat = self.tree.cls is tuple and all(c.cls is None for _, c in self.tree.children)

@@ -151,12 +151,15 @@ class _Recording:
                 outputs.append(node)
                 results.written += [position] if is_written else []
         builder.output(tuple(outputs))
+        state = ModelState(tensors, relied_on, around.codes, empty, named)
+        holds_code = len(tensors) < len(builder.attributes)
+        state.is_only_read = not (holds_code or results.changes_state or results.has_objects)
         return Capture(
             builder.graph,
             builder.attributes,
             results,
             shapes,
-            ModelState(tensors, relied_on, around.codes, empty, named),
+            state,
             recorder.read,
             written,
             [name for name, t in tensors.items() if recorder.memory_of(t) in recorder.written],

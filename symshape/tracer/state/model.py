@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import reprlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -44,6 +45,7 @@ class ModelState:
         self._empty, self._named = empty, named
         self.tensors, self.relied_on, self._codes = dict(tensors), relied_on, dict(codes or {})
         self.problem: str | None = None  # why no call can be served
+        self.is_only_read = False  # whether no call writes to the state, or hands a part of it out
         self._tensors = tuple(tensors.values())
         self._described = list(map(_describe, self._tensors))
         self._tracked = [tensor.requires_grad for tensor in self._tensors]
@@ -73,7 +75,7 @@ class ModelState:
         duplicate = ModelState(
             tensors, relied_on, self._codes, list(map(copied, self._empty)), self._named
         )
-        duplicate.problem = self.problem
+        duplicate.problem, duplicate.is_only_read = self.problem, self.is_only_read
         return duplicate
 
     def refusal(self, requires_grad: bool, layout: bool, offsets: bool) -> str | None:
@@ -96,7 +98,9 @@ class ModelState:
 
     def changed_state(self) -> str | None:
         if not (self._quick and self._quick.holds()):
-            if change := self._first_change():
+            if (change := self._first_change()) and self.is_only_read and self._follow_copies():
+                return self.changed_state()
+            if change:
                 return change
             quick = QuickCheck(self.relied_on, self._codes, self._empty)
             # Another thread may have changed something since the first look.
@@ -106,6 +110,38 @@ class ModelState:
             if internals.global_hooks() != hooks:
                 return "a hook on all modules has been added or removed since tracing"
         return None
+
+    def _follow_copies(self) -> bool:
+        """Watches each list or dict that has taken another's place, as after `torch.export`."""
+        replaced = {
+            id(then): now
+            for _, then, now in self.differences()
+            if type(then) is type(now) and type(now) in (list, dict)
+        }
+        places = (
+            Counter(id(value) for r in self.relied_on for value in r.values.values())
+            if replaced
+            else {}
+        )
+        movable = {
+            id(r.owner) for r in self.relied_on if r.keys is not None and id(r.owner) in replaced
+        }
+        moves = {old: replaced[old] for old in movable if places[old] == 1}
+        if moves:
+            self._quick, self.relied_on = (
+                None,
+                [
+                    replace(
+                        r,
+                        owner=moves.get(id(r.owner), r.owner),
+                        values={
+                            key: moves.get(id(value), value) for key, value in r.values.items()
+                        },
+                    )
+                    for r in self.relied_on
+                ],
+            )
+        return bool(moves)
 
     def _first_change(self) -> str | None:
         for difference in self.differences():

@@ -297,3 +297,28 @@ def test_a_write_that_no_graph_can_make_is_left_to_the_model():
     for _ in range(3):
         fast(R(1))
     assert (layer.weight.item(), len(fast.stats.fallbacks)) == (1 / 8, 1)
+
+
+def test_a_trace_outlives_the_copies_that_export_leaves_in_the_model():
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return x * self.options["scales"][0]
+
+    model, x = Scaled(), R(3)
+    model.options = {"scales": [2]}
+    trace = ss.trace(model, x)
+    torch.export.export(model, (x,))
+    model.options = {"scales": [2]}
+    torch.testing.assert_close(trace(x), x * 2)
+    model.options["scales"][0] = 3
+    assert not trace.accepts(x)
+
+
+def test_a_list_that_the_model_returns_is_not_taken_for_its_copy():
+    model = nn.Identity()
+    model.sizes = [1]
+    fast = ss.jit(lambda x: (x + 1, model.sizes))
+    fast(R(3))
+    model.sizes = [1]
+    model.sizes.append(2)
+    assert fast(R(3))[1] == [1, 2]
