@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import fx
 
-from symshape.bridge.internals.graph_modules import graph_module
+from symshape.bridge.internals.graphs.modules import graph_module
 from symshape.tracer.calls.results import Results
 from symshape.tracer.calls.signature import Signature
 

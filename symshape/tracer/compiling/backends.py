@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from symshape.bridge.internals.graph_modules import graph_module
+from symshape.bridge.internals.graphs.modules import graph_module
 from symshape.errors import InputError, LimitError, UnsupportedError
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.inductor import Inductor

@@ -15,7 +15,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.internals import inductor as internals
-from symshape.bridge.internals.graph_modules import graph_module
+from symshape.bridge.internals.graphs.modules import graph_module
 from symshape.bridge.internals.inductor import Bound, Kernel, Variant
 from symshape.bridge.internals.tracing import attention_kernels
 from symshape.ledger.values import SymInt

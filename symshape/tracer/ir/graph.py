@@ -15,7 +15,7 @@ from torch import fx
 from symshape.algebra import calls
 from symshape.algebra.nodes import Expr, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
-from symshape.bridge.internals.graph_modules import append_node
+from symshape.bridge.internals.graphs.modules import append_node
 from symshape.ledger.entries import Role
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import user_location

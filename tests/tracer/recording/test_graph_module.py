@@ -10,7 +10,7 @@ import torch
 from torch import fx, nn
 
 import symshape as ss
-from symshape.bridge.internals import sections
+from symshape.bridge.internals.graphs import sections
 
 
 class Long(nn.Module):

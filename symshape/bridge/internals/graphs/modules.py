@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor, fx, nn
 from torch.fx.graph_module import _loader
 
-from symshape.bridge.internals.sections import compile_in_sections
-from symshape.bridge.internals.source import python_code
+from symshape.bridge.internals.graphs.sections import compile_in_sections
+from symshape.bridge.internals.graphs.source import python_code
 
 
 def append_node(

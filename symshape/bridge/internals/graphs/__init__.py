@@ -1,0 +1,1 @@
+"""Makes fx graphs and their code, quickly and in little memory."""
