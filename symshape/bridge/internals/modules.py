@@ -1,7 +1,9 @@
 """The private parts of `nn.Module` that tracing relies on."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
@@ -22,9 +24,13 @@ GLOBAL_HOOKS: tuple[dict[int, Any], ...] = (
     every_module._global_forward_pre_hooks,
     *_GLOBAL_BACKWARD_HOOKS,
 )
-# A number that changes with each write to a dict. From Python 3.12 on, it misses the `update` of an
-# empty one. Moving a key of an `OrderedDict` is no write.
-dict_version: Callable[[dict[Any, Any]], int] = dynamo_guards.dict_version
+_NEW_NUMBERS = count(1)
+# A number that changes with each write to a dict. Moving a key of an `OrderedDict` is no write.
+# From Python 3.12 on, the real one misses writes, such as those to an object's attributes. So there
+# it changes each time that it is asked for, and the entries themselves are compared.
+dict_version: Callable[[dict[Any, Any]], int] = (
+    dynamo_guards.dict_version if sys.version_info < (3, 12) else partial(next, _NEW_NUMBERS)
+)
 # Where a module keeps its parameters, buffers and submodules, which `__getattr__` serves.
 MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")

@@ -74,7 +74,9 @@ class OlderState:
         found = {}
         for at in compress(count(), map(ne, map(dict_version, self._dicts), self._versions)):
             table = self._plain[at]
-            if differs(entries := self.own_entries(table), table.before):
+            if not table.is_untouched() and differs(
+                entries := self.own_entries(table), table.before
+            ):
                 found[table] = entries
             elif self._dicts[at]:  # the writes were another's, or have been taken back
                 self._versions[at] = dict_version(self._dicts[at])

@@ -54,7 +54,7 @@ class _Listing:
             )
             if comparison == "==" and operator in ("==", "!=") and not answer:
                 answer = operator == "!="
-            elif not (own and comparison and (comparison != "==" or with_number)):
+            elif not (own and (with_number or comparison not in (None, "=="))):
                 return None
             position += 1
             step = self.steps[position]
