@@ -1,5 +1,7 @@
 """One graph for both sides of a branch, against eager."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -171,3 +173,11 @@ def test_a_result_that_may_be_the_written_argument_is_that_argument():
 
     x = vector(3)
     assert ss.jit(model, merge_branches=True)(x).data_ptr() == x.data_ptr()
+
+
+def test_the_stored_sample_loads():
+    trace = ss.load(Path(__file__).parents[2] / "data" / "merged_trace_v2.zip")
+    assert trace(torch.ones(3)).tolist() == [2, 2, 2, 0]
+    assert trace(torch.ones(5)).tolist() == [0, 1, 1, 1, 1, 1]
+    with pytest.raises(ss.GuardError, match="not merged, since the results differ"):
+        trace(torch.ones(20))
