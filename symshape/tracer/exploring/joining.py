@@ -56,8 +56,12 @@ def joined(tree: Cell[L], values: Mapping[L, Expr], proves: Callable[[L, Predica
             formula = add(otherwise, multiply(subtract(then, otherwise), indicator))
             if formula.degree <= max(then.degree, otherwise.degree, 1):
                 return formula, paths
-        extrema = (extremum(sign, [then, otherwise]) for sign in (1, -1))
-        found = next((formula for formula in extrema if fits(formula, paths)), None)
+        # A pad of `d - x % d`, or none where that is `d`, is the same modulo `d`.
+        remainders = _remainders_in(test.expr) if isinstance(test, Relation) else ()
+        divisors = [test.algebra.integer(divisor) for _, divisor in remainders]
+        guesses = [mod(side, divisor) for divisor in divisors for side in (then, otherwise)]
+        guesses += [extremum(sign, [then, otherwise]) for sign in (1, -1)]
+        found = next((formula for formula in guesses if fits(formula, paths)), None)
         return found or logic.choose(test, then, otherwise), paths
 
     def plainest(formula: Expr) -> Expr:

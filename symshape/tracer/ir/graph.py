@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from symshape.algebra import calls
-from symshape.algebra.nodes import Expr, Node, RealTest, Relation, Symbol, fold
+from symshape.algebra.nodes import Choice, Expr, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.printing import show
 from symshape.bridge.internals.graphs.modules import append_node
 from symshape.ledger.entries import Role
@@ -172,6 +172,12 @@ class GraphBuilder:
             return calls.constant_value(node)
         if node.function == "natural_power" and type(operands[0]) is int and operands[0] < 0:
             operands[0] = self.call(operator.neg, -operands[0])  # fx would write `-3 ** n`
+        if isinstance(node, Choice) and fx.Node in map(type, operands[1:]):
+            # torch's `sym_ite` refuses a symbol beside an int, and either may turn out to be one.
+            holds, then, otherwise = operands
+            gap = self.call(operator.sub, then, otherwise)
+            step = self.call(operator.mul, self.call(torch.sym_ite, holds, 1, 0), gap)
+            return self.call(operator.add, otherwise, step)
         if node.function in _CHAINED:
             return self._chain(SCALAR_FUNCTIONS[_CHAINED[node.function]], operands)
         result = self.call(SCALAR_FUNCTIONS[node.function], *operands)

@@ -95,7 +95,7 @@ def test_one_trace_serves_every_size_and_survives_saving(name, example, tmp_path
 
 def test_inductor_compiles_it(tmp_path):
     def model(x):
-        return CONDITIONAL["weights"](windows(STRAIGHT["scalar"](x))) + 1
+        return CONDITIONAL["weights"](windows(x * (len(x) if len(x) > 4 else 2))) + 1
 
     fast = ss.jit(
         model, backend="inductor", merge_branches=True, cache_dir=tmp_path, strict_cache=True
