@@ -86,6 +86,7 @@ COMPLETE = {
     "division": lambda x: x * (10 // (len(x) - 3)),
     "positions": lambda x: F.embedding(torch.arange(len(x)), ones(9, 2)),
     "a size from data": lambda x: x[x > 0].sum() + x[3],
+    "a layout": lambda x: (x.repeat(4, 1).t()[:, :2] * 2).view(-1),
     "strides": lambda x: x.expand(3, -1).view(-1),
     "positions in a buffer": lambda x: F.embedding(POSITIONS[: len(x)], ones(8, 2)),
     "indices in a buffer": lambda x: x[POSITIONS[1:3]],

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from symshape.algebra.evaluation import Evaluator
 from symshape.ledger.ledger import Era
 from symshape.ledger.values import SymInt
 from symshape.shapes.sizes import Shape, Size, roughly
@@ -68,8 +69,19 @@ class Meta:
     def order(self) -> tuple[int, ...]:
         """The dimensions from the outermost in memory to the innermost."""
         if self._order is None:
-            self._order = tuple(stride_order([roughly(stride) for stride in self.strides]))
+            typical = [roughly(stride) for stride in self.strides]
+            # Strides that tie in the example, as `(1, w)` do at `w == 1`, part at larger sizes.
+            larger = self._larger_strides() if len(set(typical)) < len(typical) else typical
+            self._order = tuple(sorted(stride_order(larger), key=lambda dim: -typical[dim]))
         return self._order
+
+    def _larger_strides(self) -> list[int]:
+        def at_larger_sizes(stride: SymInt) -> int:
+            node, hints = stride._node, stride._ledger.hints
+            names = [symbol.name for symbol in node.algebra.symbols_in(node.symbols)]
+            return int(Evaluator({name: hints.get(name, 0) + 64 for name in names})(node) or 0)
+
+        return [at_larger_sizes(s) if type(s) is SymInt else int(s) for s in self.strides]
 
     @property
     def row_major(self) -> bool:
