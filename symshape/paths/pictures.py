@@ -15,6 +15,7 @@ from symshape.explain.report.report import notebook_extra
 from symshape.explain.verdict import quickly_nearest
 from symshape.ledger.acceptance import describe_broken, first_broken
 from symshape.ledger.location import Location
+from symshape.paths.surveying import label_of
 from symshape.paths.verdicts import FailureMode, Unknown
 from symshape.regions.region import Snapshot
 
@@ -104,6 +105,6 @@ def _line(location: Location | None) -> list[tuple[str, str]]:
 def _returned(domain: Domain, evaluate: Evaluator) -> list[tuple[str, Any]]:
     result = next((r for r in domain._results if evaluate(r.part.condition)), None)
     return [
-        (printable("result" + "".join(map(str, steps))), shape)
+        (printable(label_of(steps)), shape)
         for steps, shape in (result.shapes.items() if result else ())
     ]

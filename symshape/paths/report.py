@@ -26,6 +26,7 @@ from symshape.display.text import (
     shortened,
 )
 from symshape.errors import LimitError
+from symshape.paths.surveying import label_of
 from symshape.paths.verdicts import Declared, FailureMode, Part, Result, Unknown
 from symshape.prover.solver.enumeration import Point
 from symshape.regions.nearest import nearest
@@ -102,10 +103,7 @@ def summarize(
 
 
 def _labelled(result: Result) -> dict[str, str]:
-    return {
-        printable("result" + "".join(map(str, steps))): shape_text(shape)
-        for steps, shape in result.shapes.items()
-    }
+    return {printable(label_of(steps)): shape_text(shape) for steps, shape in result.shapes.items()}
 
 
 def _problem(found: FailureMode | Unknown, message: str, module: str) -> Problem:

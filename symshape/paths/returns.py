@@ -10,9 +10,9 @@ from symshape.display.text import listing, shape_text
 from symshape.errors import InputError, ShapeError
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.values import SymInt
-from symshape.paths.surveying import Place
+from symshape.paths.surveying import Place, label_of
 from symshape.paths.verdicts import Declared, FailureMode, Result, Unknown
-from symshape.shapes.sizes import Shape
+from symshape.shapes.sizes import Shape, expr_of
 from symshape.shapes.spec import formula_of, spec_texts
 
 _ANY_SIZE, _ANY_SIZES = "_", "..."
@@ -50,7 +50,7 @@ def disagreements(
         place = _place_of(spec.keys, list(result.shapes))
         shape = () if place is None else result.shapes[place]
         meets = algebra.false if place is None else _meets(shape, spec, declared.ledger)
-        name = "result" + "".join(map(str, place or ()))
+        name = label_of(place or ())
         if meets.symbols & algebra.unbacked:
             reason = f"{name} has the shape {shape_text(shape)}, which depends on data"
             yield Unknown(declared.part(remaining), reason, None)
@@ -90,7 +90,7 @@ def _meets(shape: Shape, spec: Spec, ledger: Ledger) -> Predicate:
     algebra, sizes = ledger.algebra, _expanded(spec, len(shape))
     if len(sizes) != len(shape):
         return algebra.false
-    ours = [size._node if isinstance(size, SymInt) else algebra.integer(size) for size in shape]
+    ours = [expr_of(size, algebra) for size in shape]
     pairs = [(a, b) for a, b in zip(ours, sizes, strict=True) if isinstance(b, Expr)]
     return logic.junction(algebra, True, [operators.compare("==", a, b) for a, b in pairs])
 
@@ -102,6 +102,6 @@ def _mismatch(name: str, shape: Shape, spec: Spec, at: Evaluator) -> str:
 
 
 def _missing(spec: Spec, result: Result) -> str:
-    names = ["result" + "".join(map(str, place)) for place in result.shapes]
+    names = list(map(label_of, result.shapes))
     wanted = "result" + "".join(f"[{key!r}]" for key in spec.keys)
     return f"returns has a spec for {wanted}, but the tensors are {listing(names or ['none'])}"

@@ -19,6 +19,10 @@ from symshape.tracer.state.attributes import unheard
 Place = tuple[Key, ...]  # the steps from a result to one of its parts
 
 
+def label_of(place: Place) -> str:
+    return "result" + "".join(map(str, place))
+
+
 class Surveyed(BaseException):
     """Ends the run of the model, once all its paths are known."""
 

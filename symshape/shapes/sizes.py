@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from symshape.algebra.calls import constant_value
 from symshape.algebra.evaluation import Evaluator
+from symshape.algebra.nodes import Algebra, Expr
 from symshape.errors import ShapeError
 from symshape.ledger.entries import Kind
 from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
@@ -82,6 +83,10 @@ def simplified(value: Size) -> Size:
     node = value._ledger.prover.simplify(value._node)
     plain = constant_value(node)
     return cast(Size, wrap(value._ledger, node) if plain is None else plain)
+
+
+def expr_of(size: Size, algebra: Algebra) -> Expr:
+    return size._node if isinstance(size, SymInt) else algebra.integer(size)
 
 
 def simplified_shape(shape: Iterable[Any]) -> tuple[Size, ...]:

@@ -13,7 +13,7 @@ from symshape.ledger.ledger import Ledger
 from symshape.ledger.location import Location
 from symshape.ledger.values import SymInt
 from symshape.prover.prover import Prover
-from symshape.shapes.sizes import Size
+from symshape.shapes.sizes import Size, expr_of
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.effects import Effects
 from symshape.tracer.exploring.joining import joined
@@ -83,12 +83,7 @@ class Group:
     def joined(self, sizes: Mapping[Path, Size]) -> Size:
         """A size that equals each of these on its path."""
         algebra = self.ledger.algebra
-        formula = self.formula(
-            {
-                path: size._node if isinstance(size, SymInt) else algebra.integer(size)
-                for path, size in sizes.items()
-            }
-        )
+        formula = self.formula({path: expr_of(size, algebra) for path, size in sizes.items()})
         return SymInt(self.ledger, formula) if formula.value is None else formula.value
 
     def formula(self, values: Mapping[Path, Expr]) -> Expr:

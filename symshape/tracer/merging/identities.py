@@ -8,9 +8,8 @@ import torch
 from torch.fx.immutable_collections import immutable_list
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Algebra, Expr, Predicate
-from symshape.ledger.values import SymInt
-from symshape.shapes.sizes import Size
+from symshape.algebra.nodes import Predicate
+from symshape.shapes.sizes import expr_of
 from symshape.tracer.ir.meta import Meta
 from symshape.tracer.merging.segments import SLOT, Output, Source, Step
 
@@ -82,10 +81,10 @@ def as_identity(step: Step, source: Source, proves: Callable[[Predicate], bool])
     if sizes is None or len(sizes) + 1 != len(step.operands):
         return None
     lengths = meta.shape[1:] if step.target in _NEAREST else ()  # it refuses an empty tensor
-    if not all(proves(logic.relation(">", _formula(length, algebra))) for length in lengths):
+    if not all(proves(logic.relation(">", expr_of(length, algebra))) for length in lengths):
         return None
     info, alias = step.outputs[()]
-    operands = [source, *[_formula(size, algebra) for size in sizes]]
+    operands = [source, *[expr_of(size, algebra) for size in sizes]]
     outputs = {(): Output(info._replace(tensor=meta), alias)}
     return replace(step, operands=operands, condition=algebra.true, outputs=outputs)  # type: ignore[arg-type]
 
@@ -97,8 +96,4 @@ def prefer_sizes(step: Step) -> None:
         if size is None and all(factor in _POWERS_OF_TWO for factor in factors):
             sizes = step.info.tensor.shape[2:]
             step.form = (tensor, immutable_list([SLOT] * len(sizes)), None), {}
-            step.operands += [_formula(size, step.condition.algebra) for size in sizes]
-
-
-def _formula(size: Size, algebra: Algebra) -> Expr:
-    return size._node if isinstance(size, SymInt) else algebra.integer(size)
+            step.operands += [expr_of(size, step.condition.algebra) for size in sizes]
