@@ -23,7 +23,7 @@ class Binder:
     """Matches a list of symbolic sizes against concrete ones. `labels` name them in errors."""
 
     def __init__(self, sizes: Sequence[Expr], labels: Sequence[str]) -> None:
-        self._sizes, self._labels = sizes, labels
+        self.sizes, self.labels = sizes, labels
         self.steps: list[Deduction] = []
         bound = 0
         # Bare names go first, so that a mismatch is blamed on the formula.
@@ -49,14 +49,14 @@ class Binder:
             times, offset = evaluate(factor), evaluate(rest)
             if not times or offset is None or (concrete[position] - offset) % times:
                 raise ShapeError(
-                    f"{self._labels[position]} is {concrete[position]}, but no single whole "
-                    f"{symbol.name} makes {show(self._sizes[position])} equal to that"
+                    f"{self.labels[position]} is {concrete[position]}, but no single whole "
+                    f"{symbol.name} makes {show(self.sizes[position])} equal to that"
                 )
             values[symbol.name] = int((concrete[position] - offset) // times)
-        for position, size in enumerate(self._sizes):
+        for position, size in enumerate(self.sizes):
             if (expected := evaluate(size)) != concrete[position]:
                 raise ShapeError(
-                    f"{self._labels[position]} is {concrete[position]}, but should be "
+                    f"{self.labels[position]} is {concrete[position]}, but should be "
                     + self._explain(size, expected)
                 )
         return values
@@ -65,7 +65,7 @@ class Binder:
         if size.value is not None:
             return str(size.value)
         sources = ", ".join(
-            f"{step.symbol.name} comes from {self._labels[step.position]}"
+            f"{step.symbol.name} comes from {self.labels[step.position]}"
             for step in self.steps
             if step.symbol.symbols & size.symbols
         )

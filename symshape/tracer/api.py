@@ -11,6 +11,7 @@ import torch
 from torch import fx
 
 from symshape.bridge.collector import collecting_rarely
+from symshape.bridge.internals import imports_for
 from symshape.bridge.internals import tracing as internals
 from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
@@ -52,6 +53,8 @@ class Trace:
     `env` holds the symbols and guards. `output_shapes` mirrors the result, with a tuple of sizes
     for each tensor. `graph` takes the model's arguments and checks no guard.
     """
+
+    _module: torch.nn.Module | None = None  # the model, or the owner of the method that it is
 
     def __init__(self, guards: Guards, captured: Capture, model: str = "") -> None:
         self.env = guards.env
@@ -125,6 +128,18 @@ class Trace:
         from symshape.tracer.saving.traces import save_trace
 
         save_trace(path, *without_state(self._guards, self._captured))
+
+    def export(self) -> "torch.export.ExportedProgram":
+        """A program of torch's that checks the guards, and runs without symshape.
+
+        It shares the model's weights. What it cannot do raises `UnsupportedError` with the cause.
+        """
+        with imports_for("exporting"):
+            from symshape.tracer.lowering.program import program_of
+
+        if change := self._guards.state.refusal(False, False, False):
+            raise GuardError(f"the model has changed since it was traced: {change}")
+        return program_of(self._guards, self._captured, self._module)
 
     def _impossible_view(self, values: Sequence[Any]) -> str | None:
         """The graph takes any strides that the program takes, so only a dry run can tell."""
@@ -200,7 +215,9 @@ def trace(
             "trace of this call could serve no other. Run it once before tracing, or use jit"
         )
     guards.seal(examples)
-    return Trace(guards, captured, model_name(model))
+    result, owner = Trace(guards, captured, model_name(model)), getattr(model, "__self__", model)
+    result._module = owner if isinstance(owner, torch.nn.Module) else None
+    return result
 
 
 def load(path: FilePath) -> Trace:

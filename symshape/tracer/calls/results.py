@@ -83,6 +83,17 @@ class Results:
         repeat(rows)
         return result
 
+    def build_apart(
+        self, outputs: Sequence[Any], arguments: Sequence[Any], containers: Sequence[Any]
+    ) -> Any:
+        """Like `build`, but it changes only the arguments' `containers`, and never the model."""
+        if not self.changes_state:
+            return self.tree.build(self._leaves(outputs, arguments, []))
+        made, given = list(containers), set(map(id, containers))
+        result, rows = self.tree.build(self._leaves(outputs, arguments, made), made)
+        repeat([row for row in rows if id(row[1]) in given])
+        return result
+
     def _leaves(
         self, outputs: Sequence[Any], arguments: Sequence[Any] | None, made: list[Any]
     ) -> Iterator[Any]:

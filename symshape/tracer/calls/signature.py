@@ -112,6 +112,11 @@ class Signature:
         self._all_positional = self.positional_count == len(self.trees)
         self.is_plain = self.is_flat and self._all_positional  # whether `args` are the leaves
 
+    @property
+    def argument_leaves(self) -> int:
+        """How many of the leaves belong to the arguments."""
+        return sum(len(list(tree.paths())) for tree in self.trees.values())
+
     def graph_inputs(self) -> list[int]:
         """The positions of the leaves that the graph takes."""
         return [index for index, leaf in enumerate(self.leaves) if leaf.in_graph]

@@ -49,6 +49,13 @@ _PLAIN_NAME = re.compile(r"\w+", re.ASCII)
 _TAKEN_PARTS = frozenset({*keyword.kwlist, *dir(fx.GraphModule), *dir(type)})
 
 
+def safe_name(name: str) -> str:
+    """The name of a placeholder becomes Python source, so only a plain identifier may pass."""
+    name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
+    is_taken = name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit()
+    return f"arg_{name}" if is_taken else name
+
+
 class GraphBuilder:
     """A graph in the making, in which each distinct expression is computed once."""
 
@@ -65,10 +72,7 @@ class GraphBuilder:
         self._parameters: set[Any] = set()
 
     def placeholder(self, name: str) -> fx.Node:
-        # The name becomes Python source, so only a plain identifier may pass.
-        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "argument"
-        if name in _RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
-            name = f"arg_{name}"
+        name = safe_name(name)
         node = self._add(None, "placeholder", name, (), {})
         if name in self._parameters:
             node.target = node.name

@@ -11,15 +11,15 @@ from torch import fx
 
 from symshape.tracer import runtime
 from symshape.tracer.ir.effects import call_of
+from symshape.tracer.ir.families import families_of
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
 from symshape.tracer.ir.info import describe, info_of
-from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
 
 
 def settle_copies(graph: fx.Graph, read: Collection[Read]) -> None:
     nodes = list(graph.nodes)
-    times, families = {node.name: time for time, node in enumerate(nodes)}, _families(nodes)
+    times, families = {node.name: time for time, node in enumerate(nodes)}, families_of(nodes)
     last_writes = {name: times[node.name] for node in nodes for name in info_of(node).writes}
     returned = set(graph.output_node().all_input_nodes)
 
@@ -44,19 +44,6 @@ def settle_copies(graph: fx.Graph, read: Collection[Read]) -> None:
     for node in reversed(graph.nodes):  # the conditions that nothing asks about any more
         if node.target in NUMBER_FUNCTIONS and not node.users:
             graph.erase_node(node)
-
-
-def _families(nodes: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
-    """For each node, all whose memory it may have."""
-    families, named = {node: [node] for node in nodes}, {node.name: node for node in nodes}
-    for node in nodes:
-        info = info_of(node)
-        operands = node.all_input_nodes if info.sharing is Sharing.UNKNOWN else []
-        for other in [named[info.alias]] if info.alias else operands:
-            if info_of(other).tensor and families[other] is not families[node]:
-                families[other] += families[node]
-                families |= dict.fromkeys(families[node], families[other])
-    return families
 
 
 def _replace(node: fx.Node, copy: fx.Node) -> None:

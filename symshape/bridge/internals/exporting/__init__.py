@@ -1,0 +1,1 @@
+"""The private torch names that building an `ExportedProgram` relies on."""
