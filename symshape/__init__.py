@@ -11,6 +11,7 @@ from symshape.errors import (
     ContradictionError,
     DataDependentError,
     DivisionByZeroError,
+    ExportError,
     FrozenError,
     GuardError,
     InputError,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from symshape.assisting import record_compiles as record_compiles
     from symshape.env.shape_env import ShapeEnv
     from symshape.explain.proofs import Proof
+    from symshape.exporting.api import export as export
     from symshape.ledger.functions import (
         evaluate,
         sym_ite,
@@ -61,6 +63,7 @@ __all__ = [
     "ContradictionError",
     "DataDependentError",
     "DivisionByZeroError",
+    "ExportError",
     "FrozenError",
     "Guard",
     "GuardError",
@@ -100,6 +103,7 @@ _NAMES_BY_MODULE = {
     "ledger.values": "SymBool SymFloat SymInt",
     "assisting": "assist from_torch record_compiles",
     "tracer": "Jit Trace jit load trace",
+    "exporting.api": "export",
     "paths.api": "domain",
     "paths.domain": "Domain",
     "traffic.forecast": "forecast",

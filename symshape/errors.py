@@ -1,5 +1,7 @@
 """Every error that symshape raises. Each also derives from the built-in that Python would use."""
 
+from typing import NamedTuple
+
 
 class SymshapeError(Exception):
     """The base of all symshape errors."""
@@ -43,6 +45,26 @@ class ShapeError(SymshapeError, RuntimeError):
 
 class UnsupportedError(SymshapeError, NotImplementedError):
     """symshape cannot do this operation correctly, so it refuses."""
+
+
+class Side(NamedTuple):
+    """One side of a branch that stops an export."""
+
+    sizes: dict[str, int]
+    assume: str | None
+
+
+class ExportError(UnsupportedError):
+    """One program cannot serve all the declared sizes at which a model works.
+
+    Attributes:
+        location: The line at which the sizes part ways.
+        sides: For the example's side and then the other, the `sizes` of one call, and an `assume`
+            with which an export at those has succeeded. That is None if none was found.
+    """
+
+    location: tuple[str, int] | None = None
+    sides: tuple[Side, ...] = ()
 
 
 class ValidationError(SymshapeError, AssertionError):

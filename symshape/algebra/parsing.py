@@ -164,6 +164,9 @@ class _TextReader:
         return result
 
     def _comparison(self, tree: ast.Compare) -> Node:
+        if len(tree.ops) == 1 and type(tree.ops[0]) in (ast.In, ast.NotIn):
+            holds = self._membership(self.read(tree.left), tree.comparators[0])
+            return holds if type(tree.ops[0]) is ast.In else logic.negate(holds)
         left, right = self.read(tree.left), self.read(tree.comparators[0])
         holds = operators.compare(_operator(tree.ops[0], tree), left, right)
         for position in range(1, len(tree.ops)):
@@ -171,6 +174,22 @@ class _TextReader:
             link = operators.compare(_operator(tree.ops[position], tree), left, right)
             holds = logic.all_of(holds, link)
         return holds
+
+    def _membership(self, value: Node, collection: ast.expr) -> Predicate:
+        if not isinstance(collection, (ast.Tuple, ast.List, ast.Set)):
+            raise InputError(
+                f"`in` takes a list of values, as in (32, 48, 112), but got "
+                f"{_excerpt(ast.unparse(collection))}"
+            )
+        members = [self.read(member) for member in collection.elts]
+        equalities = [operators.compare("==", value, member) for member in members]
+        is_one = logic.junction(self._algebra, False, equalities)
+        numbers = [m.value for m in members if type(m) is Expr and m.value is not None]
+        if len(numbers) != len(members) or len(numbers) < 2 or type(value) is not Expr:
+            return is_one
+        # The ends follow from the set. Stated, they give a symbol its range.
+        above, below = shift(value, -min(numbers)), shift(scale(value, -1), max(numbers))
+        return logic.all_of(logic.nonnegative(above), logic.nonnegative(below), is_one)
 
     def _short_circuit(self, conjunctive: bool, trees: list[ast.expr]) -> Node:
         result = self.read(trees[0])

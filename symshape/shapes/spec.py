@@ -157,7 +157,7 @@ class ShapePattern:
         for text in assume:
             condition = operators.as_predicate(parse(text, algebra, lookup, _Unchecked()))
             for part in logic.conjuncts(condition):
-                if isinstance(part, Relation) and part.operator == ">=":
+                if isinstance(part, Relation) and part.operator in (">=", "=="):
                     (monomial, factor), atom = part.expr.terms[0], part.expr.children[0]
                     alone = len(part.expr.children) == len(monomial) == factor == 1
                     if alone and isinstance(atom, Symbol):

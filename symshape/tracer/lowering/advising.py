@@ -21,6 +21,7 @@ class Adviser:
         self.formulas: dict[Any, Node] = {}  # for each of torch's symbols
         self.assumed: dict[Predicate, Location] = {}
         self.unread: list[str] = []  # what else it relies on, in its own words
+        self.sides: list[Prover] = []  # the facts on each side of each `cond`
         self._algebra, self._facts = ledger.algebra, ledger.lasting_prover
         self._at_ordinary_sizes: Prover = self._facts
         self._answers: dict[Any, bool | None] = {}
@@ -36,6 +37,11 @@ class Adviser:
             claim = self._read(question)
             self._answers[question] = None if claim is None else self._facts.decide(claim)
         return self._answers[question]
+
+    def expects(self, requirement: Any) -> bool:
+        """torch would require it at all sizes, though the operator runs on that side alone."""
+        claim = self._read(requirement)
+        return claim is not None and any(side.proves(claim) for side in self.sides)
 
     def tolerates(self, assumption: Any) -> bool:
         """In its own programs too, torch leaves it unchecked that an input size is not 0 or 1."""

@@ -41,6 +41,7 @@ class Unjoinable(UnsupportedError):
 
     condition: Predicate
     location: Location | None
+    reason: str
 
 
 def is_conditional(node: fx.Node) -> bool:
@@ -85,7 +86,7 @@ class Branches:
         except Unmergeable as obstacle:
             error = Unjoinable(f"torch.cond cannot join a branch, since {obstacle}")
             error.condition = next(c for n in run for c in _conditions(n) if type(c) is not bool)
-            error.location = info_of(run[0]).location
+            error.location, error.reason = info_of(run[0]).location, str(obstacle)
             raise error from None
 
     def _roots(self, node: fx.Node, inside: set[fx.Node]) -> list[fx.Node]:
@@ -202,6 +203,7 @@ class Branches:
         holds, metas = scope.number(condition), [self._defined(scope, node) for node in results]
         flat = [scope.symbols.tensor(meta.new([prod(meta.shape)])) for meta in metas]
         sides = []
+        scope.symbols.adviser.sides += provers.values()
         for way, prover in provers.items():
             sides.append(side := Scope(scope.symbols, scope.places, scope))
             for root in written:  # a side may not write to its operands
@@ -233,7 +235,9 @@ def _flattened(scope: Scope, node: fx.Node, meta: Meta, flat: Any) -> fx.Node:
         tensor = scope.call(aten.permute.default, (tensor, list(meta.order)), value)
     options = {"memory_format": torch.contiguous_format}
     copy = scope.call(aten.clone.default, (tensor,), value, options)
-    return scope.call(aten.view.default, (copy, [-1]), flat)
+    # torch must find one formula for the length on both sides. A view would compare it with the
+    # example's number of elements, even on the side that the example does not take.
+    return scope.call(aten.as_strided.default, (copy, [scope.value(prod(meta.shape))], [1]), flat)
 
 
 def _shaped(scope: Scope, flat: fx.Node, meta: Meta) -> fx.Node:

@@ -34,13 +34,7 @@ def check_inputs(
 ) -> None:
     """`nodes` has the placeholder of each leaf that is a tensor or an int."""
     given = [(leaves[position], node) for position, node in sorted(nodes.items())]
-    for leaf, node in given:
-        if leaf.meta:  # torch's own check of the inputs looks at no rank, dtype or device
-            sizes = [n if type(n) is int else scope.size(node, d) for d, n in _sizes(node)]
-            options = {"dtype": leaf.meta.dtype, "device": leaf.meta.device}
-            scope.call(ASSERT_METADATA, (node, sizes), None, options)
-            node.meta["sizes"] = sizes
-    actual = [size for _, node in given for size in node.meta.pop("sizes", [node])]
+    actual = [size for leaf, node in given for size in _checked_sizes(scope, leaf, node)]
     binder = size_binder(env, [leaf for leaf, _ in given])
     _bind_symbols(scope, binder.steps, actual)
     for size, formula, label in zip(actual, binder.sizes, binder.labels, strict=True):
@@ -52,8 +46,16 @@ def check_inputs(
     _check_guards(scope)
 
 
-def _sizes(node: fx.Node) -> Any:
-    return enumerate(node.meta["val"].shape)
+def _checked_sizes(scope: Scope, leaf: Leaf, node: fx.Node) -> list[Any]:
+    """torch's own check of the inputs looks at no rank, dtype or device."""
+    if (meta := leaf.meta) is None:
+        return [node]
+    scope.call(ASSERT_METADATA, (node,), None, {"dtype": meta.dtype, "device": meta.device})
+    rank = scope.call(torch.ops.aten.dim.default, (node,), meta.rank)
+    problem = f"{leaf.label} must have {meta.rank} dimensions"
+    scope.check(scope.arithmetic(operator.eq, rank, meta.rank), problem)
+    shape = node.meta["val"].shape
+    return [n if type(n) is int else scope.size(node, dim) for dim, n in enumerate(shape)]
 
 
 def _bind_symbols(scope: Scope, steps: Sequence[Any], actual: Sequence[Any]) -> None:

@@ -61,7 +61,11 @@ class Convention:
         self.examples = self.takes.unflatten([int(x) if type(x) is _Number else x for x in leaves])
 
         count = sum(source.kind is From.GRAPH for source in captured.results.sources)
-        markers = [torch.empty(0) for _ in range(count)]
+        # An object may hold one tensor twice, as an item and as an attribute.
+        nodes: Any = captured.graph.output_node().args[0]
+        self._firsts = [nodes.index(node) for node in nodes[:count]]
+        distinct = {first: torch.empty(0) for first in self._firsts}
+        markers = [distinct[first] for first in self._firsts]
         _, containers = self._arguments(examples)
         result = captured.results.build_apart(markers, examples, containers)
         leaves, self.gives = flatten(plain_result := _plain(result))
@@ -73,7 +77,6 @@ class Convention:
                 "it stores a result in one of its arguments and does not return it, which a "
                 "program cannot do. Return it, or write into a tensor that is already there"
             )
-        self._count = count
         self.needs_adapting = bool(changed) or plain is not given or plain_result is not result
 
     def _arguments(self, leaves: Sequence[Any]) -> tuple[Any, list[Any]]:
@@ -116,13 +119,12 @@ class Convention:
         return self.takes.unflatten([x if at is None else values[at] for at, x in self.inputs])
 
     def _from_plain(self, module: Any, args: Any, result: Any) -> Any:
-        values, outputs = _leaves_of_call.get(), [None] * self._count
-        if values is None:
+        if (values := _leaves_of_call.get()) is None:
             return result
         _leaves_of_call.set(None)
-        for (at, _), value in zip(self.outputs, self.gives.flatten_up_to(result), strict=True):
-            if at is not None:
-                outputs[at] = value
+        positions = [at for at, _ in self.outputs]
+        given = dict(zip(positions, self.gives.flatten_up_to(result), strict=True))
+        outputs = [given.get(first) for first in self._firsts]
         return self._results.build_apart(outputs, values, getattr(values, "containers", []))
 
 

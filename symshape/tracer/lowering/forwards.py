@@ -56,7 +56,7 @@ def forward_of(call: fx.Node, attributes: Mapping[str, Any], ledger: Ledger) -> 
             fake._memory.varies, given[fake._source] = True, node
         return fakes[node]
 
-    apply, *args = fx.map_arg(call.args, operand)
+    apply, *args = list[Any](fx.map_arg(call.args, operand))
     kwargs = fx.map_arg(call.kwargs, operand)
     try:
         with torch.no_grad(), without_autocast(), running(recorder):

@@ -101,7 +101,7 @@ class _Builder:
 
     def _add_weights(self) -> list[Weight]:
         scope, captured = self._scope, self._captured
-        parts = [(captured.graph.nodes, captured.attributes)]
+        parts = [(list(captured.graph.nodes), captured.attributes)]
         parts += [(forward.nodes, forward.attributes) for forward in self._forwards.values()]
         held = dict(captured.attributes)
         for _, attributes in parts[1:]:
@@ -109,7 +109,8 @@ class _Builder:
                 value for value in attributes.values() if not any(value is v for v in held.values())
             ]
             held |= {f"_constant_{len(held) + at}": value for at, value in enumerate(new)}
-        weights, placeholders = weights_of(self._model, held, captured.written_attributes), {}
+        weights = weights_of(self._model, held, captured.written_attributes)
+        placeholders: dict[int, fx.Node] = {}
         for weight in weights:
             name = weight.prefix + re.sub(r"\W", "_", weight.name.lower(), flags=re.ASCII)
             node = scope.placeholder(name, scope.symbols.values.weight(weight.tensor))

@@ -44,6 +44,9 @@ class Adviser(Protocol):
     def answer(self, question: Any) -> bool | None:
         """The truth of a sympy condition at every accepted size, if it has one."""
 
+    def expects(self, requirement: Any) -> bool:
+        """Whether what an operator requires is true on some side of a branch."""
+
     def tolerates(self, assumption: Any) -> bool:
         """Hears what torch is about to assume, and says whether that may go without a check."""
 
@@ -64,6 +67,8 @@ class _AdvisedEnv(ShapeEnv):
             if not options.get("unbacked_only") and self._is_backed(expr):
                 return None
         return super()._maybe_evaluate_static(expr, **options)
+
+    _maybe_evaluate_static.cache_clear = ShapeEnv._maybe_evaluate_static.cache_clear  # type: ignore[attr-defined]
 
     def evaluate_expr(
         self,
@@ -93,7 +98,7 @@ class _AdvisedEnv(ShapeEnv):
 
     def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **options: Any) -> bool:  # type: ignore[override]
         is_open = self._is_backed(orig_expr) and self.adviser.answer(orig_expr) is None
-        if is_open and self.adviser.tolerates(orig_expr):
+        if is_open and (self.adviser.expects(orig_expr) or self.adviser.tolerates(orig_expr)):
             return True
         return bool(super().guard_or_defer_runtime_assert(orig_expr, *args, **options))
 
@@ -104,7 +109,7 @@ class _AdvisedEnv(ShapeEnv):
 def adviser_of(program: torch.export.ExportedProgram) -> Adviser | None:
     values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     fake = next((value for value in values if isinstance(value, FakeTensor)), None)
-    return getattr(fake and fake.fake_mode.shape_env, "adviser", None)
+    return None if fake is None else getattr(fake.fake_mode.shape_env, "adviser", None)
 
 
 class Values:

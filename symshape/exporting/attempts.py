@@ -1,0 +1,107 @@
+"""One try at a program, and the search for a working size that it would refuse."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch.export import ExportedProgram
+
+from symshape.algebra import logic
+from symshape.algebra.nodes import Predicate
+from symshape.algebra.substitution import Copier
+from symshape.ledger.acceptance import first_broken
+from symshape.ledger.entries import Entry, Role
+from symshape.ledger.location import Location
+from symshape.paths.api import domain
+from symshape.prover.solver.enumeration import Point
+from symshape.regions.nearest import closest
+from symshape.regions.region import Snapshot
+from symshape.tracer.api import Trace, trace
+from symshape.tracer.lowering.branches import Unjoinable
+from symshape.tracer.recording.examples import Arguments, Examples
+
+
+class Obstacle(NamedTuple):
+    """A `condition` that one program needs, and sizes `beyond` it that the model may work at."""
+
+    condition: Predicate
+    location: Location | None
+    reason: str
+    beyond: Point | None
+    works_beyond: bool = True  # False if that is not known
+
+
+class Attempt:
+    """A merged trace at some sizes. It has either a `program` or an `obstacle`."""
+
+    def __init__(self, examples: Examples, sizes: Point, assume: list[str]) -> None:
+        self.examples, self.sizes, self.assume = examples, sizes, assume
+        self.trace = self._trace_at(sizes, merge_branches=True)
+        self._ledger = self.trace.env._ledger
+        self.guards = [entry for entry in self._ledger.entries if entry.role is Role.GUARD]
+        self.program: ExportedProgram | None = None
+        self.obstacle = next(self._near_obstacles(), None) or self._far_obstacle()
+        if self.obstacle is None:
+            try:
+                self.program = self.trace.export()
+            except Unjoinable as branch:
+                self.obstacle = self._at_branch(branch)
+
+    def _arguments(self, sizes: Point) -> Arguments:
+        return self.examples.arguments(tuple(sizes[name] for name in self.examples.names))
+
+    def _trace_at(self, sizes: Point, merge_branches: bool) -> Trace:
+        model, shapes = self.examples.model, self.examples.shapes
+        options = {"shapes": shapes, "assume": self.assume}
+        return trace(model, *self._arguments(sizes), **options, merge_branches=merge_branches)
+
+    def _nearest(self, *conditions: Predicate) -> Point | None:
+        snapshot = Snapshot(self._ledger)
+        return closest(snapshot.where(map(snapshot.copy, conditions)), self.sizes).point
+
+    def _near_obstacles(self) -> Iterator[Obstacle]:
+        """Requirements are tried too, since the model may catch the error."""
+        facts = [e.predicate for e in self._ledger.entries if e.role is Role.ASSUMPTION]
+        for guard in self.guards:
+            point = self._nearest(*facts, logic.negate(guard.predicate))
+            if point is not None and self._works_at(point):
+                yield _at_guard(guard, point)
+            facts.append(guard.predicate)
+
+    def _works_at(self, sizes: Point) -> bool:
+        try:
+            self._trace_at(sizes, merge_branches=False)
+        except Exception:
+            return False
+        return True
+
+    def _far_obstacle(self) -> Obstacle | None:
+        """Past a branch the model fails at first, so only all its paths can tell."""
+        branches = [guard for guard in self.guards if guard.kind != "requirement"]
+        if not branches:
+            return None
+        examples, arguments = self.examples, self._arguments(self.sizes)
+        found = domain(examples.model, *arguments, shapes=examples.shapes, assume=self.assume)
+        declared = found._declared
+        symbols = {name: symbol.expr for name, symbol in declared.ledger.symbols.items()}
+        copy = Copier(declared.ledger.algebra, symbols)
+        refused = logic.any_of(*[logic.negate(copy(guard.predicate)) for guard in self.guards])
+        regions = [found._working.condition, *[r.condition._node for r in found.unknown]]
+        for region in regions:
+            if part := declared.part(logic.all_of(region, refused)):
+                broken = part.smallest and first_broken(self._ledger, part.smallest)
+                guard = broken if isinstance(broken, Entry) else branches[0]
+                is_sure = region is regions[0] and part.smallest is not None
+                return _at_guard(guard, part.smallest)._replace(works_beyond=is_sure)
+        return None
+
+    def _at_branch(self, branch: Unjoinable) -> Obstacle:
+        holds = self._ledger.hint(branch.condition)
+        condition = branch.condition if holds else logic.negate(branch.condition)
+        facts = [e.predicate for e in self._ledger.entries if e.role is not Role.RUNTIME_ASSERT]
+        beyond = self._nearest(*facts, logic.negate(condition))
+        return Obstacle(condition, branch.location, branch.reason, beyond, beyond is not None)
+
+
+def _at_guard(guard: Entry, beyond: Point | None) -> Obstacle:
+    reason = ". ".join(filter(None, [guard.unmerged, guard.advice]))
+    return Obstacle(guard.predicate, guard.location, reason, beyond)
