@@ -232,6 +232,19 @@ class TestFiles:
             ss.from_torch(altered(saved, tmp_path, change_size))
         assert not marker.exists()
 
+    def test_reads_the_layout_of_torch_2_7(self, saved, tmp_path):
+        with zipfile.ZipFile(saved) as new:
+            (name,) = [name for name in new.namelist() if name.endswith("models/model.json")]
+            document = json.loads(new.read(name))
+        del document["guards_code"]
+        for ends in document["range_constraints"].values():
+            ends.update(min_val=4, max_val=9)
+        with zipfile.ZipFile(path := tmp_path / "old.pt2", "w") as old:
+            old.writestr("serialized_exported_program.json", json.dumps(document))
+            old.writestr("version", "8.7")
+        env = ss.from_torch(path)
+        assert [n for n in range(20) if env.accepts({"inputs_0_0": n})] == [4, 5, 6, 7, 8, 9]
+
     def test_any_field_may_be_wrong(self, saved, tmp_path):
         def put(document, path, value):
             for key in path[:-1]:

@@ -27,6 +27,7 @@ from symshape.errors import InputError, LimitError, SymshapeError, UnsupportedEr
 
 MAX_JSON_BYTES = 512 * 2**20
 _SCHEMA = 8
+_FLAT_LAYOUT = "serialized_exported_program.json"  # as torch wrote up to 2.7, and still loads
 
 
 def read_archive(path: str | os.PathLike[str]) -> ProgramRecord:
@@ -54,6 +55,8 @@ def _model_json(path: str | os.PathLike[str]) -> bytes:
             for member in archive.infolist()
             if (found := re.fullmatch(r"(?:[^/]*/)?models/([^/]*)\.json", member.filename))
         }
+        if not models and _FLAT_LAYOUT in archive.namelist():
+            models = {"model": archive.getinfo(_FLAT_LAYOUT)}
         if not models:
             raise InputError("it holds no exported program; save one with torch.export.save")
         if len(models) > 1 and "model" not in models:

@@ -53,7 +53,7 @@ def in_stack_trace(text: object) -> Location:
     """From the `stack_trace` of a graph's node."""
     frames = re.findall(r'File "([^"\n]*)", line (\d{1,9})', text if isinstance(text, str) else "")
     # A saved program may come from a machine where torch lay elsewhere.
-    own = [(name, int(line)) for name, line in frames if "-packages/torch/" not in name]
+    own = [(n, int(line)) for n, line in frames if not re.search("(^|-packages/)torch/", n)]
     return _first_of_user(reversed(own))
 
 
