@@ -143,6 +143,50 @@ def test_every_size_that_the_dims_allow_is_accepted(sources, everything, at_leas
     assert ("every accepted size" in fix.effect) == everything
 
 
+def ranges_of(fix):
+    """Each suggested Dim as a range. There must be no static or derived one."""
+    dims = {}
+    exec(fix.code, {"Dim": Dim}, dims)
+    return {
+        name: range(d.factor * d.min + d.offset, d.factor * d.max + d.offset + 1, d.factor)
+        for name, d in dims.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("sources", "example", "at_least"),
+    [
+        (["b < 64", "16*b*h*w <= 2**31"], {"b": 2, "h": 8, "w": 12}, {"b": 63, "h": 1024}),
+        (["b*c*d*h*w <= 2**31"], {"b": 1, "c": 3, "d": 5, "h": 8, "w": 12}, {"b": 16, "w": 128}),
+        (["b*n*n < 2**31"], {"b": 2, "n": 12}, {"b": 256, "n": 2048}),
+        (["h % 8 == 0", "b * (h//2) * (w//2) <= 2**25"], {"b": 2, "h": 32, "w": 48}, {"w": 1024}),
+        (["h*w % 4 == 0", "h*w <= 10_000"], {"h": 8, "w": 12}, {"h": 64, "w": 64}),
+        (["h * w / 4 <= 2500"], {"h": 8, "w": 12}, {"h": 64, "w": 64}),
+        (["h + w <= 512"], {"h": 8, "w": 12}, {"h": 200, "w": 200}),
+    ],
+)
+def test_a_limit_on_several_sizes_is_shared_between_them(sources, example, at_least):
+    env = branching(*sources, **{name: (size, 1) for name, size in example.items()})
+    ranges = ranges_of(export_dims(Snapshot(env._ledger)))
+    assert all(size in ranges[name] and len(ranges[name]) >= 16 for name, size in example.items())
+    assert all(ranges[name][-1] >= size for name, size in at_least.items())
+    ends = itertools.product(*[(*values[:2], *values[-2:]) for values in ranges.values()])
+    points = [dict(zip(ranges, point, strict=True)) for point in ends]
+    assert passing(sources, points) == points
+    largest = {name: values[-1] for name, values in ranges.items()}
+    assert not passing(sources, [largest | {n: largest[n] + r.step} for n, r in ranges.items()])
+
+
+def test_the_dims_cover_every_accepted_size_only_where_the_model_fails_at_the_others():
+    torch = pytest.importorskip("torch")
+
+    def effect(function):
+        return ss.trace(function, (torch.ones(8),), shapes="n").explain().fixes[-1].effect
+
+    assert effect(lambda x: x.view(-1, 4)).endswith("covers every accepted size")
+    assert "covers one path through the model" in effect(lambda x: x if x.shape[0] < 20 else -x)
+
+
 def test_torch_exports_with_the_suggested_dims():
     import torch
 

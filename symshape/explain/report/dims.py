@@ -6,25 +6,21 @@ narrowing the ranges until every combination of them passes.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
-from math import gcd, inf
+from math import inf
 from typing import NamedTuple
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift, subtract
 from symshape.algebra.nodes import Predicate, Relation, Symbol
 from symshape.explain.fixes import Fix
+from symshape.explain.report.ranges import LEAST_EXAMPLE, balanced_ranges, ensure, within
 from symshape.ledger.entries import Role
-from symshape.prover.knowledge.budget import OutOfBudget
 from symshape.regions.implication import Judge
-from symshape.regions.integer_sets import IntegerSet, Stretch, progression
-from symshape.regions.patterns import tidy
-from symshape.regions.projection import project
-from symshape.regions.region import Region, Snapshot, conditions_for
+from symshape.regions.integer_sets import Stretch
+from symshape.regions.region import Region, Snapshot
 
 _STATIC = "Dim.STATIC"
 _MAX_SYMBOLS = 24
-_LEAST_EXAMPLE = 2  # torch takes a Dim for a constant if its value in the example is less
 
 
 class _Derived(NamedTuple):
@@ -47,9 +43,11 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     region, judge = Region(symbols, conditions, hints, snapshot.solver), Judge(snapshot)
     derived, ranges = _derived(region, judge), dict[Symbol, Stretch]()
     for part in region.parts:
-        ranges |= _ranges(part, {s: d for s, d in derived.items() if s in part.symbols}, judge)
-    declarations = _declarations(ranges, derived)
-    if not judge.implies(logic.junction(snapshot.algebra, True, conditions), declarations):
+        equations = {s: known.equation for s, known in derived.items() if s in part.symbols}
+        # With a judge of its own, a long search cannot use up what the verification needs.
+        ranges |= balanced_ranges(part, equations, Judge(snapshot))
+    declarations = [*within(ranges), *[known.equation for known in derived.values()]]
+    if not ensure(declarations, logic.junction(snapshot.algebra, True, conditions), judge):
         return None
     everything = judge.implies(logic.junction(snapshot.algebra, True, declarations), conditions)
     lines = [
@@ -60,10 +58,15 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     for symbol, (root, factor, offset, _) in derived.items():
         fixed = ranges[root].size == 1
         lines.append(f"{symbol.name} = {_STATIC if fixed else _affine(factor, root.name, offset)}")
-    effect = (
-        "every accepted size" if everything else "a part of the accepted sizes: a Dim is a range"
-    )
-    return Fix("dim", tuple(lines), f"for torch.export, covers {effect}")
+    return Fix("dim", tuple(lines), f"for torch.export, covers {_coverage(snapshot, everything)}")
+
+
+def _coverage(snapshot: Snapshot, everything: bool | None) -> str:
+    """Past a guard that is not known to be a requirement, the model may work in another way."""
+    sizes = "every accepted size" if everything else "a part of the accepted sizes"
+    if any(e.role is Role.GUARD and e.kind != "requirement" for e in snapshot.entries):
+        sizes = f"one path through the model, and {sizes} on it"
+    return sizes if everything else f"{sizes}: a Dim is a range"
 
 
 def _derived(region: Region, judge: Judge) -> dict[Symbol, _Derived]:
@@ -101,56 +104,6 @@ def _straightened(relation: Predicate, region: Region, judge: Judge) -> Predicat
     return line if judge.implies(line, part.conditions) else relation
 
 
-def _declarations(
-    ranges: dict[Symbol, Stretch], derived: dict[Symbol, _Derived]
-) -> list[Predicate]:
-    within = [c for symbol, stretch in ranges.items() for c in conditions_for(symbol, stretch)]
-    return [*within, *[known.equation for known in derived.values()]]
-
-
-def _ranges(part: Region, derived: dict[Symbol, _Derived], judge: Judge) -> dict[Symbol, Stretch]:
-    roots, hints = [symbol for symbol in part.symbols if symbol not in derived], part.hints
-    accepted = {root: project(part, root).sure for root in roots}
-    widest = {root: _progression_through(accepted[root], hints[root.name]) for root in roots}
-    if not part.symbols:
-        return widest
-    passes = logic.junction(part.symbols[0].algebra, True, part.conditions)
-    if len(roots) == 1 or judge.implies(passes, _declarations(widest, derived)):
-        return widest
-    # Start from the example, and let each symbol in turn grow as far as the others' ranges allow.
-    ranges = {root: Stretch(hints[root.name], hints[root.name]) for root in roots}
-    for root in roots:
-        del ranges[root]
-        failing = [*_declarations(ranges, derived), logic.negate(passes)]
-        risky = project(Region(part.symbols, failing, hints, part.solver), root).possible
-        try:
-            safe = tidy(accepted[root].without(risky))
-        except OutOfBudget:
-            safe = IntegerSet()
-        ranges[root] = _progression_through(safe, hints[root.name])
-    return ranges
-
-
-def _progression_through(values: IntegerSet, hint: int) -> Stretch:
-    """A long progression of natural numbers within `values`; at worst the hint alone."""
-    options = [Stretch(hint, hint)]
-    if hint not in values:
-        return options[0]
-    own = values.stretches[values.position(hint)]
-    neighbours = values.previous_member(hint - 1), values.next_member(hint + 1)
-    steps = {abs(neighbour - hint) for neighbour in neighbours if neighbour is not None}
-    steps |= {gcd(own.period, residue - hint) for residue in own.residues}
-    for step in sorted(steps):
-        with suppress(OutOfBudget):
-            whole = progression(0, inf, step, hint)
-            gaps = IntegerSet([whole]).without(values)
-            below, above = gaps.previous_member(hint), gaps.next_member(hint)
-            ends = 0 if below is None else below + 1, inf if above is None else above - 1
-            if ends[1] >= _LEAST_EXAMPLE * step + hint % step:
-                options.append(whole.between(*ends))
-    return max(options, key=lambda option: option.size)
-
-
 def _dim(name: str, stretch: Stretch, taken: set[str]) -> str:
     if stretch.size == 1:
         return _STATIC
@@ -163,7 +116,7 @@ def _dim(name: str, stretch: Stretch, taken: set[str]) -> str:
 
 
 def _caveat(name: str, stretch: Stretch, hints: Mapping[str, int]) -> str:
-    least = _LEAST_EXAMPLE * stretch.period + hints[name] % stretch.period
+    least = LEAST_EXAMPLE * stretch.period + hints[name] % stretch.period
     if stretch.size == 1 or hints[name] >= least:
         return ""
     return f"  # export at {name}={least}: torch fixes a Dim that is 0 or 1 in the example"
