@@ -1,20 +1,21 @@
 """The text that is added to torch's two errors."""
 
 import linecache
-import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from symshape.algebra import logic
+from symshape.algebra.arithmetic import shift
 from symshape.algebra.nodes import Expr, Predicate
 from symshape.algebra.printing import show
-from symshape.assisting import translation
+from symshape.assisting import conversions, translation
 from symshape.assisting.answers import Knowledge
 from symshape.assisting.mirror import Mirror
 from symshape.assisting.review import GuardReview
 from symshape.bridge.internals import lines, shape_envs, wording
 from symshape.bridge.internals.records import NOWHERE
-from symshape.display.text import counted, describe_point, shortened
+from symshape.display.text import counted, describe_point, listing, shortened
 from symshape.errors import SymshapeError
 from symshape.explain.accepted import Accepted, accepted
 from symshape.explain.proofs import prove
@@ -26,8 +27,7 @@ from symshape.regions.region import Snapshot
 
 _MAX_SHOWN = 5
 _MAX_WIDTH = 300
-# Python insists on a plain number from each of these, so torch guards on the example's.
-_SYMBOLIC_FORMS = {"int": "torch.sym_int()", "float": "torch.sym_float()", "len": ".shape[0]"}
+_MAX_CASES = 4
 
 
 def about_guards(review: GuardReview) -> str:
@@ -38,7 +38,10 @@ def about_guards(review: GuardReview) -> str:
         head = "symshape proved nothing, since torch recorded a guard that its own example breaks:"
         return "\n".join([head, f"  {_cut(mirror.text(condition))}", *_line(location)])
     blocks, involved = list[list[str]](), 0
-    for (condition, location), holds in review.refused:
+    fixed_by_example = about_example(mirror)
+    # Narrower `Dim`s are no fix where an edit would keep the declared ones.
+    editable = bool(fixed_by_example)
+    for (condition, location), holds, edit in review.refused:
         # Each is broken at sizes that pass those before it, so that a run gets as far as its line.
         proof = prove(ledger, holds) if len(blocks) < _MAX_SHOWN else None
         if ledger.prover.proves(holds) if proof is None else proof.holds:
@@ -50,10 +53,12 @@ def about_guards(review: GuardReview) -> str:
         theirs, ours = mirror.text(condition), show(ledger.prover.simplify(holds))
         shorter = [f"    that is, {ours}"] if holds.symbols and len(ours) < len(theirs) // 2 else []
         blocks.append([f"  {_cut(theirs)}", *shorter, *_line(location), f"    {verdict}"])
-        blocks[-1] += _conversions(theirs, location) if review.exporting else []
+        if edit:
+            blocks[-1].append(f"    {edit}")
+            editable = True
         involved |= holds.symbols
         translation.record(ledger, list(logic.conjuncts(holds)), location)
-    text = []
+    text = fixed_by_example
     if review.proved:
         text.append(f"symshape proved {counted(len(review.proved), 'guard')} that torch could not.")
     if blocks:
@@ -66,26 +71,33 @@ def about_guards(review: GuardReview) -> str:
         text += [f"  {_cut(str(first))}", *_line(location)]
     elif blocks:
         text += _sizes_that_work(mirror, involved)
-        if review.exporting and (fix := export_dims(Snapshot(ledger))):
+        if review.exporting and not editable and (fix := export_dims(Snapshot(ledger))):
             text.append(f"Verified fix ({fix.effect.removeprefix('for torch.export, ')}):")
             text += [f"  {part}" for part in fix.parts]
     return "\n".join(text)
 
 
-def _conversions(guard: str, location: Location) -> list[str]:
-    """Where a guard holds a size to a number, the calls on its line that are known to do so."""
-    if not re.search(r" == -?[\d.]+$", guard):
+def about_example(mirror: Mirror) -> list[str]:
+    """For a dynamic size that is 0 or 1 in the example."""
+    sizes = [f"{name} is {size}" for name, size in mirror.fixed_by_example().items()]
+    if not sizes:
         return []
-    called = re.findall(r"(?<![\w.])(\w+)\(", linecache.getline(*location))
     return [
-        f"    {name}() can fix a size at its value in the example; {form} keeps it symbolic"
-        for name, form in _SYMBOLIC_FORMS.items()
-        if name in called
+        f"symshape: in the example, {listing(sizes)}. torch takes a size of 0 or 1 for a constant.",
+        "  Give an example in which each dynamic size is 2 or more, and keep the declared range.",
     ]
 
 
+def about_spec(shape_env: Any) -> str:
+    """For a `ShapesSpec` whose variables cannot all vary."""
+    text = []
+    for name, value, location in shape_envs.pinned_spec_variables(shape_env):
+        text += [f"symshape: the program would run only at {name}={value}", *_line(location)]
+    return "\n".join(text)
+
+
 def _sizes_that_work(mirror: Mirror, involved: int) -> Iterator[str]:
-    yield "Sizes that work:"
+    yield "Sizes that work with this trace:"
     for symbol in mirror.ledger.algebra.symbols_in(involved):
         places = [mirror.spelling(s) for s, image in mirror.images.items() if image is symbol.expr]
         place = f" ({places[0]})" if places and places[0] != symbol.name else ""
@@ -99,10 +111,10 @@ def about_data(knowledge: Knowledge, shape_env: Any, question: Any) -> str:
         node, defined = mirror.translate(shape_env, question)
     except SymshapeError:
         node = None
+    edit = conversions.edit() if shape_envs.asks_for_a_number(question) else None
     if not isinstance(node, (Expr, Predicate)):
-        return "\n".join(
-            ["symshape cannot translate this, and left it to torch.", *_line(location)]
-        )
+        text = ["symshape cannot translate this, and left it to torch.", *_line(location)]
+        return "\n".join(text + [f"    {edit}"] * bool(edit))
     names = _Names(mirror, wording.local_names())
     text = [f"symshape: what the program has stated does not settle {_cut(names.of(question))}"]
     text += _line(location)
@@ -110,24 +122,53 @@ def about_data(knowledge: Knowledge, shape_env: Any, question: Any) -> str:
     if not mirror.ledger.prover.proves(defined):
         point = knowledge.example(logic.negate(defined))
         text += [f"    it divides by zero at {_at(mirror, point, defined)}"] if point else []
-    checks = []
-    for answer, holds, point in knowledge.outcomes(node, defined):
+    if edit:
+        return "\n".join([*text, f"    {edit}"])
+    outcomes, checks = list(islice(knowledge.outcomes(node, defined), _MAX_CASES + 1)), []
+    if len(outcomes) > _MAX_CASES:
+        assert isinstance(node, Expr)
+        return "\n".join([*text, *_about_a_number(mirror, node, _cut(names.of(question)))])
+    declared = [  # as by a `ShapesSpec`. A check that leaves one a single value is no fix.
+        size
+        for theirs, size in mirror.images.items()
+        if size.symbols & node.symbols and shape_envs.is_spec_variable(shape_env, theirs)
+    ]
+    useless = list(_useless_cases(mirror, shape_env, node.symbols))
+    for answer, holds, point in outcomes:
         word = str(answer).lower()
         text.append(f"    smallest values that make it {word}: {_at(mirror, point, holds)}")
         with mirror.ledger.assuming(holds):
             settled = knowledge.settle(node, thorough=False) == answer
             text += _values_for(mirror, node, word)
-        if settled:
+            pins = any(mirror.ledger.prover.only_value(size) is not None for size in declared)
+            usable = settled and not pins and not any(prove(mirror.ledger, c) for c in useless)
+        if usable:
             claim = names.of(shape_envs.claim(question, answer))
             checks.append(f"  torch._check({wording.without_branches(claim)})")
-    if isinstance(node, Expr):
-        low, high = (
-            "any" if end is None else end for end in mirror.ledger.prover.bounds(node).ends
-        )
-        text.append(f"    its least and greatest values: {low} and {high}")
     if checks:
         text.append("Verified fix: state the case that holds for your data, before that line:")
     return "\n".join(text + checks)
+
+
+def _about_a_number(mirror: Mirror, node: Expr, name: str) -> list[str]:
+    """With this many cases, a check for one of them would be picked at random."""
+    low, high = ("any" if end is None else end for end in mirror.ledger.prover.bounds(node).ends)
+    return [
+        f"    its least and greatest values: {low} and {high}",
+        f"That line needs {name} as a plain number, as a Python loop or a list does.",
+        "Write it with tensor operations. If the number never changes, state it with torch._check.",
+    ]
+
+
+def _useless_cases(mirror: Mirror, shape_env: Any, symbols: int) -> Iterator[Predicate]:
+    """That a length is 0 or 1, and that any value but a flag is 0: it may be used as a length."""
+    for theirs, value in mirror.images.items():
+        if value.symbols & symbols:
+            tiny = logic.any_of(logic.zero(value), logic.zero(shift(value, -1)))
+            if shape_envs.is_length(shape_env, theirs):
+                yield tiny
+            elif not prove(mirror.ledger, tiny).holds:
+                yield logic.zero(value)
 
 
 def _values_for(mirror: Mirror, node: Expr | Predicate, word: str) -> Iterator[str]:

@@ -68,14 +68,14 @@ class Knowledge:
     def outcomes(
         self, node: Expr | Predicate, defined: Predicate
     ) -> Iterator[tuple[bool | int, Predicate, dict[str, int]]]:
-        """Two possible answers, each with the condition for it and its smallest example."""
+        """The possible answers, each with the condition for it and its smallest example."""
         if isinstance(node, Predicate):
             for answer, holds in ((True, node), (False, logic.negate(node))):
                 if (point := self.example(logic.all_of(defined, holds))) is not None:
                     yield answer, logic.all_of(defined, holds), point
             return
         wanted = defined
-        for _ in range(2):
+        while True:
             point = self.example(wanted)
             value = None if point is None else Evaluator(point)(node)
             if point is None or not isinstance(value, int):

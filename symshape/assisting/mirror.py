@@ -64,10 +64,21 @@ class Mirror(Draft):
         return self.images[symbol]
 
     def declare_inputs(self, shape_env: Any) -> None:
+        self.track(shape_envs.tracked_inputs(shape_env))
         for symbol in shape_envs.input_symbols(shape_env):
             if symbol not in self.variables:
                 with suppress(NotAboutSizes):
                     self.image(shape_env, symbol)
+
+    def fixed_by_example(self) -> dict[str, int | None]:
+        """The dynamic sizes that torch took for constants, as `forward` would write them."""
+        found = shape_envs.fixed_by_example(self._tracked)
+        named = map(self._call.complete, found) if self._call else found
+        sizes = {sources.spelling(size.source or size.name): size.hint for size in named}
+        # So it goes with `n`, where only `4*n` is the size of an input.
+        roots = {name: self.ledger.hints[show(root)] for name, root in self.dims.items()}
+        lost = [name for name, root in self.dims.items() if root not in self.images.values()]
+        return sizes | {name: roots[name] for name in lost if roots[name] in (0, 1)}
 
     def text(self, expression: Any) -> str:
         """One of torch's expressions, as torch has it but with our names."""

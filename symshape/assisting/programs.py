@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from symshape.algebra import logic
+from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import primitive_form, scale, shift, subtract
 from symshape.algebra.division import floordiv
 from symshape.algebra.nodes import Expr, Node, Symbol
@@ -41,8 +41,11 @@ class ProgramDraft(Draft):
         self._by_place: dict[tuple[tuple[str, ...], str], Expr] = {}
         self._symbols: dict[str, Expr] = {}  # what each of torch's symbols equals
         self._pinned: list[tuple[Expr, int]] = []
+        self._formulas: list[tuple[Expr, Any]] = []  # as `2*n` in a `ShapesSpec`
         self._declare_inputs()
         self._relate_derived_dims()
+        for size, formula in self._formulas:
+            self.state(partial(self._equation, size, formula), NOWHERE)
         for code, location in record.guards:
             self.state(partial(translation.of_code, code, self.ledger, self._at_source), location)
         for symbol, value in self._pinned:
@@ -87,7 +90,15 @@ class ProgramDraft(Draft):
                     if low is None or low <= 2:
                         low = 0 if tail else None
                     self._by_expression[node] = self.declare(name, size.hint, (low, high))
+                    if all(s.name.startswith("u") for s in node.algebra.symbols_in(node.symbols)):
+                        self._formulas.append((self._by_expression[node], size.expression))
                 self._by_place[item.path, tail] = self._by_expression[node]
+
+    def _equation(self, size: Expr, formula: Any) -> Translation:
+        """The program asserts this, but torch's record of the assert has become `True`."""
+        lookup = partial(self._in_graph, None)
+        value, defined = translation.of_expression(formula, self.ledger, lookup)
+        return Translation(operators.compare("==", size, value), defined)
 
     def _relate_derived_dims(self) -> None:
         """Dimensions such as `2*k` and `3*k + 1`, where no input has the size `k` itself."""

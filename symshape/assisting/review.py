@@ -3,19 +3,27 @@
 A guard is proved from the declared ranges and relations, and from guards that stay in force. It is
 never proved from torch's current ranges, which the guards themselves have narrowed, nor from a
 runtime assert, which a run that takes another branch would not reach.
+
+torch holds a guard against a range only if it is about one plain `Dim`. Others can cut a range down
+as well, even to one size, so an export is refused for those too.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+from typing import Any, Literal, NamedTuple
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
-from symshape.algebra.nodes import Predicate
+from symshape.algebra.nodes import Expr, Predicate
 from symshape.assisting import translation
 from symshape.assisting.mirror import Mirror
 from symshape.bridge.internals import shape_envs
 from symshape.bridge.internals.records import Statement
 from symshape.errors import SymshapeError
 from symshape.explain.proofs import prove
+from symshape.explain.report.ranges import LEAST_EXAMPLE
+from symshape.prover.solver.enumeration import holds_at
 
 # With this many guards refused, the solver's time is better not spent on the rest.
 _MAX_SOLVED = 24
@@ -23,17 +31,23 @@ _LARGEST_SIZE = 2**48
 
 
 class Refused(NamedTuple):
-    """A condition that torch insists on for every declared size, and that we could not prove."""
+    """A condition that has to hold for every declared size, and that we could not prove."""
 
     statement: Statement
     holds: Predicate
+    edit: str | None = None  # a change to its line, with which it would not arise
 
 
 class GuardReview:
-    """The guards of one of torch's environments, sorted into the proved and the refused."""
+    """The guards of one of torch's environments, sorted into the proved and the refused.
 
-    def __init__(self, shape_env: Any, mirror: Mirror, *, exporting: bool) -> None:
-        self.mirror, self.exporting = mirror, exporting
+    `fixed` has the guards that hold a number to its value in the example, each with its edit.
+    """
+
+    def __init__(
+        self, shape_env: Any, mirror: Mirror, fixed: Mapping[Any, str | None], *, exporting: bool
+    ) -> None:
+        self.mirror, self.exporting, self._fixed = mirror, exporting, fixed
         self.proved: list[Statement] = []  # those that torch could not prove itself
         self.refused: list[Refused] = []
         self.untranslated: list[Statement] = []
@@ -42,6 +56,9 @@ class GuardReview:
         self.miswritten: list[Statement] = []
         self._shape_env = shape_env
         mirror.declare_inputs(shape_env)
+        dynamic = [mirror.images[s] for s, variable in mirror.variables.items() if variable.dynamic]
+        # For each size that must vary, a point that passes the guards so far with another value.
+        self._others = {size: self._other(size, mirror.ledger.algebra.true) for size in dynamic}
         guards = list(shape_env.guards)
         absorbed = [shape_envs.is_absorbed(shape_env, guard) for guard in guards]
         # torch applies its substitutions to every guard, earlier ones too, so they go first.
@@ -68,8 +85,8 @@ class GuardReview:
                 if not shape_envs.proves_alone(self._shape_env, guard):
                     self.proved.append(statement)
                 return True
-            if insisted:
-                self.refused.append(Refused(statement, holds))
+            if insisted or (self.exporting and self._cuts_a_range(guard.expr, holds)):
+                self.refused.append(Refused(statement, holds, self._fixed.get(guard.expr)))
             else:
                 translation.record(ledger, conditions, statement.location)
         except SymshapeError:
@@ -86,7 +103,10 @@ class GuardReview:
         symbols = ledger.algebra.symbols_in(claim.symbols)
         limits = [logic.nonnegative(shift(scale(s.expr, -1), _LARGEST_SIZE)) for s in symbols]
         with ledger.assuming(logic.junction(ledger.algebra, True, limits)):
-            return ledger.prover.proves(claim)
+            simpler = ledger.prover.simplify(claim)
+            return ledger.prover.proves(claim) or (
+                simpler is not claim and prove(ledger, simpler).holds is True
+            )
 
     def _is_insisted_on(self, condition: Any, absorbed: bool) -> bool:
         """Any other guard, such as one between two sizes, torch just checks at run time."""
@@ -98,6 +118,51 @@ class GuardReview:
             variables[symbol].dynamic and not shape_envs.remaining_symbols(self._shape_env, symbol)
             for symbol in condition.free_symbols
         )
+
+    def _cuts_a_range(self, condition: Any, holds: Predicate) -> bool:
+        """Whether a guard that torch lets through takes away sizes that the user asked for.
+
+        A relation between sizes may, unless it leaves one of them a single value.
+        """
+        unnamed = holds.symbols & ~sum(root.symbols for root in self.mirror.dims.values())
+        if unnamed:  # `Dim.DYNAMIC` lets torch narrow a range, where that cannot be helped
+            automatic = unnamed & ~reduce(or_, (size.symbols for size in self._others), 0)
+            binding = not automatic and self._fixed.get(condition) is not None
+        else:
+            binding = holds.symbols.bit_count() == 1 or condition in self._fixed
+        if binding and self.is_broken(holds):
+            return True
+        others = {
+            size: point if holds_at([holds], self._completed(point)) else self._other(size, holds)
+            for size, point in self._others.items()
+            if point
+        }
+        if False in others.values():
+            return True
+        self._others |= others
+        return False
+
+    def _completed(self, point: dict[str, int]) -> dict[str, int]:
+        return dict.fromkeys(self.mirror.ledger.symbols, 0) | self.mirror.ledger.hints | point
+
+    def _other(self, size: Expr, given: Predicate) -> dict[str, int] | Literal[False] | None:
+        """A point at which a size is not the example's. False if there is none, None if unknown."""
+        ledger = self.mirror.ledger
+        example = ledger.hint(size)
+        assert isinstance(example, int)
+        same = logic.zero(shift(size, -example))
+        claim = logic.any_of(same, logic.negate(given), *self._too_small(same))
+        if (point := prove(ledger, claim).counterexample) is None and self._solver_proves(claim):
+            return False
+        return point
+
+    def is_broken(self, holds: Predicate) -> bool:
+        """Whether a guard is false for a declared size. torch lets one that rules out 0 or 1 be."""
+        return prove(self.mirror.ledger, logic.any_of(holds, *self._too_small(holds))).holds is False
+
+    def _too_small(self, about: Predicate) -> list[Predicate]:
+        symbols = about.algebra.symbols_in(about.symbols)
+        return [logic.negate(logic.nonnegative(shift(s.expr, -LEAST_EXAMPLE))) for s in symbols]
 
     def _find_narrowed_ranges(self) -> None:
         """torch also refuses a declared range that a check on data or a relation has cut down."""

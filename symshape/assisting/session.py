@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from symshape.assisting import advice
+from symshape.assisting import advice, conversions
 from symshape.assisting.answers import Knowledge
 from symshape.assisting.mirror import Mirror
 from symshape.assisting.review import GuardReview
-from symshape.bridge.internals import lines, questions, shape_envs
+from symshape.bridge.internals import lines, programs, questions, shape_envs
 from symshape.bridge.internals.export_calls import ExportCall
 from symshape.bridge.internals.patches import attempt
 from symshape.bridge.stack import on_roomy_stack
@@ -88,28 +88,37 @@ class _Export:
 
     def __init__(self, call: ExportCall, *, second: bool) -> None:
         self.call, self.second, self.helped = call, second, False
+        self.fixed: dict[Any, str | None] = {}  # as `GuardReview` takes them
         self._checked: tuple[Any, list[Any], int] | None = None
 
     def checking(self, shape_env: Any) -> None:
         self._checked = shape_env, shape_envs.tracked_inputs(shape_env), len(shape_env.guards)
 
-    def late_objection(self) -> str | None:
-        """Strict export traces again after its check, and lets the guards of that pass through.
-
-        Without our help this program would have been refused. It must not now refuse declared
-        sizes when it runs.
-        """
-        if not self.helped or self._checked is None:
-            return None
-        shape_env, inputs, count = self._checked
-        late = {guard.expr for guard in shape_env.guards[count:]}
-        if not late:
-            return None
+    def _mirror(self) -> Mirror:
         mirror = Mirror(self.call)
-        mirror.track(inputs)
-        review = GuardReview(shape_env, mirror, exporting=True)
-        suspects = [holds for statement, holds in review.refused if statement.condition in late]
-        broken = any(prove(mirror.ledger, holds).holds is False for holds in suspects)
+        mirror.track(self._checked[1] if self._checked else [])
+        return mirror
+
+    def about_example(self) -> str:
+        return "\n".join(advice.about_example(self._mirror()))
+
+    def late_objection(self, program: Any) -> str | None:
+        """Why a program that torch has accepted would refuse declared sizes when it runs.
+
+        Strict export also traces again after its check. If the program owes its export to us, the
+        guards of that pass are held against sizes of 0 and 1 too.
+        """
+        if self._checked is None or not self._checked[0].guards:
+            return advice.about_spec(programs.shape_env_of(program))
+        shape_env, _, count = self._checked
+        late = {guard.expr for guard in shape_env.guards[count:] if self.helped}
+        review = GuardReview(shape_env, self._mirror(), self.fixed, exporting=True)
+        broken = any(
+            prove(review.mirror.ledger, holds).holds is False
+            if statement.condition in late
+            else review.is_broken(holds)
+            for statement, holds, _ in review.refused
+        )
         return advice.about_guards(review) if broken else None
 
 
@@ -137,11 +146,18 @@ class _Assistant:
         outer, self._export = self._export, export
         try:
             program = on_roomy_stack(run)
+        except ValueError as error:  # torch finds a constant `Dim.DYNAMIC` only at the very end
+            questions.add_advice(error, attempt(export.about_example))
+            raise
         finally:
             self._export = outer
-        if objection := attempt(export.late_objection):
+        if objection := attempt(lambda: export.late_objection(program)):
             raise questions.late_violation(objection)
         return program
+
+    def fixed(self, guard: Any) -> None:
+        if self._export:
+            self._export.fixed[guard] = conversions.edit()
 
     def checking(self, shape_env: Any) -> None:
         if self._export:
@@ -182,7 +198,8 @@ class _Assistant:
         return advice.about_data(knowledge, shape_env, question)
 
     def review(self, shape_env: Any) -> questions.Review:
-        review = GuardReview(shape_env, Mirror(self._call), exporting=self._call is not None)
+        fixed = self._export.fixed if self._export else {}
+        review = GuardReview(shape_env, Mirror(self._call), fixed, exporting=self._call is not None)
         for condition, location in review.proved:
             self._tell(Proved(review.mirror.text(condition), "guard", location))
         return questions.Review(review.kept, partial(advice.about_guards, review))

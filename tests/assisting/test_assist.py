@@ -513,20 +513,3 @@ def test_the_checks_that_pin_a_value_stay_in_the_program(function, strict):
     assert report.proved
     passed = [n for n in range(-1, 5) if assert_same(program.module(), function, (R(4), T(n)))]
     assert passed == [2]
-
-
-def test_a_conversion_that_fixes_a_size_is_named_with_its_symbolic_form():
-    def converted(x):
-        return x[: int(x.shape[0] * 0.75)]
-
-    def measured(x):
-        return x / len(x)
-
-    def symbolic(x):
-        return x[: torch.sym_int(x.shape[0] * 0.75)] / x.shape[0]
-
-    given = (R(20),), {0: Dim("n", min=8, max=30)}
-    with ss.assist():
-        assert "; torch.sym_int() keeps it symbolic" in refusal(lambda: export(converted, *given))
-        assert "; .shape[0] keeps it symbolic" in refusal(lambda: export(measured, *given))
-        assert assert_same(export(symbolic, *given).module(), symbolic, (R(9),))

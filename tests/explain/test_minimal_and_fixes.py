@@ -177,14 +177,18 @@ def test_a_limit_on_several_sizes_is_shared_between_them(sources, example, at_le
     assert not passing(sources, [largest | {n: largest[n] + r.step} for n, r in ranges.items()])
 
 
-def test_the_dims_cover_every_accepted_size_only_where_the_model_fails_at_the_others():
+def test_the_dims_claim_no_sizes_at_which_the_model_goes_another_way():
     torch = pytest.importorskip("torch")
 
-    def effect(function):
-        return ss.trace(function, (torch.ones(8),), shapes="n").explain().fixes[-1].effect
+    def falls_back(x):
+        try:
+            return x.view(-1, 4)
+        except RuntimeError:
+            return x
 
-    assert effect(lambda x: x.view(-1, 4)).endswith("covers every accepted size")
-    assert "covers one path through the model" in effect(lambda x: x if x.shape[0] < 20 else -x)
+    for function in (falls_back, lambda x: x if x.shape[0] < 20 else -x):
+        fix = ss.trace(function, (torch.ones(8),), shapes="n").explain().fixes[-1]
+        assert "covers one path through the model" in fix.effect
 
 
 def test_torch_exports_with_the_suggested_dims():

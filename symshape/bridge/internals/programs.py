@@ -39,11 +39,16 @@ def read_program(program: torch.export.ExportedProgram) -> ProgramRecord:
             if isinstance(value, torch.SymBool):
                 line = lines.in_stack_trace(node.meta.get("stack_trace"))
                 asserts.append(Statement(value.node.expr, line))
-    shape_env = torch.export.exported_program._get_shape_env(program.graph_module)
+    shape_env = shape_env_of(program)
     guard_lines = {} if shape_env is None else _guard_lines(shape_env)
     guards = [(code, guard_lines.get(code, NOWHERE)) for code in program._guards_code]
     stated = [] if shape_env is None else _assert_lines(shape_env)
     return ProgramRecord(inputs, ranges, guards, asserts, stated)
+
+
+def shape_env_of(program: torch.export.ExportedProgram) -> Any:
+    """None if nothing in the program is symbolic."""
+    return torch.export.exported_program._get_shape_env(program.graph_module)
 
 
 def _paths(program: Any) -> list[tuple[str, ...]]:

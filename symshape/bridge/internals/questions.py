@@ -61,6 +61,9 @@ class Helper(Protocol):
     def advise(self, shape_env: Any, question: Any) -> str:
         """What to add to the error about a question that has no answer."""
 
+    def fixed(self, guard: Any) -> None:
+        """torch has just made this guard, to hold a number to its value in the example."""
+
     def checking(self, shape_env: Any) -> None:
         """torch is about to hold the guards so far against the declared ranges."""
 
@@ -92,14 +95,17 @@ def _evaluate_expr(original: Function) -> Function:
         helpers = patches.listeners
         if not helpers:
             return original(shape_env, orig_expr, *args, **kwargs)
+        count = len(shape_env.guards)
         try:
             result = original(shape_env, orig_expr, *args, **kwargs)
         except GuardOnDataDependentSymNode as error:
             answer = _settle(helpers[0], shape_env, orig_expr, None)
             if answer is None:
-                _append(error, attempt(lambda: helpers[0].advise(shape_env, orig_expr)))
+                add_advice(error, attempt(lambda: helpers[0].advise(shape_env, orig_expr)))
                 raise
             return answer
+        if len(shape_env.guards) > count and shape_envs.asks_for_a_number(orig_expr):
+            attempt(lambda: helpers[0].fixed(shape_env.guards[-1].expr))
         default: Any = args[position] if len(args) > position else kwargs.get("fallback_value")
         # An answer of torch's own is a sympy object, so this is true only if it had none.
         if result is default and helpers[0].may_overrule(shape_env, orig_expr, result):
@@ -169,7 +175,7 @@ def _checks_on_data(graph: torch.fx.Graph) -> set[torch.fx.Node]:
 
 
 def late_violation(advice: str) -> Exception:
-    message = f"Constraints violated, by a guard that came after torch's own check.\n\n{advice}"
+    message = f"Constraints violated, by a condition found after torch's own check.\n\n{advice}"
     return UserError(UserErrorType.CONSTRAINT_VIOLATION, message)
 
 
@@ -219,12 +225,12 @@ def _produce_guards(original: Function) -> Function:
 
 
 def _refuse(shape_env: Any, error: Exception, review: Review) -> None:
-    _append(error, attempt(review.advice))
+    add_advice(error, attempt(review.advice))
     if shape_env.dim_constraints is not None:
         _after_refusal.add(shape_env.dim_constraints)
 
 
-def _append(error: Exception, advice: str | None) -> None:
+def add_advice(error: Exception, advice: str | None) -> None:
     """In the message, since torch copies that into other errors and drops the rest."""
     if advice and error.args:
         error.args = (f"{str(error.args[0]).rstrip()}\n\n{advice}\n", *error.args[1:])

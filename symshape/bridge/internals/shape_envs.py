@@ -63,6 +63,14 @@ def tracked_sizes(inputs: list[Any]) -> dict[str, Tracked]:
     return found
 
 
+def fixed_by_example(tracked: dict[str, Tracked]) -> Iterator[Variable]:
+    """The sizes that were to be dynamic, and got no symbol because they are 0 or 1."""
+    for source, (value, constraint) in tracked.items():
+        size = getattr(value.node, "_expr", None) if isinstance(value, torch.SymInt) else value
+        if constraint is not None and not constraint.warn_only and size in (0, 1):
+            yield Variable(source, source, int(size), (None, None), NOWHERE)
+
+
 def ends(value_range: Any) -> Bounds:
     low, high = value_range.lower, value_range.upper
     return int(low) if low.is_Integer else None, int(high) if high.is_Integer else None
@@ -106,6 +114,28 @@ def input_symbols(shape_env: Any) -> list[Any]:
 
 def is_backed(shape_env: Any, symbol: Any) -> bool:
     return symbol in shape_env.backed_var_to_val
+
+
+def _spec_variables(shape_env: Any) -> dict[Any, Any]:
+    return getattr(shape_env, "_spec_symbol_to_compile_symbol", {})
+
+
+def is_spec_variable(shape_env: Any, symbol: Any) -> bool:
+    return symbol in _spec_variables(shape_env).values()
+
+
+def pinned_spec_variables(shape_env: Any) -> Iterator[tuple[str, int, Location]]:
+    """Those of a `ShapesSpec` that a line has left one value. torch checks that only in a run."""
+    for declared, symbol in _spec_variables(shape_env).items():
+        low, high = ends(shape_env.var_to_range[symbol])
+        if low is not None and low == high:
+            places = [line for _, line in range_statements(shape_env, symbol, (low, high))]
+            if known := [place for place in places if place != NOWHERE]:
+                yield declared.name.partition("#")[0], low, known[-1]
+
+
+def is_length(shape_env: Any, symbol: Any) -> bool:
+    return symbol in shape_env.size_like
 
 
 def _birthplace(shape_env: Any, symbol: Any) -> Location:
@@ -158,6 +188,10 @@ def range_statements(shape_env: Any, symbol: Any, bounds: Bounds) -> list[Statem
 
 def equality(left: Any, right: Any) -> Any:
     return sympy.Eq(left, right, evaluate=False)
+
+
+def asks_for_a_number(question: Any) -> bool:
+    return isinstance(question, sympy.Expr)
 
 
 def claim(question: Any, answer: bool | int) -> Any:

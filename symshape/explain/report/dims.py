@@ -58,15 +58,10 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     for symbol, (root, factor, offset, _) in derived.items():
         fixed = ranges[root].size == 1
         lines.append(f"{symbol.name} = {_STATIC if fixed else _affine(factor, root.name, offset)}")
-    return Fix("dim", tuple(lines), f"for torch.export, covers {_coverage(snapshot, everything)}")
-
-
-def _coverage(snapshot: Snapshot, everything: bool | None) -> str:
-    """Past a guard that is not known to be a requirement, the model may work in another way."""
-    sizes = "every accepted size" if everything else "a part of the accepted sizes"
-    if any(e.role is Role.GUARD and e.kind != "requirement" for e in snapshot.entries):
-        sizes = f"one path through the model, and {sizes} on it"
-    return sizes if everything else f"{sizes}: a Dim is a range"
+    # Past any guard the model may work in another way, even if by catching an error.
+    sizes = "every accepted size on it" if everything else "a part of its sizes: a Dim is a range"
+    effect = f"for torch.export, covers one path through the model, and {sizes}"
+    return Fix("dim", tuple(lines), effect)
 
 
 def _derived(region: Region, judge: Judge) -> dict[Symbol, _Derived]:
