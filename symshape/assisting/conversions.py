@@ -80,7 +80,8 @@ def _running_call(frame: FrameType) -> list[tuple[dis.Instruction, int]]:
         if (after := before.get(step.argval if jumps else steps[index + 1].offset)) is None:
             break
         before[step.offset] = after - dis.stack_effect(step.opcode, step.arg, jump=jumps)
-        if index < end and step.opname not in (*_IDLE, "PRECALL"):
+        idle = step.opname in _IDLE and not step.is_jump_target
+        if index < end and step.opname != "PRECALL" and not idle:
             found.append((step, after))
         if not before[step.offset]:
             return found[::-1]

@@ -151,14 +151,21 @@ class GuardReview:
         example = ledger.hint(size)
         assert isinstance(example, int)
         same = logic.zero(shift(size, -example))
+        # A large value outlives the many guards that set a minimum, and takes no solver.
+        (symbol,) = ledger.algebra.symbols_in(size.symbols)
+        larger = self._completed({symbol.name: 2 * max(ledger.hints[symbol.name], 1)})
+        facts = [given, logic.negate(same), *[entry.predicate for entry in ledger.entries]]
+        if (symbol.high is None or larger[symbol.name] <= symbol.high) and holds_at(facts, larger):
+            return larger
         claim = logic.any_of(same, logic.negate(given), *self._too_small(same))
         if (point := prove(ledger, claim).counterexample) is None and self._solver_proves(claim):
             return False
         return point
 
     def is_broken(self, holds: Predicate) -> bool:
-        """Whether a guard is false for a declared size. torch lets one that rules out 0 or 1 be."""
-        return prove(self.mirror.ledger, logic.any_of(holds, *self._too_small(holds))).holds is False
+        """Whether a guard is false for a declared size other than 0 or 1, which torch excuses."""
+        claim = logic.any_of(holds, *self._too_small(holds))
+        return prove(self.mirror.ledger, claim).holds is False
 
     def _too_small(self, about: Predicate) -> list[Predicate]:
         symbols = about.algebra.symbols_in(about.symbols)

@@ -89,7 +89,10 @@ def test_a_call_that_only_looks_like_a_conversion_is_not_blamed():
     def method_of_a_result(x):
         return x * int(x.dim()).to_bytes(x.shape[0], "little")[0]
 
-    for function in (shadowed, neighbour, method_of_a_result):
+    def chosen(x):
+        return x * sum((range if x.dim() else len)(x.shape[0]))
+
+    for function in (shadowed, neighbour, method_of_a_result, chosen):
         message = advice(function, (R(4),), {0: B})
         assert (broken_guards(message), edits(message)) == ([("b == 4", {"b": 2})], [])
 
