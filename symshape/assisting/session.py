@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from symshape.assisting import advice, conversions
+from symshape.assisting.alternative import about_our_export
 from symshape.assisting.answers import Knowledge
 from symshape.assisting.mirror import Mirror
 from symshape.assisting.review import GuardReview
@@ -138,17 +139,24 @@ class _Assistant:
         return self._export.call if self._export else None
 
     def export(self, call: ExportCall, run: Callable[[], T]) -> T:
-        with suppress(_TraceAgain):
-            return self._trace(_Export(call, second=False), run)
-        return self._trace(_Export(call, second=True), run)
+        export = _Export(call, second=False)
+        try:
+            with suppress(_TraceAgain):
+                return self._trace(export, run)
+            return self._trace(export := _Export(call, second=True), run)
+        except Exception as error:
+            # torch finds a constant `Dim.DYNAMIC` only at the very end, and raises a plain error.
+            example = attempt(export.about_example) if isinstance(error, ValueError) else None
+            questions.add_advice(error, example)
+            if example or questions.is_refusal(error):
+                with questions.patches.suspended():
+                    questions.add_advice(error, about_our_export(call))
+            raise
 
     def _trace(self, export: _Export, run: Callable[[], T]) -> T:
         outer, self._export = self._export, export
         try:
             program = on_roomy_stack(run)
-        except ValueError as error:  # torch finds a constant `Dim.DYNAMIC` only at the very end
-            questions.add_advice(error, attempt(export.about_example))
-            raise
         finally:
             self._export = outer
         if objection := attempt(lambda: export.late_objection(program)):

@@ -14,3 +14,15 @@ def strict_and_quiet():
         warnings.filterwarnings("error", message="symshape failed|the environment lacks")
         yield
     logging.disable(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def without_our_export(request, monkeypatch):
+    """Each refusal would try `ss.export`, which is slow. A test asks for that with `our_export`."""
+    if "our_export" not in request.fixturenames:
+        monkeypatch.setattr("symshape.assisting.session.about_our_export", lambda call: None)
+
+
+@pytest.fixture
+def our_export():
+    """Leaves `assist` as users have it."""

@@ -70,3 +70,16 @@ def test_from_torch_accepts_what_the_program_does(tmp_path):
     assert runs == [(n, 2 * n) for n in (1, 2, 4, 5, 7, 8, 10, 11)]
     for env in map(ss.from_torch, (program, tmp_path / "model.pt2")):
         assert [(n, m) for n, m in sizes if env.accepts({"x_0": n, "y_0": m})] == runs
+
+
+@both_modes
+@pytest.mark.usefixtures("our_export")
+def test_says_that_our_export_succeeds(strict):
+    def f(x, y):
+        return x + 1 if y.shape[0] > 9 else x - 1
+
+    with ss.assist():
+        (call,) = re.findall(r"\n  (ss\.export\(.*)", refusal(lambda: export(f, strict)))
+    program = eval(call, {"ss": ss, "model": Pair(f), "args": (R(4), R(8))}).module()
+    assert all(assert_same(program, f, (R(n), R(2 * n))) for n in (1, 4, 5, 11))
+    assert all(outcome(program, (R(n), R(m))) is None for n, m in ((3, 6), (4, 9), (13, 26)))

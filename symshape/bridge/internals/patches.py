@@ -82,6 +82,15 @@ class Patches(Generic[L]):
                 if not self._users:
                     self._remove()
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """This thread sees torch as it is without any listener."""
+        listeners, self._local.listeners = self.listeners, []
+        try:
+            yield
+        finally:
+            self._local.listeners = listeners
+
     def _install(self, targets: Sequence[Target]) -> None:
         places = [target.locate() for target in targets]  # all first: a refusal changes nothing
         for target, (owner, name) in zip(targets, places, strict=True):

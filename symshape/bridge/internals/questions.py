@@ -174,6 +174,14 @@ def _checks_on_data(graph: torch.fx.Graph) -> set[torch.fx.Node]:
     }
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether an export has failed over sizes."""
+    if isinstance(error, UserError):
+        about_data = isinstance(error.__cause__ or error.__context__, GuardOnDataDependentSymNode)
+        return about_data or error.error_type is UserErrorType.CONSTRAINT_VIOLATION
+    return isinstance(error, (ConstraintViolationError, GuardOnDataDependentSymNode))
+
+
 def late_violation(advice: str) -> Exception:
     message = f"Constraints violated, by a condition found after torch's own check.\n\n{advice}"
     return UserError(UserErrorType.CONSTRAINT_VIOLATION, message)
@@ -231,9 +239,13 @@ def _refuse(shape_env: Any, error: Exception, review: Review) -> None:
 
 
 def add_advice(error: Exception, advice: str | None) -> None:
-    """In the message, since torch copies that into other errors and drops the rest."""
+    """In the message, since torch copies that into other errors and drops the rest.
+
+    torch's suggested fixes stay last, since it has a parser that reads them to the end.
+    """
     if advice and error.args:
-        error.args = (f"{str(error.args[0]).rstrip()}\n\n{advice}\n", *error.args[1:])
+        head, *fixes = str(error.args[0]).partition("\nSuggested fixes:")
+        error.args = (f"{head.rstrip()}\n\n{advice}\n{''.join(fixes)}", *error.args[1:])
 
 
 def _suggesting(original: Function) -> Function:

@@ -34,6 +34,15 @@ class Statement(NamedTuple):
     location: Location
 
 
+class Declaration(NamedTuple):
+    """The dynamic shapes of a call to `torch.export`, in whichever form they were given."""
+
+    # By an argument's position and the keys that lead into it. A static size is None.
+    sizes: dict[tuple[Any, ...], list[Any]]
+    symbols: dict[Any, tuple[str, Bounds]]  # those of the expressions, with their names
+    assumptions: list[Any]
+
+
 class EnvRecord(NamedTuple):
     """One of torch's shape environments at one moment."""
 
