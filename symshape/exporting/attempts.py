@@ -19,6 +19,8 @@ from symshape.tracer.api import Trace, trace
 from symshape.tracer.lowering.branches import Unjoinable
 from symshape.tracer.recording.examples import Arguments, Examples
 
+_VAST = 2**32  # elements of the inputs. Whether such sizes count is left to the domain.
+
 
 class Obstacle(NamedTuple):
     """A `condition` that one program needs, and sizes `beyond` it that the model may work at."""
@@ -68,6 +70,8 @@ class Attempt:
             facts.append(guard.predicate)
 
     def _works_at(self, sizes: Point) -> bool:
+        if self.examples.elements(tuple(sizes[name] for name in self.examples.names)) > _VAST:
+            return False
         try:
             self._trace_at(sizes, merge_branches=False)
         except Exception:
@@ -87,7 +91,7 @@ class Attempt:
         refused = logic.any_of(*[logic.negate(copy(guard.predicate)) for guard in self.guards])
         regions = [found._working.condition, *[r.condition._node for r in found.unknown]]
         for region in regions:
-            if part := declared.part(logic.all_of(region, refused)):
+            if part := declared.part(logic.all_of(region, refused, *declared.granted)):
                 broken = part.smallest and first_broken(self._ledger, part.smallest)
                 guard = broken if isinstance(broken, Entry) else branches[0]
                 is_sure = region is regions[0] and part.smallest is not None

@@ -32,12 +32,12 @@ class Declared:
     """
 
     def __init__(self, ledger: Ledger, granted: Collection[Predicate]) -> None:
-        self.ledger, self._granted = ledger, granted
+        self.ledger, self.granted = ledger, granted
 
     def excludes(self, values: Point) -> bool:
         """`values` may lack some names."""
         evaluate, ledger = Evaluator(values), self.ledger
-        facts = [*[entry.predicate for entry in ledger.entries], *self._granted]
+        facts = [*[entry.predicate for entry in ledger.entries], *self.granted]
         is_in_bounds = all(ledger.symbols[name].admits(value) for name, value in values.items())
         return not is_in_bounds or any(evaluate(fact) is False for fact in facts)
 

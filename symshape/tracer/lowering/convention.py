@@ -22,7 +22,8 @@ from symshape.tracer.calls.signature import Leaf, Signature
 from symshape.tracer.calls.trees import contents, has_parts, parts
 from symshape.tracer.recording.capture import Capture
 
-_LITERALS = (bool, int, float, str, type(None))
+_RESULT_LITERALS: tuple[type, ...] = (bool, int, float, type(None))  # torch loads no text there
+_LITERALS = (*_RESULT_LITERALS, str)
 _leaves_of_call: ContextVar[Sequence[Any] | None] = ContextVar("leaves_of_call", default=None)
 
 
@@ -51,9 +52,9 @@ class Convention:
         self.names = list(signature.trees)
         examples = _examples(signature.leaves, sizes)
         given, _ = self._arguments(examples)
-        plain = _plain(given)
+        plain = _plain(given, _LITERALS)
         leaves, self.takes = flatten(plain)
-        self.inputs = _located(leaves, examples)
+        self.inputs = _located(leaves, examples, _LITERALS)
         self.input_names = leaf_names(
             dict(zip(self.names, [*plain[0], *plain[1].values()], strict=True))
         )
@@ -68,8 +69,8 @@ class Convention:
         markers = [distinct[first] for first in self._firsts]
         _, containers = self._arguments(examples)
         result = captured.results.build_apart(markers, examples, containers)
-        leaves, self.gives = flatten(plain_result := _plain(result))
-        self.outputs = _located(leaves, markers)
+        leaves, self.gives = flatten(plain_result := _plain(result, _RESULT_LITERALS))
+        self.outputs = _located(leaves, markers, _RESULT_LITERALS)
         changed = [containers[position] for position in captured.outlook.changed_arguments]
         needed = set(map(id, contents([result, changed]))) - set(map(id, leaves))
         if not needed.isdisjoint(map(id, markers)):
@@ -157,10 +158,10 @@ def _examples(leaves: Sequence[Leaf], sizes: Evaluator) -> list[Any]:
     return values
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, literals: tuple[type, ...]) -> Any:
     """The value itself, if torch knows all the classes in it."""
     leaves, structure = flatten(value)
-    opened = [_opened(leaf) if _is_foreign(leaf) else leaf for leaf in leaves]
+    opened = [_opened(leaf, literals) if _is_foreign(leaf) else leaf for leaf in leaves]
     return value if all(map(operator.is_, opened, leaves)) else structure.unflatten(opened)
 
 
@@ -168,20 +169,22 @@ def _is_foreign(value: Any) -> bool:
     return has_parts(type(value)) and not isinstance(value, (_Opaque, _Number, torch.Tensor))
 
 
-def _opened(value: Any) -> Any:
+def _opened(value: Any, literals: tuple[type, ...]) -> Any:
     found = parts(value)
     is_numbered = all(key == (position, False) for position, key in enumerate(found))
     if found and is_numbered and not isinstance(value, dict):
-        return tuple(map(_plain, found.values()))
+        return tuple(_plain(part, literals) for part in found.values())
     # Its other constants, such as a dtype, are those of the example.
     return {
-        key.name: _plain(part)
+        key.name: _plain(part, literals)
         for key, part in found.items()
-        if isinstance(part, (torch.Tensor, *_LITERALS)) or _is_foreign(part)
+        if isinstance(part, (torch.Tensor, *literals)) or _is_foreign(part)
     }
 
 
-def _located(leaves: Sequence[Any], markers: Sequence[Any]) -> list[tuple[int | None, Any]]:
+def _located(
+    leaves: Sequence[Any], markers: Sequence[Any], literals: tuple[type, ...]
+) -> list[tuple[int | None, Any]]:
     positions = {
         id(marker): position
         for position, marker in reversed(list(enumerate(markers)))
@@ -193,7 +196,7 @@ def _located(leaves: Sequence[Any], markers: Sequence[Any]) -> list[tuple[int | 
                 f"{leaf.label}, and a program takes only tensors, numbers, texts and None. Pass "
                 "it inside a function of your own that calls the model"
             )
-        if id(leaf) not in positions and type(leaf) not in _LITERALS:
+        if id(leaf) not in positions and type(leaf) not in literals:
             raise UnsupportedError(
                 f"it returns a {type(leaf).__name__} that a program cannot give. Leave that out, "
                 "in a function of your own that calls the model"

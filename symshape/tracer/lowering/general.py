@@ -71,5 +71,7 @@ def _reshape(ledger: Ledger, result: Meta, x: fx.Node, shape: Any) -> Any:
 # Each takes the ledger, the result and the operator's own arguments. None leaves those as they are.
 GENERAL_FORMS: dict[Any, Callable[..., Any]] = {
     aten.slice.Tensor: _slice,
-    **dict.fromkeys((aten.view.default, aten.reshape.default, UNSAFE_VIEW), _reshape),
+    aten.view.default: _reshape,
+    aten.reshape.default: _reshape,
+    UNSAFE_VIEW: _reshape,
 }

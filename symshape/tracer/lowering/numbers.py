@@ -29,12 +29,13 @@ from symshape.errors import UnsupportedError
 from symshape.prover.prover import Prover
 from symshape.tracer.ir.graph import SCALAR_FUNCTIONS
 
-# torch's verifier allows no others.
-_ALLOWED = "+ - * / // % & | == != < <= > >= neg min max float floor ceil trunc round round_to"
+# torch can save no others.
+_SAVABLE = "+ - * / // % & | == != < <= > >= neg min max float trunc select natural_power"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: SCALAR_FUNCTIONS[name] for name in (*_ALLOWED.split(), "select", "natural_power")},
+    **{name: SCALAR_FUNCTIONS[name] for name in _SAVABLE.split()},
     **{"and": operator.and_, "or": operator.or_, "group": operator.add},
-    **{"**": operator.pow, "abs": operator.abs, "sqrt": torch.sym_sqrt},
+    "**": operator.pow,
+    "sqrt": torch.sym_sqrt,
 }
 _CHAINED = ("min", "max", "and", "or", "group")
 
@@ -61,6 +62,8 @@ class Numbers:
             return [_oriented(node)[0]]
         if isinstance(node, Choice):
             return [_without_choice(node)]
+        if _is_about_integers(node):
+            return [_indicator(node)]  # type: ignore[arg-type]
         if isinstance(node, Expr):
             return list(with_remainders(node).children)
         return [] if node.function == "unknown_float" else list(node.children)
@@ -76,6 +79,8 @@ class Numbers:
             return call(function, operands[0], bound)
         if isinstance(node, Choice):
             return operands[0]
+        if _is_about_integers(node):
+            return call(operator.ge, operands[0], 1)
         if not operands:
             return constant_value(node)
         if isinstance(node, Quotient) and not self._truncates_alike(*node.children):
@@ -83,9 +88,8 @@ class Numbers:
             operands[0] = call(operator.sub, operands[0], call(operator.mod, *operands))
         if node.function == "natural_power" and type(operands[0]) is int and operands[0] < 0:
             operands[0] = call(operator.neg, -operands[0])  # fx would write `-3 ** n`
-        if node.function == "is_integer":
-            whole = call(torch.sym_float, call(math.floor, operands[0]))
-            result = call(operator.eq, whole, operands[0])
+        if node.function in _DERIVED:
+            result = _DERIVED[node.function](call, *operands)
         elif node.function not in _FUNCTIONS:
             raise UnsupportedError(
                 f"a program of torch's cannot compute {show(getattr(node, 'expr', node))}, as it "
@@ -113,6 +117,32 @@ class Numbers:
         return 0 if total is None else total
 
 
+def _floor(call: Callable[..., Any], x: Any) -> Any:
+    return call(math.trunc, call(operator.floordiv, x, 1.0))
+
+
+def _ceil(call: Callable[..., Any], x: Any) -> Any:
+    return call(operator.neg, _floor(call, call(operator.neg, x)))
+
+
+def _round(call: Callable[..., Any], x: Any) -> Any:
+    """Up if the fraction is above a half, or is a half and the floor is odd."""
+    floor = _floor(call, x)
+    halves = call(operator.mul, call(operator.sub, x, call(torch.sym_float, floor)), 2.0)
+    above = call(operator.sub, _ceil(call, halves), 1)
+    odd = call(operator.mul, _floor(call, halves), call(operator.mod, floor, 2))
+    return call(operator.add, floor, call(torch.sym_min, call(torch.sym_max, above, odd), 1))
+
+
+_DERIVED: dict[str, Callable[..., Any]] = {
+    "floor": _floor,
+    "ceil": _ceil,
+    "round": _round,
+    "abs": lambda call, x: call(torch.sym_max, x, call(operator.neg, x)),
+    "is_integer": lambda call, x: call(operator.eq, call(operator.floordiv, x, 1.0), x),
+}
+
+
 def _oriented(relation: Relation) -> tuple[Expr, Callable[..., Any], int]:
     """`512 - n >= 0` as `n <= 512`, which is the form that torch learns a range from."""
     bound, function = -relation.expr.constant_term, SCALAR_FUNCTIONS[relation.operator]
@@ -128,11 +158,21 @@ def _without_choice(choice: Choice) -> Expr:
     return add(otherwise, multiply(_indicator(condition), subtract(then, otherwise)))
 
 
+def _is_about_integers(node: Node) -> bool:
+    """Whether it is an `and` or `or` of comparisons of integers.
+
+    Such a one is computed as a number, since torch multiplies it out, and then fails to load it.
+    """
+    parts = node.children if isinstance(node, Junction) else ()
+    return bool(parts) and all(isinstance(p, Relation) or _is_about_integers(p) for p in parts)
+
+
 def _indicator(condition: Predicate) -> Expr:
     algebra = condition.algebra
     zero, one = algebra.zero, algebra.integer(1)
     if isinstance(condition, Junction):
-        return extremum(-1 if condition.conjunctive else 1, map(_indicator, condition.children))
+        parts = list(map(_indicator, condition.children))
+        return extremum(-1, parts if condition.conjunctive else [one, reduce(add, parts)])
     if not isinstance(condition, Relation):
         raise UnsupportedError(
             f"a program of torch's cannot choose a size by {show(condition)}, which tests floats"

@@ -84,7 +84,11 @@ class _Builder:
         weights = self._add_weights()
         self._add_inputs()
         self._add_body(nodes)
-        scope.graph.output(tuple(scope.value(results)))
+        scope.places.move_to("", None)
+        outputs = tuple(scope.value(results))
+        if any(type(x) is fx.Node and type(x.meta["val"]) is torch.SymBool for x in outputs):
+            raise UnsupportedError("it returns a bool that varies, which torch cannot save")
+        scope.graph.output(outputs)
         program = exported_program(
             scope.graph,
             scope.branches,

@@ -30,6 +30,7 @@ class Outlook:
 
     problem: str | None = None  # why its graph cannot do to that state what it did
     outdated: list[str] = field(default_factory=list)  # what it read, and then changed for good
+    outdated_state: list[str] = field(default_factory=list)  # those that are not in its arguments
     varying: Varying = field(default_factory=Varying)  # the numbers and tensors that it changed
     changed_arguments: list[int] = field(default_factory=list)  # among a call's containers
     changed_state: list[Any] = field(default_factory=list)  # the owners
@@ -85,6 +86,7 @@ class Changes:
             outlook.problem = f"it changes a {type(unopened[0]).__name__} in its arguments"
         outlook.unseen = around.unseen
         outlook.outdated = [table.name_of(key) for table, key in self._outdated]
+        outlook.outdated_state = [t.name_of(key) for t, key in self._outdated if t.guarded]
 
     def excuse(self, repeats: Callable[[], bool]) -> None:
         """Finds the entries that a later run reads, and that yet make no difference to it.
@@ -105,7 +107,7 @@ class Changes:
             if is_alike and rewritten is not None and (entries & rewritten) <= passing:
                 self._cached = stored.keys() - rewritten - passing - self._exempt
                 self._exempt |= entries
-                self.outlook.outdated = []
+                self.outlook.outdated, self.outlook.outdated_state = [], []
                 return
         if kept and not is_alike:
             self.outlook.kept_tensor = kept[0][0].name_of(kept[0][1])

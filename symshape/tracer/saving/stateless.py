@@ -29,7 +29,7 @@ def without_state(guards: Guards, captured: Capture) -> tuple[Guards, Capture]:
     try:
         state = nodes_for_state(guards, captured, outputs, "a file")
         if captured.outlook.changed_arguments or any(s.kind is From.MADE for s in sources):
-            raise _lasting_state("its arguments", "a file")
+            raise _lasting_state([*captured.outlook.outdated, "its arguments"][0], "a file")
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot save this trace: {error}") from None
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
@@ -54,9 +54,9 @@ def nodes_for_state(
         if node.op != "output" and not state.isdisjoint(node.all_input_nodes):
             state.add(node)
     symbols = sum(n._node.symbols for leaf in signature.leaves[count:] for n in _numbers(leaf))
-    names = [*captured.outlook.outdated, *(entry.name for entry in signature.held)]
+    names = [*captured.outlook.outdated_state, *(entry.name for entry in signature.held)]
     if (
-        captured.outlook.outdated
+        captured.outlook.outdated_state
         or any(node in outputs or info_of(node).writes or not _gives_value(node) for node in state)
         or any(entry.predicate.symbols & symbols for entry in guards.env._ledger.entries)
     ):

@@ -135,7 +135,7 @@ class Values:
     def from_data(self, kind: type, low: int | None = None, high: int | None = None) -> Any:
         """A new int, bool or float without an example."""
         env = self._env
-        make = {int: env.create_unbacked_symint, bool: env.create_unbacked_symbool}
+        make: Any = {int: env.create_unbacked_symint, bool: env.create_unbacked_symbool}
         with env.ignore_fresh_unbacked_symbols():
             number = make.get(kind, env.create_unbacked_symfloat)()
         if kind is int:
@@ -177,7 +177,7 @@ class Values:
         meta = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device="meta")
         fake = FakeTensor(self._mode, meta.requires_grad_(real.requires_grad), real.device)
         if isinstance(real, torch.nn.Parameter):
-            fake._is_param = True  # type: ignore[attr-defined]
+            fake._is_param = True
         return fake
 
 
