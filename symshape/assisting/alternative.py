@@ -15,13 +15,14 @@ def about_our_export(call: ExportCall) -> str | None:
     """
     try:
         # Here, so that `assist` neither waits for the tracer to load nor needs it to work.
-        from symshape.exporting.api import export
+        from symshape.exporting.api import first_attempt
 
         declaration = call.declaration()
         if declaration is None or not declaration.sizes:
             return None
         shapes, assume = _in_our_terms(declaration, len(call.args) + len(call.kwargs))
-        export(call.module, call.args, call.kwargs, shapes=shapes, assume=assume)
+        if first_attempt(call.module, call.args, call.kwargs, shapes, assume).program is None:
+            return None
     except Exception:
         return None
     given = "model, args, kwargs" if call.kwargs else "model, args"

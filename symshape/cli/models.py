@@ -59,6 +59,13 @@ def load_model(name: str, *, weights: bool) -> Callable[..., Any]:
     return model  # type: ignore[no-any-return]
 
 
+def in_eval_mode(model: Callable[..., Any]) -> Callable[..., Any]:
+    """A class makes a module in training mode, which is not the one that people ship."""
+    if isinstance(owner := getattr(model, "__self__", model), torch.nn.Module):
+        owner.eval()
+    return model
+
+
 def _imported(name: str) -> Any:
     file, _, attributes = name.rpartition(":")
     # As with `python -m` and `python file.py`, the modules next to it can be imported.

@@ -15,13 +15,14 @@ from importlib import import_module
 import symshape
 from symshape.cli.outcome import Outcome, Status
 from symshape.display.text import printable
-from symshape.errors import InputError, SymshapeError
+from symshape.errors import ExportError, InputError, SymshapeError
 
 _EXAMPLES = """examples:
   symshape prove "(n + 7) // 8 * 8 == n" --assume "n % 16 == 0"
   symshape check model.py:Net --shape "b, 3, h, w" --assume "h >= 32" --returns "b, 10"
   symshape trace model.py:Net --shape "b, 3, h, w" --example h=224,w=224 --html report.html
   symshape trace hf:google-bert/bert-base-uncased --shape "input_ids=b, s" --at s=600
+  symshape export hf:distilbert/distilgpt2 --shape "input_ids=b, s" -o gpt2.onnx
   symshape explain model.pt2
   symshape forecast model.py:Net sizes.csv --shape "b, 3, h, w"
 
@@ -50,17 +51,20 @@ def _parser() -> argparse.ArgumentParser:
     prove = command("prove", "prove or refute a claim about sizes")
     check = command("check", "find the sizes at which a model works, over all its paths")
     trace = command("trace", "trace a model, and report on its guards")
+    export = command("export", "write a model as .pt2 or .onnx, and check the file against eager")
     explain = command("explain", "report on a saved trace, a saved environment or a .pt2 file")
     forecast = command("forecast", "count the traces that observed sizes would cost jit")
     prove.add_argument("claim", help='a condition in Python syntax, such as "n // 2 <= n"')
     prove.add_argument("--signed", action="store_true", help="let symbols be negative")
-    for on in (check, trace, forecast):
+    for on in (check, trace, export, forecast):
         on.add_argument("model", help="package.module:name, file.py:name, or hf:owner/model")
         repeated(on, "--shape", "[NAME=]SPEC[:DTYPE]", 'one tensor argument, as in "b, s:int64"')
         repeated(on, "--arg", "NAME=VALUE", "a constant argument, as a Python literal")
-    for on in (prove, check, trace, forecast):
+    for on in (prove, check, trace, export, forecast):
         repeated(on, "--assume", "CONDITION", "a precondition; may be repeated")
-    repeated(trace, "--example", "NAME=SIZE,...", "the sizes to trace at")
+    for on in (trace, export):
+        repeated(on, "--example", "NAME=SIZE,...", "the sizes to trace at")
+    export.add_argument("-o", "--output", required=True, metavar="FILE", help=".pt2 or .onnx")
     repeated(check, "--example", "NAME=SIZE,...", "the sizes to start from; they may crash")
     repeated(check, "--returns", "[NAME=]SPEC", "the shape that one tensor of the result must have")
     check.add_argument("--budget", type=int, metavar="STEPS", help="default 500000")
@@ -71,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         repeated(on, "--at", "NAME=SIZE,...", "say whether these sizes are accepted, and why not")
     forecast.add_argument("sizes", help="a CSV or JSON Lines file with a column for each name")
     forecast.add_argument("--max-traces", type=int, default=256, metavar="N", help="default 256")
-    for on in (prove, check, trace, explain, forecast):
+    for on in (prove, check, trace, export, explain, forecast):
         on.add_argument("--json", action="store_true", help="print JSON instead of text")
         on.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     return parser
@@ -87,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             text, status = _run(options)
     except SymshapeError as error:
         _say("error", error)
-        return Status.MISTAKE
+        return Status.NO if isinstance(error, ExportError) else Status.MISTAKE
     except KeyboardInterrupt:
         return Status.INTERRUPTED
     except Exception:  # Python's own status for this, 1, would read as "refuted"
@@ -98,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> tuple[str, Status]:
-    for path in filter(None, (options.html, getattr(options, "save", None))):
+    for path in filter(None, [getattr(options, flag, None) for flag in ("html", "save", "output")]):
         _require_writable(path, options)
     outcome: Outcome = import_module(f"symshape.cli.{options.command}").run(options)
     answer = outcome.answer

@@ -32,22 +32,19 @@ def export(
     The arguments are those of `trace`. If one program cannot do that, `ExportError` gives the line,
     a size on each side of it, and an `assume` for each that was tried.
     """
-    program = exported(model, args, kwargs, shapes, assume).program
-    assert program is not None
-    return program
+    attempt = first_attempt(model, args, kwargs, shapes, assume)
+    if attempt.program is None:
+        raise refusal(attempt, 'With an example of {sizes}, it exports under assume="{assume}"')
+    return attempt.program
 
 
-def exported(
+def first_attempt(
     model: Callable[..., Any], args: Any, kwargs: Any, shapes: Any, assume: Any
 ) -> Attempt:
-    """The attempt that has succeeded."""
     require_callable(model)
     args, kwargs = _apart(*example_arguments(args, kwargs))
     examples = Examples(model, args, kwargs, shapes, assumptions(assume))
-    attempt = Attempt(examples, examples.point(examples.given), list(examples.assume))
-    if attempt.obstacle:
-        raise refusal(attempt, attempt.obstacle)
-    return attempt
+    return Attempt(examples, examples.point(examples.given), list(examples.assume))
 
 
 def _apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -40,6 +40,8 @@ class Attempt:
         self.trace = self._trace_at(sizes, merge_branches=True)
         self._ledger = self.trace.env._ledger
         self.guards = [entry for entry in self._ledger.entries if entry.role is Role.GUARD]
+        self._declared = [e.predicate for e in self._ledger.entries if e.role is Role.ASSUMPTION]
+        self.facts = [*self._declared, *[guard.predicate for guard in self.guards]]
         self.program: ExportedProgram | None = None
         self.obstacle = next(self._near_obstacles(), None) or self._far_obstacle()
         if self.obstacle is None:
@@ -48,29 +50,29 @@ class Attempt:
             except Unjoinable as branch:
                 self.obstacle = self._at_branch(branch)
 
-    def _arguments(self, sizes: Point) -> Arguments:
-        return self.examples.arguments(tuple(sizes[name] for name in self.examples.names))
+    def arguments(self, sizes: Point) -> Arguments:
+        return self.examples.arguments(self.examples.sizes(sizes))
 
     def _trace_at(self, sizes: Point, merge_branches: bool) -> Trace:
         model, shapes = self.examples.model, self.examples.shapes
         options = {"shapes": shapes, "assume": self.assume}
-        return trace(model, *self._arguments(sizes), **options, merge_branches=merge_branches)
+        return trace(model, *self.arguments(sizes), **options, merge_branches=merge_branches)
 
-    def _nearest(self, *conditions: Predicate) -> Point | None:
+    def nearest(self, *conditions: Predicate, origin: Point | None = None) -> Point | None:
         snapshot = Snapshot(self._ledger)
-        return closest(snapshot.where(map(snapshot.copy, conditions)), self.sizes).point
+        return closest(snapshot.where(map(snapshot.copy, conditions)), origin or self.sizes).point
 
     def _near_obstacles(self) -> Iterator[Obstacle]:
         """Requirements are tried too, since the model may catch the error."""
-        facts = [e.predicate for e in self._ledger.entries if e.role is Role.ASSUMPTION]
+        facts = list(self._declared)
         for guard in self.guards:
-            point = self._nearest(*facts, logic.negate(guard.predicate))
+            point = self.nearest(*facts, logic.negate(guard.predicate))
             if point is not None and self._works_at(point):
                 yield _at_guard(guard, point)
             facts.append(guard.predicate)
 
     def _works_at(self, sizes: Point) -> bool:
-        if self.examples.elements(tuple(sizes[name] for name in self.examples.names)) > _VAST:
+        if self.examples.elements(self.examples.sizes(sizes)) > _VAST:
             return False
         try:
             self._trace_at(sizes, merge_branches=False)
@@ -83,7 +85,7 @@ class Attempt:
         branches = [guard for guard in self.guards if guard.kind != "requirement"]
         if not branches:
             return None
-        examples, arguments = self.examples, self._arguments(self.sizes)
+        examples, arguments = self.examples, self.arguments(self.sizes)
         found = domain(examples.model, *arguments, shapes=examples.shapes, assume=self.assume)
         declared = found._declared
         symbols = {name: symbol.expr for name, symbol in declared.ledger.symbols.items()}
@@ -101,8 +103,7 @@ class Attempt:
     def _at_branch(self, branch: Unjoinable) -> Obstacle:
         holds = self._ledger.hint(branch.condition)
         condition = branch.condition if holds else logic.negate(branch.condition)
-        facts = [e.predicate for e in self._ledger.entries if e.role is not Role.RUNTIME_ASSERT]
-        beyond = self._nearest(*facts, logic.negate(condition))
+        beyond = self.nearest(*self.facts, logic.negate(condition))
         return Obstacle(condition, branch.location, branch.reason, beyond, beyond is not None)
 
 

@@ -9,14 +9,16 @@ from symshape.algebra.printing import show
 from symshape.display.sources import place, source
 from symshape.display.text import describe_point, model_name
 from symshape.errors import ExportError, Side
-from symshape.exporting.attempts import Attempt, Obstacle
+from symshape.exporting.attempts import Attempt
 from symshape.prover.solver.enumeration import Point
 
 _MAX_ROUNDS = 4  # each may bring a branch to light that the one before hid
 
 
-def refusal(attempt: Attempt, obstacle: Obstacle) -> ExportError:
-    condition, location, reason, beyond, works_beyond = obstacle
+def refusal(attempt: Attempt, remedy: str) -> ExportError:
+    """`remedy` is a sentence with a place for `sizes` and one for `assume`."""
+    assert attempt.obstacle is not None
+    condition, location, reason, beyond, works_beyond = attempt.obstacle
     sides = [Side(attempt.sizes, _assumption_for(attempt, attempt.sizes))]
     if beyond is not None:
         sides.append(Side(beyond, _assumption_for(attempt, beyond) if works_beyond else None))
@@ -31,7 +33,7 @@ def refusal(attempt: Attempt, obstacle: Obstacle) -> ExportError:
     for side in sides:
         sizes = describe_point(side.sizes)
         if side.assume is not None:
-            lines.append(f'With an example of {sizes}, it exports under assume="{side.assume}"')
+            lines.append(remedy.format(sizes=sizes, assume=side.assume))
         elif works_beyond or side is sides[0]:
             lines.append(f"It works at {sizes}, but no assumption was found to export it.")
         else:

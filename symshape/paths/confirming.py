@@ -29,7 +29,7 @@ class Crash(NamedTuple):
 def crash_at(examples: Examples, point: Point, plan: Plan) -> Crash | None:
     """None if the model runs at these sizes, or if a run on fake tensors cannot tell."""
     with suppress(LimitError):
-        args, kwargs = examples.arguments(tuple(point[name] for name in examples.names))
+        args, kwargs = examples.arguments(examples.sizes(point))
         inputs = Inputs(ShapeEnv(), examples.model, args, kwargs, {}, (), plan)
         inputs.env._ledger.needs_certainty, environ = True, os.environ.copy()
         try:

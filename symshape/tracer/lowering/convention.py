@@ -129,6 +129,11 @@ class Convention:
         return self._results.build_apart(outputs, values, getattr(values, "containers", []))
 
 
+def plain_leaves(result: Any) -> list[Any]:
+    """The leaves that a loaded program has for this result of the model."""
+    return flatten(_plain(result, _RESULT_LITERALS))[0]
+
+
 def _examples(leaves: Sequence[Leaf], sizes: Evaluator) -> list[Any]:
     """A trace keeps no data, so the tensors are zeros."""
 

@@ -45,6 +45,9 @@ class Examples:
     def point(self, sizes: Sizes) -> dict[str, int]:
         return dict(zip(self.names, sizes, strict=True))
 
+    def sizes(self, point: Mapping[str, int]) -> Sizes:
+        return tuple(point[name] for name in self.names)
+
     def _shapes_at(self, sizes: Sizes) -> list[list[Any]]:
         evaluate = Evaluator(self.point(sizes))
         return [
@@ -68,9 +71,12 @@ class Examples:
             return f"{broken.name} is outside its bounds, {describe_bounds(broken)}"
         if broken is not None:
             return f"the sizes break the {broken.role.value} {show(broken.predicate)}"
-        if any(size is None or size < 0 for shape in self._shapes_at(sizes) for size in shape):
+        if self.lacks_arguments(sizes):
             return "a spec gives a size that is negative or undefined"
         return None
+
+    def lacks_arguments(self, sizes: Sizes) -> bool:
+        return any(size is None or size < 0 for shape in self._shapes_at(sizes) for size in shape)
 
     def arguments(self, sizes: Sizes) -> Arguments:
         """The tensors are never read or written, so the system gives them no real memory."""
