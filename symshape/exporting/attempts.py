@@ -108,5 +108,6 @@ class Attempt:
 
 
 def _at_guard(guard: Entry, beyond: Point | None) -> Obstacle:
-    reason = ". ".join(filter(None, [guard.unmerged, guard.advice]))
+    advice = "" if guard.advice in guard.unmerged else guard.advice
+    reason = ". ".join(text.rstrip(".") for text in (guard.unmerged, advice) if text)
     return Obstacle(guard.predicate, guard.location, reason, beyond)

@@ -17,8 +17,8 @@ from symshape.bridge.internals.exporting.programs import flatten, leaf_names
 from symshape.bridge.internals.exporting.values import adviser_of
 from symshape.display.text import shortened
 from symshape.errors import UnsupportedError
+from symshape.exporting import onnx_numbers, onnx_operators
 from symshape.exporting.formats import Runner
-from symshape.exporting.onnx_numbers import TRANSLATIONS
 from symshape.tracer.api import Trace
 from symshape.tracer.lowering.advising import Adviser
 
@@ -92,7 +92,7 @@ def _converted(program: torch.export.ExportedProgram) -> ir.Model:
             converted = torch.onnx.export(
                 program,
                 output_names=_output_names(program),
-                custom_translation_table=TRANSLATIONS,
+                custom_translation_table=onnx_numbers.TRANSLATIONS | onnx_operators.TRANSLATIONS,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

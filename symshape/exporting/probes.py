@@ -27,11 +27,8 @@ class Probes:
     """
 
     def __init__(self, attempt: Attempt, doubts: Sequence[Predicate]) -> None:
-        env, examples, largest = (
-            attempt.trace.env,
-            attempt.examples,
-            max([1, *attempt.sizes.values()]),
-        )
+        env, examples = attempt.trace.env, attempt.examples
+        largest = max(attempt.sizes.values(), default=1)
         ends = [symbol.high or 0 for symbol in env._ledger.symbols.values()]
         edges = [*ends, *_guard_constants(attempt)]
         limit = max(_LEAST_LIMIT, 2 * largest, *[edge + 1 for edge in edges])

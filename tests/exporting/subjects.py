@@ -32,7 +32,6 @@ class Subject(NamedTuple):
 def architecture(model_type):
     form, settings = ARCHITECTURES[model_type]
     model = tiny_model(model_type, settings)
-    model.config.use_cache = False
     ones = [(1,) * len(form.sizes[0])] if form in (TEXT, TWO_TEXTS) else []
 
     def make(*sizes):

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch.utils import _pytree as pytree
 
+from symshape.tracer.lowering.convention import plain_leaves
 from tests.exporting.subjects import SUBJECTS
 
 # The libraries register the classes of their results with torch when they are imported.
@@ -45,7 +46,7 @@ def check_reloading(names, folder):
         subject = SUBJECTS[name]()
         torch.export.save(subject.export(), path)
         calls = list(eager_calls(subject))
-        flat = [(args, kwargs, pytree.tree_leaves(result)) for args, kwargs, result in calls]
+        flat = [(args, kwargs, plain_leaves(result)) for args, kwargs, result in calls]
         torch.save(([type(calls[0][2]).__module__], flat), path + ".calls")
     subprocess.run([sys.executable, "-c", WITHOUT_SYMSHAPE, *paths], check=True, cwd=folder)
 

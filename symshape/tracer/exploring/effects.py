@@ -9,6 +9,7 @@ import torch
 from symshape.bridge.internals import tracing as internals
 from symshape.bridge.scalars import TORCH_SCALARS, Scalars
 from symshape.shapes.sizes import Size
+from symshape.tracer.calls.constants import TORCH_NAMES
 from symshape.tracer.calls.holders import MISSING, Holder, same
 from symshape.tracer.calls.trees import ATOMS
 from symshape.tracer.exploring.checkpoints import (
@@ -109,7 +110,7 @@ class Effects:
             return value if size is own else self._scalars.to_torch(size)
         if issubclass(cls, TORCH_SCALARS):
             add(self._scalars.expression(value))
-        elif cls in ATOMS or cls is range:
+        elif cls in ATOMS or cls is range or cls in TORCH_NAMES:
             add((cls, repr(value)))
         elif self._by_value and cls is FakeTensor and not (is_key or set_by_program(value)):
             return self._as_value(value)

@@ -60,10 +60,10 @@ class Numbers:
     def _operands(self, node: Node) -> list[Node]:
         if isinstance(node, Relation):
             return [_oriented(node)[0]]
-        if isinstance(node, Choice):
+        if isinstance(node, Choice) and _tests_integers(node.children[0]):
             return [_without_choice(node)]
-        if _is_about_integers(node):
-            return [_indicator(node)]  # type: ignore[arg-type]
+        if isinstance(node, Junction) and _tests_integers(node):
+            return [_indicator(node)]
         if isinstance(node, Expr):
             return list(with_remainders(node).children)
         return [] if node.function == "unknown_float" else list(node.children)
@@ -77,9 +77,9 @@ class Numbers:
         if isinstance(node, Relation):
             _, function, bound = _oriented(node)
             return call(function, operands[0], bound)
-        if isinstance(node, Choice):
+        if isinstance(node, Choice) and _tests_integers(node.children[0]):
             return operands[0]
-        if _is_about_integers(node):
+        if isinstance(node, Junction) and _tests_integers(node):
             return call(operator.ge, operands[0], 1)
         if not operands:
             return constant_value(node)
@@ -158,25 +158,20 @@ def _without_choice(choice: Choice) -> Expr:
     return add(otherwise, multiply(_indicator(condition), subtract(then, otherwise)))
 
 
-def _is_about_integers(node: Node) -> bool:
-    """Whether it is an `and` or `or` of comparisons of integers.
-
-    Such a one is computed as a number, since torch multiplies it out, and then fails to load it.
-    """
-    parts = node.children if isinstance(node, Junction) else ()
-    return bool(parts) and all(isinstance(p, Relation) or _is_about_integers(p) for p in parts)
+def _tests_integers(condition: Predicate) -> bool:
+    if isinstance(condition, Junction):
+        return all(map(_tests_integers, condition.children))
+    return isinstance(condition, Relation)
 
 
 def _indicator(condition: Predicate) -> Expr:
+    """1 where it holds. torch would multiply `and` and `or` out, and then fail to load them."""
     algebra = condition.algebra
     zero, one = algebra.zero, algebra.integer(1)
     if isinstance(condition, Junction):
         parts = list(map(_indicator, condition.children))
         return extremum(-1, parts if condition.conjunctive else [one, reduce(add, parts)])
-    if not isinstance(condition, Relation):
-        raise UnsupportedError(
-            f"a program of torch's cannot choose a size by {show(condition)}, which tests floats"
-        )
+    assert isinstance(condition, Relation)
     expr = condition.expr
     if condition.operator == ">=":
         return extremum(-1, [one, extremum(1, [zero, shift(expr, 1)])])

@@ -19,7 +19,7 @@ aten = torch.ops.aten
 COND = cond_op
 ASSERT = aten._assert_scalar.default
 ASSERT_METADATA = aten._assert_tensor_metadata.default
-READS_NUMBER = (aten._local_scalar_dense.default, aten.item.default)
+ADAPTIVE_AVERAGE = aten._adaptive_avg_pool2d.default
 UNSAFE_VIEW = aten._unsafe_view.default
 
 Structure = pytree.TreeSpec

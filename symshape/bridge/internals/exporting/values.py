@@ -16,6 +16,8 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from symshape.bridge.internals.exporting.recurrences import keep_lengths_symbolic
+
 _SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 _WRAPPERS = {int: torch.SymInt, bool: torch.SymBool, float: torch.SymFloat}
 
@@ -120,6 +122,7 @@ class Values:
         self._env = _AdvisedEnv(prefer_deferred_runtime_asserts_over_guards=True)
         self._env.adviser = adviser
         self._mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True, export=True)
+        keep_lengths_symbolic(self._mode)
         self.ranges: dict[sympy.Symbol, ValueRanges[Any]] = {}
 
     def input_size(self, hint: int, low: int | None, high: int | None) -> torch.SymInt:
