@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import sys
 from pathlib import Path
 
 import nbformat
@@ -33,7 +34,13 @@ def texts(notebook):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_notebook_prints_what_it_has_stored(path):
-    stored = texts(nbformat.read(path, as_version=4))
+    notebook = nbformat.read(path, as_version=4)
+    if name := notebook.metadata.get("downloads"):
+        try:
+            pytest.importorskip("transformers").AutoConfig.from_pretrained(name)
+        except OSError:
+            pytest.skip(f"{name} cannot be downloaded")
+    stored = texts(notebook)
     assert stored
     assert texts(executed(path)) == stored
 
@@ -54,7 +61,7 @@ def test_examples_in_the_manual(path):
 
 
 if __name__ == "__main__":
-    for path in NOTEBOOKS:
+    for path in list(map(Path, sys.argv[1:])) or NOTEBOOKS:
         notebook = executed(path)
         notebook.metadata.pop("widgets", None)
         for cell in notebook.cells:

@@ -1,5 +1,6 @@
 """Answers the questions that torch asks when it traces an exported program again."""
 
+from contextlib import suppress
 from typing import Any
 
 from symshape.algebra import logic
@@ -9,7 +10,7 @@ from symshape.algebra.operators import as_predicate
 from symshape.algebra.sympy_import import from_sympy
 from symshape.errors import SymshapeError, UnsupportedError
 from symshape.ledger.ledger import Ledger
-from symshape.ledger.location import Location, user_location
+from symshape.prover.knowledge.facts import Contradiction
 from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 
@@ -19,7 +20,7 @@ class Adviser:
 
     def __init__(self, ledger: Ledger) -> None:
         self.formulas: dict[Any, Node] = {}  # for each of torch's symbols
-        self.assumed: dict[Predicate, Location] = {}
+        self.assumed: dict[Predicate, None] = {}
         self.unread: list[str] = []  # what else it relies on, in its own words
         self.sides: list[Prover] = []  # the facts on each side of each `cond`
         self._algebra, self._facts = ledger.algebra, ledger.lasting_prover
@@ -48,9 +49,14 @@ class Adviser:
         claim = self._read(assumption)
         if claim is None:
             self.unread.append(str(assumption))
-        elif not self._facts.proves(claim):
-            self.assumed.setdefault(claim, user_location())
-        return claim is not None and self._at_ordinary_sizes.proves(claim)
+            return False
+        if not self._facts.proves(claim):
+            self.assumed[claim] = None
+        if self._at_ordinary_sizes.proves(claim):
+            return True
+        with suppress(Contradiction):  # torch will check it, and expects it to be known from now on
+            self._facts, self._answers = learn(self._facts, claim), {}
+        return False
 
     def _read(self, expression: Any) -> Predicate | None:
         try:

@@ -99,7 +99,9 @@ class _Builder:
             convention.adapt if convention.needs_adapting else None,
         )
         symbols = {str(symbol_of(n)): show(size) for size, n in scope.symbols.inputs.items()}
-        about = {"symbols": symbols, "accepts": accepted_sizes(self._ledger)}
+        metas = [info_of(x).tensor if type(x) is fx.Node else None for x in results]
+        shapes = [meta and list(map(str, meta.shape)) for meta in metas]
+        about = {"symbols": symbols, "accepts": accepted_sizes(self._ledger), "results": shapes}
         program.graph_module.meta["custom"] = {"symshape": {"version": METADATA_VERSION, **about}}
         return program
 
