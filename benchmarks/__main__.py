@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jit")
-NAMES += ("domain", "exporting", "jagged", "assist")
+NAMES += ("domain", "exporting", "jagged", "unpadded", "assist")
 
 
 def processor() -> str:

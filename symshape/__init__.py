@@ -57,6 +57,9 @@ if TYPE_CHECKING:
     from symshape.tracer import load as load
     from symshape.tracer import trace as trace
     from symshape.traffic.forecast import forecast as forecast
+    from symshape.unpadding.api import Unpadded as Unpadded
+    from symshape.unpadding.api import unpadded as unpadded
+    from symshape.unpadding.batches import by_row as by_row
 
 # The names that need torch are left out, so that `from symshape import *` works without it.
 __all__ = [
@@ -107,6 +110,8 @@ _NAMES_BY_MODULE = {
     "paths.api": "domain",
     "paths.domain": "Domain",
     "traffic.forecast": "forecast",
+    "unpadding.api": "Unpadded unpadded",
+    "unpadding.batches": "by_row",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 _moved.install()

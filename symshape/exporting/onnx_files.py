@@ -40,7 +40,7 @@ class OnnxWriter:
         self._model = _converted(program)
         about = program.graph_module.meta["custom"]["symshape"]
         _rename_dimensions(self._model, about["symbols"])
-        results = zip(about["results"], program.graph.output_node().args[0], strict=True)  # type: ignore[arg-type]
+        results = zip(about["results"], program.graph.output_node().args[0], strict=True)
         shapes = [shape for shape, node in results if node is not None]
         for output, shape in zip(self._model.graph.outputs, shapes, strict=True):
             if shape is not None and output.shape is not None and len(shape) == len(output.shape):

@@ -237,6 +237,7 @@ def record(
     assume: Sequence[str],
     varying: Varying | None = None,
     merges: bool = False,
+    keeps_logs: bool = True,
 ) -> tuple[Guards, Capture, list[Any]]:
     """A trace whose guards are not yet sealed, and the example of each leaf.
 
@@ -263,7 +264,7 @@ def record(
             plan = plan._replace(pinned_at=_raised_at(error))
         return run(plan, director)
 
-    inputs, captured = run(Plan(finds_caches=varying is None))
+    inputs, captured = run(Plan(finds_caches=varying is None, keeps_logs=keeps_logs))
     if plan := _with_inputs_for_what_varies(
         inputs, captured, Varying() if varying is None else varying
     ):

@@ -75,11 +75,11 @@ class Results:
         if self.no_backward and torch.is_grad_enabled():
             outputs = self._without_backward(outputs)
         if not self.changes_state:
-            return self.tree.build(self._leaves(outputs, arguments, []))
+            return self.tree.build(self.leaves(outputs, arguments, []))
         if arguments is None:
             raise UnsupportedError("this graph changes Python state, so it must be called whole")
         made = list(getattr(arguments, "containers", ()))
-        result, rows = self.tree.build(self._leaves(outputs, arguments, made), made)
+        result, rows = self.tree.build(self.leaves(outputs, arguments, made), made)
         repeat(rows)
         return result
 
@@ -88,13 +88,13 @@ class Results:
     ) -> Any:
         """Like `build`, but it changes only the arguments' `containers`, and never the model."""
         if not self.changes_state:
-            return self.tree.build(self._leaves(outputs, arguments, []))
+            return self.tree.build(self.leaves(outputs, arguments, []))
         made, given = list(containers), set(map(id, containers))
-        result, rows = self.tree.build(self._leaves(outputs, arguments, made), made)
+        result, rows = self.tree.build(self.leaves(outputs, arguments, made), made)
         repeat([row for row in rows if id(row[1]) in given])
         return result
 
-    def _leaves(
+    def leaves(
         self, outputs: Sequence[Any], arguments: Sequence[Any] | None, made: list[Any]
     ) -> Iterator[Any]:
         copies = dict[int, Any]()

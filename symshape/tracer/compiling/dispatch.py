@@ -57,6 +57,9 @@ class Dispatcher:
         self._problem: str | None = None  # why the latest attempt gave no trace
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may find one held
 
+    def for_model(self, model: Callable[..., Any]) -> "Dispatcher":
+        return Dispatcher(model, self.options, self.stats)
+
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_compiling() or is_tracing():
             return self.model(*args, **kwargs)  # it becomes a part of the outer graph

@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     varying: Mapping[str, frozenset[int]] = {}
     held: Sequence[tuple[str, Holder, Any]] = ()  # the entries of its state that vary
     finds_caches: bool = False
+    keeps_logs: bool = True  # whether a first run may leave what it adds to a list outside
     pinned_at: Location | None = None  # a line that failed on symbols, so that all are fixed
     is_compiling: bool = True  # what `torch.compiler.is_compiling` is to say
 
