@@ -4,15 +4,35 @@ from __future__ import annotations
 
 import builtins
 import operator
+import sys
 from collections.abc import Callable
 from functools import cached_property
+from types import FunctionType
 from typing import Any, ClassVar, NoReturn
 
+import numpy as np
 import torch
+from torch.fx.experimental.sym_node import SymNode
 
-from symshape.bridge.internals.subclass import constant_int_node
+from symshape.bridge.internals.compiled_writes import break_graph
+from symshape.bridge.internals.lines import is_users, runs_a_guard
+from symshape.bridge.internals.subclass import (
+    constant_int_node,
+    graph_being_traced,
+    not_compiled,
+    same_symbol,
+)
 from symshape.errors import RaggedError
-from symshape.ledger.ragged import RaggedDim, Size
+from symshape.ledger.ragged import RUN_BY_ROWS, RaggedDim, Size, no_one_answer
+
+COMPARISONS = {
+    operator.eq: "==",
+    operator.ne: "!=",
+    operator.lt: "<",
+    operator.le: "<=",
+    operator.gt: ">",
+    operator.ge: ">=",
+}
 
 
 def _operand(node: Any) -> Any:
@@ -58,8 +78,83 @@ class _SettledNode:
         return repr(self.value)
 
 
+def by_rows(compare: Callable[[Any, Any], Any], *sizes: Any) -> bool | None:
+    """The answer that every row gives, for numbers and ragged sizes whose lengths are known."""
+    operands = []
+    for size in sizes:
+        dim = getattr(getattr(size, "node", None), "dim", size)
+        if isinstance(dim, RaggedDim) and hasattr(dim._rows, "each"):
+            operands.append(dim._rows.each * dim.coefficient)
+        elif isinstance(dim, (int, float)):
+            operands.append(dim)
+        else:
+            return None
+    if len({len(each) for each in operands if isinstance(each, np.ndarray)}) > 1:
+        return {operator.eq: False, operator.ne: True}.get(compare)
+    answers = compare(*operands)
+    if not answers.size:
+        return bool(compare(*(each if np.isscalar(each) else 0 for each in operands)))
+    return True if answers.all() else None if answers.any() else False
+
+
+def _is_asked_by_user() -> bool:
+    """Whether the node's method that calls this answers an operator in a user's Python code.
+
+    Torch and the rules ask `size == 1` to learn how a tensor is laid out, and must hear no.
+    """
+    frame: Any = sys._getframe(2)
+    if frame.f_code is not torch.SymInt.__eq__.__code__:  # which all the operators share
+        return False
+    frame = frame.f_back
+    frame = frame.f_back if frame.f_code is torch.SymInt.__bool__.__code__ else frame
+    return is_users(frame) and not runs_a_guard(frame)
+
+
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[RaggedNode, Any], Any]:
-    return lambda node, other: _SettledNode(compare(node.dim, _operand(other)))
+    def method(node: RaggedNode, other: Any) -> _SettledNode:
+        dim, operand = node.dim, _operand(other)
+        if not _is_asked_by_user():
+            return _SettledNode(compare(dim, operand))
+        answer = by_rows(compare, dim, operand)
+        if answer is None and hasattr(dim._rows, "each"):
+            raise no_one_answer(dim, COMPARISONS[compare], operand)
+        return _SettledNode(compare(dim, operand) if answer is None else answer)
+
+    return method
+
+
+def _refused_comparison(compare: Callable[[Any, Any], bool]) -> Callable[..., Any]:
+    def method(node: SymNode, other: SymNode) -> Any:
+        if _is_asked_by_user() and not same_symbol(torch.SymInt(node), torch.SymInt(other)):
+            raise RaggedError(
+                f"a trace does not know the lengths, and so cannot tell whether {node} "
+                f"{COMPARISONS[compare]} {other}. Compare the lengths() of the jagged tensor. "
+                f"{RUN_BY_ROWS}"
+            )
+        return getattr(SymNode, compare.__name__)(node, other)
+
+    return method
+
+
+class _TracedNode(SymNode):
+    """Torch's symbol for unknown lengths. Torch would take each to be 2 or more, and no number."""
+
+    eq, ne = _refused_comparison(operator.eq), _refused_comparison(operator.ne)
+    lt, le = _refused_comparison(operator.lt), _refused_comparison(operator.le)
+    gt, ge = _refused_comparison(operator.gt), _refused_comparison(operator.ge)
+
+    def guard_int(self, *location: object) -> NoReturn:
+        message = f"the ragged size {self} stands for a length per row, not for one. {RUN_BY_ROWS}"
+        if graph_being_traced() is not None:
+            break_graph(message)
+        raise RaggedError(message)
+
+
+def refusing_numbers(size: torch.SymInt) -> torch.SymInt:
+    """Marks a symbolic ragged size, so that a user's code cannot take it for one number."""
+    if type(size.node) is SymNode:
+        size.node.__class__ = _TracedNode
+    return size
 
 
 def _refuse(node: RaggedNode | RaggedSize, *operands: object) -> NoReturn:
@@ -141,7 +236,9 @@ class _UnscalableNode(RaggedNode):
             return super().mul(other)
         if isinstance(factor, int) and factor in (0, 1):
             return self if factor else other
-        raise RaggedError(f"to scale the ragged size {self}, take it from .shape, not from .size()")
+        raise RaggedError(
+            f"to scale the ragged size {self}, take it from .shape, not from .size(). {RUN_BY_ROWS}"
+        )
 
 
 def _of_dim(name: str) -> Any:
@@ -203,3 +300,10 @@ class RaggedSize(torch.SymInt):
             elif isinstance(item, slice):
                 pending.extend((item.start, item.stop, item.step))
         _refuse(item.node)
+
+
+# After a graph break these run in eager, on sizes that Dynamo cannot trace.
+for _kind in (_SettledNode, _Constant, RaggedNode, _UnscalableNode, RaggedSize):
+    for _method in vars(_kind).values():
+        if isinstance(_method := getattr(_method, "__func__", _method), FunctionType):
+            not_compiled(_method)

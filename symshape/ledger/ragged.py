@@ -13,6 +13,8 @@ from symshape.ledger.values import SymBool, SymInt
 
 Size = int | SymInt
 
+RUN_BY_ROWS = "To run a model that needs the number on each row, unmodified, use ss.unpadded(model)"
+
 
 class RowSummary(Protocol):
     """The identity of a vector of lengths, and its dense summary: symbols or plain ints."""
@@ -90,10 +92,17 @@ def _refuse(action: str) -> Callable[..., NoReturn]:
         raise RaggedError(
             f"cannot {action} the ragged dimension {self}: it stands for a length per row, not for "
             "one number. Use its .total, .longest, .shortest or .batch, or the lengths() or "
-            "positions() of the jagged tensor"
+            f"positions() of the jagged tensor. {RUN_BY_ROWS}"
         )
 
     return method
+
+
+def no_one_answer(size: object, symbol: str, other: object) -> RaggedError:
+    return RaggedError(
+        f"{size} {symbol} {other} is not known to have one answer for every row. Compare its "
+        f".shortest or .longest, or the lengths() of the jagged tensor. {RUN_BY_ROWS}"
+    )
 
 
 def _comparison(symbol: str) -> Callable[[RaggedDim, Any], bool]:
@@ -102,10 +111,7 @@ def _comparison(symbol: str) -> Callable[[RaggedDim, Any], bool]:
         if isinstance(other, (RaggedDim, int, SymInt)):
             answer = self._at_least(other, 1 if symbol in (">", "<=") else 0)
         if answer is None:
-            raise RaggedError(
-                f"{self} {symbol} {other!r} is not known to have one answer for every row. Compare "
-                "its .shortest or .longest, or the lengths() of the jagged tensor"
-            )
+            raise no_one_answer(self, symbol, other)
         return answer if symbol in (">", ">=") else not answer
 
     return method
@@ -168,7 +174,7 @@ class RaggedDim:
         if not isinstance(factor, int) or factor < 1:
             raise RaggedError(
                 f"the ragged dimension {self} can be scaled only by a positive int, not by "
-                f"{factor!r}. For a count of elements, multiply its .total"
+                f"{factor!r}. For a count of elements, multiply its .total. {RUN_BY_ROWS}"
             )
         return RaggedDim(self._rows, self._coefficient * factor)
 

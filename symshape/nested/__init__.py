@@ -8,9 +8,9 @@ from symshape.bridge.internals import imports_for
 
 with imports_for("jagged tensors"):
     from symshape.nested import ops, saving  # noqa: F401
+    from symshape.nested.collation import collate_fn
     from symshape.nested.construction import (
         as_nested_tensor,
-        collate_fn,
         from_padded,
         masked_select,
         narrow,
@@ -18,6 +18,7 @@ with imports_for("jagged tensors"):
         nested_tensor_from_jagged,
     )
     from symshape.nested.conversion import to_cu_seqlens, to_padded_tensor, to_torch_nested
+    from symshape.nested.core import boundary, comparing  # noqa: F401
     from symshape.nested.core.tensor import NestedTensor
 
 __all__ = [

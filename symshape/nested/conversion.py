@@ -11,7 +11,7 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.errors import InputError, ShapeError
-from symshape.nested.core.aliasing import expose, expose_rows
+from symshape.nested.core.aliasing import expose, expose_parts
 from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import graph_function, rule, unsupported
 from symshape.nested.core.rows import require
@@ -28,10 +28,10 @@ def _check_jagged(tensor: object) -> None:
 @rule(Tensor.values)
 def _values(func: Any, x: NestedTensor) -> Tensor:
     """As in `torch.nested`, the items lie along the place of the ragged dimension."""
-    values, packing = expose(x), x._packing
+    packing = x._packing
     first = min(packing.ragged_dims)
     place = first - (packing.batch_dim < first)
-    return values.movedim(0, place) if place else values
+    return expose_parts(x, lambda v: v.movedim(0, place) if place else v)  # type: ignore[no-any-return]
 
 
 def as_row(items: Tensor, packing: Packing, lengths: Sequence[Any]) -> Tensor:
@@ -43,13 +43,17 @@ def as_row(items: Tensor, packing: Packing, lengths: Sequence[Any]) -> Tensor:
 
 
 def separate_rows(x: NestedTensor) -> tuple[Tensor, ...]:
-    packing, values = x._packing, expose_rows(x)
+    packing = x._packing
     if not packing.batch:
         return ()
-    lengths = [rows.lengths().tolist() for rows in packing.rows]
+    lengths = [rows.each.tolist() for rows in packing.rows]
     counts = lengths[0] if len(lengths) == 1 else [a * b for a, b in zip(*lengths, strict=True)]
-    parts = zip(values.split(counts), *lengths, strict=True)
-    return tuple(as_row(part, packing, sizes) for part, *sizes in parts)
+
+    def split(values: Tensor) -> tuple[Tensor, ...]:
+        parts = zip(values.split(counts), *lengths, strict=True)
+        return tuple(as_row(part, packing, sizes) for part, *sizes in parts)
+
+    return expose_parts(x, split)  # type: ignore[no-any-return]
 
 
 @graph_function
@@ -69,7 +73,7 @@ def to_padded_tensor(
         sizes = [output_size[dim] for dim in (*outer, *dense)]
         message = "output_size is too small: padding does not truncate. Slice the tensor first"
         for rows, size in zip(packing.rows, sizes[1:], strict=False):
-            require(rows.lengths() <= size, ShapeError, message)
+            require(rows.each <= size, ShapeError, message)
         extra = [new - old for new, old in zip(sizes[len(outer) :], values.shape[1:], strict=True)]
         if sizes[0] < packing.batch or any(count < 0 for count in extra):
             raise ShapeError(message)

@@ -51,11 +51,11 @@ def rebuild(version: int, fields: Any) -> NestedTensor:
 
 
 def _packing(values: Tensor, offsets: list[Any], outer_dims: list[int]) -> Packing:
-    vectors = [as_indices(vector, "offsets", values.device) for vector in offsets]
+    vectors = [as_indices(vector, "offsets", values) for vector in offsets]
     dims = set(outer_dims) & set(range(values.dim() + len(vectors)))
     if len(vectors) not in (1, 2) or not len(dims) == len(outer_dims) == len(vectors) + 1:
         raise _damaged("its dimensions do not fit")
-    rows = tuple(checked_rows(vector, int(vector[-1:].sum())) for vector in vectors)
+    rows = tuple(checked_rows(vector, values.device, int(vector[-1:].sum())) for vector in vectors)
     packing = Packing(rows, outer_dims[0], tuple(outer_dims[1:]))
     if rows[0].batch != rows[-1].batch or packing.cells().total != len(values):
         raise _damaged("its offsets do not fit its values")

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import operator
 import pickle
 
@@ -8,6 +9,8 @@ import torch
 import symshape as ss
 from symshape import nested
 from symshape.bridge.ragged_node import RaggedNode
+
+ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def size_of(*lengths):
@@ -33,22 +36,25 @@ def test_a_dimension_of_an_env_works_behind_the_node():
 def test_it_equals_only_the_same_lengths_with_the_same_coefficient():
     j = size_of(2, 2)
     assert j == size_of(2, 2) and hash(j) == hash(size_of(2, 2))
-    assert j != size_of(1, 3) and j != 2 and j != 4
+    assert j != size_of(1, 3) and j != 4
     assert 3 * j == j * 3 != j
     assert (3 * j).node.nested_int_coeff() == 3 and (3 * j).total == 12
 
 
-@pytest.mark.parametrize("lengths", [(3, 1, 5), (0, 2), (4,)])
-@pytest.mark.parametrize("compare", [operator.lt, operator.le, operator.gt, operator.ge])
-def test_an_order_is_answered_just_when_all_rows_agree(lengths, compare):
-    j = size_of(*lengths)
-    for number in range(-1, 7):
-        answers = {compare(length, number) for length in lengths}
-        if len(answers) == 1:
-            assert compare(j, number) is answers.pop()
-        else:
-            with pytest.raises(ss.RaggedError, match="every row"):
-                compare(j, number)
+@pytest.mark.parametrize("lengths", [(3, 1, 5), (0, 2), (4,), (1, 1)])
+@pytest.mark.parametrize("compare", [*ORDERS, operator.eq, operator.ne])
+def test_a_comparison_is_answered_just_when_all_rows_agree(lengths, compare):
+    x = nested.nested_tensor([torch.zeros(n) for n in lengths])
+    others = [(n, [n] * len(lengths)) for n in range(-1, 7)]
+    others += [(size_of(*each), each) for each in (lengths[::-1], [n + 1 for n in lengths])]
+    for j, (other, each) in itertools.product((x.shape[1], x.size()[1]), others):
+        for operands, columns in (((j, other), (lengths, each)), ((other, j), (each, lengths))):
+            answers = set(map(compare, *columns))
+            if len(answers) == 1:
+                assert compare(*operands) is answers.pop()
+            else:
+                with pytest.raises(ss.RaggedError, match=r"every row.*ss\.unpadded"):
+                    compare(*operands)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +72,9 @@ def test_use_as_one_number_raises(text, source):
     dense = torch.ones(4)
     # From size(), torch.sym_float fails first, in words of its own.
     to_float = source == "x.size()[1]" and "0.5" in text
-    with pytest.raises(TypeError if to_float else ss.RaggedError):
+    with pytest.raises(
+        TypeError if to_float else ss.RaggedError, match=None if to_float else "unpadded"
+    ):
         eval(text, {"j": j, "dense": dense, "torch": torch})
     assert dense.tolist() == [1] * 4
 

@@ -271,9 +271,8 @@ def test_a_compiled_write_is_not_missed_by_another_input(share, compiled_before)
     if compiled_before:
         assert compiled(ones(), share(ones())).values().unique().tolist() == [3]
     x = ones()
-    with pytest.raises(Exception, match="shares memory"):
-        compiled(x, share(x))
-    assert x.values().unique().tolist() == [1]
+    assert compiled(x, share(x)).values().unique().tolist() == [4]
+    assert x.values().unique().tolist() == [2]
 
 
 def test_a_compiled_write_beside_weights_needs_one_graph():

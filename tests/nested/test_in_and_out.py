@@ -130,6 +130,7 @@ def test_a_file_from_a_later_release_is_refused(monkeypatch):
         pickle.loads(data)
 
 
+@pytest.mark.filterwarnings("ignore:all sequences have one shape")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_data_loader_collates_sequences(workers):
     lengths = [3, 1, 2, 2, 5]

@@ -1,69 +1,136 @@
-"""What Dynamo and AOTAutograd need help with when a graph writes to a jagged input."""
+"""What Dynamo and AOTAutograd need help with when a graph has jagged tensors."""
 
-from collections.abc import Collection, Iterator
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch._functorch.config
-from torch import Tensor
+from torch._dynamo import exc
 from torch._dynamo.guards import install_guard
-from torch._dynamo.source import AttrSource
+from torch._dynamo.source import is_from_global_source, is_from_local_source
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.subclass_utils import (
     compute_inner_mutated_inp_indices_from_subclass_meta,
 )
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch._higher_order_ops.flex_attention import flex_attention as flex_attention
+from torch.fx import Node, Proxy
+from torch.fx.node import map_aggregate
+from torch.utils._sympy.singleton_int import SingletonInt
 
-from symshape.bridge.internals.subclass import graph_being_traced, shares_storage
+from symshape.bridge.internals.lines import is_users
+from symshape.bridge.internals.subclass import graph_being_traced
 from symshape.errors import UnsupportedError
 
+# Takes the target of a call and examples of its arguments. A bool from it replaces the call.
+Review = Callable[[Any, list[Any]], bool | None]
 
-def require_own_memory(written: Tensor) -> None:
-    """If the fake `written` is part of an input, no other input may share its memory, now or later.
 
-    AOTAutograd takes the parts of subclasses to be apart, so the other input would miss the write.
-    """
+class RefusedInGraphError(UnsupportedError, exc.TorchRuntimeError):
+    """An error that Dynamo lets through. It reports others as faults of its own."""
+
+    def __init__(self, message: str) -> None:
+        exc.TorchRuntimeError.__init__(self, message)
+
+
+def example_of(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def runs_a_subgraph(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.HigherOrderOperator)
+
+
+def with_grad_modes(nodes: Iterable[Node]) -> Iterator[tuple[Node, bool]]:
+    """Each node of a graph that is being compiled, and whether autograd records it."""
+    recording = torch.is_grad_enabled()
+    for node in nodes:
+        if node.target is torch._C._set_grad_enabled:
+            recording = bool(node.args[0])
+        yield node, recording
+
+
+def has_ragged_symbol(value: Any) -> bool:
+    if not isinstance(value, torch.SymInt) or not value.node.is_symbolic():
+        return False
+    hints = value.node.shape_env.backed_var_to_val
+    return any(isinstance(hints.get(s), SingletonInt) for s in value.node.expr.free_symbols)
+
+
+def wrap_compiler(wrapper: Callable[..., Any]) -> None:
+    """Dynamo will give the graph that it is tracing to `wrapper`, along with its backend."""
     graph = graph_being_traced()
-    if graph is not None:
-        if "call_user_compiler" not in vars(graph):  # by then, all the inputs are known
-            graph.call_user_compiler = partial(_compile, graph, graph.call_user_compiler, [])
-        graph.call_user_compiler.args[2].append(written)
+    if graph is not None and not graph.export and "call_user_compiler" not in vars(graph):
+        graph.call_user_compiler = partial(wrapper, graph.call_user_compiler)
 
 
-def _compile(graph: Any, original: Any, written: list[Tensor], *args: Any, **kwargs: Any) -> Any:
-    inputs = dict(_dense_inputs(graph))
-    changed = [
-        source
-        for source, fake in inputs.items()
-        if any(shares_storage(fake, tensor) for tensor in written)
-    ]
-    for source in changed:
-        others = [other for other in inputs if other != source]
-        for other in others:
-            if shares_storage(inputs[other], inputs[source]):
-                raise UnsupportedError(
-                    f"the compiled code writes to a jagged input, and {source.name} shares memory "
-                    f"with {other.name}. Take the view inside the compiled code, or pass a clone()"
-                )
-        tests = [f"not torch._C._is_alias_of({source.name}, {other.name})" for other in others]
-        install_guard(source.make_guard(partial(_guard_on, tests)))
-    return original(*args, **kwargs)
+def review_calls(review: Review) -> None:
+    """Shows `review` each further call, before Dynamo adds it to the graph that it is tracing."""
+    graph = graph_being_traced()
+    if graph is None or "create_proxy" in vars(graph):
+        return
+
+    def reviewed(create: Any, kind: str, target: Any, args: Any, kwargs: Any, **rest: Any) -> Any:
+        examples: list[Any] = []
+        map_aggregate(
+            (args, kwargs),
+            lambda a: examples.append(example_of(a.node) if isinstance(a, Proxy) else a),
+        )
+        if kind.startswith("call") and (answer := review(target, examples)) is not None:
+            return create("call_function", operator.truth, (answer,), {})
+        return create(kind, target, args, kwargs, **rest)
+
+    def watch_tracer() -> Any:
+        tracer = graph.current_tracer  # each subgraph has its own
+        if "create_proxy" not in vars(tracer):
+            tracer.create_proxy = partial(reviewed, tracer.create_proxy)
+        return tracer
+
+    graph.create_proxy = lambda *args, **kwargs: watch_tracer().create_proxy(*args, **kwargs)
+    watch_tracer()
 
 
-def _guard_on(tests: list[str], builder: Any, guard: Any) -> None:
-    builder.add_python_lambda_leaf_guard_to_root(tests, tests)
+def is_tracing_users_code() -> bool:
+    frame = graph_being_traced().current_tx
+    # Dynamo runs builtins, such as the comparison of tuples, as Python code of its own.
+    while frame.f_globals.get("__name__", "").startswith("torch._dynamo.") and frame.parent:
+        frame = frame.parent
+    return is_users(frame)
 
 
-def _dense_inputs(graph: Any) -> Iterator[tuple[Any, Tensor]]:
-    pending = [(arg.source, arg.fake_tensor) for arg in graph.graphargs if arg.is_tensor]
-    for source, fake in pending:
-        if is_traceable_wrapper_subclass(fake):
-            names = fake.__tensor_flatten__()[0]
-            pending += [(AttrSource(source, name), getattr(fake, name)) for name in names]
-        elif isinstance(fake, Tensor) and fake.layout is torch.strided:
-            yield source, fake
+def break_graph(explanation: str) -> NoReturn:
+    exc.unimplemented(gb_type="Ragged size", context="", explanation=explanation, hints=[])
+
+
+def guarded_answer(question: Callable[..., bool | None], sizes: Sequence[Any]) -> bool | None:
+    """`question` of the real values of `sizes`, with a guard on the answer, if it has one."""
+    graph, texts, values, anchor = graph_being_traced(), [], [], None
+    for size in sizes:
+        if not has_ragged_symbol(size):
+            if isinstance(size, torch.SymInt) and not size.node.has_hint():
+                return None
+            values.append(int(size) if isinstance(size, torch.SymInt) else size)
+            texts.append(repr(values[-1]))
+            continue
+        sources = graph.shape_env.var_to_sources.get(size.node.expr, ())
+        anchor = next(
+            (s for s in sources if is_from_local_source(s) or is_from_global_source(s)), None
+        )
+        if anchor is None:
+            return None
+        texts.append(anchor.name)
+        values.append(graph.resolve_source_value(anchor))
+    answer = question(*values)
+    if answer is not None and anchor is not None:
+        tests = [f"by_rows({', '.join(texts)}) is {answer}"]
+
+        def add_guard(builder: Any, guard: Any) -> None:
+            builder.add_python_lambda_leaf_guard_to_root(tests, tests, {"by_rows": question})
+
+        install_guard(anchor.make_guard(add_guard))
+    return answer
 
 
 def prepare_for_changed_inputs(constant_parts: Collection[str]) -> None:

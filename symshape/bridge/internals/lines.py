@@ -7,6 +7,7 @@ import string
 import sys
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -74,6 +75,24 @@ def _full_name(shortened: str) -> str:
     # A notebook's cell has a name but no file.
     exists = (name for name in candidates if name in linecache.cache or os.path.isfile(name))
     return next(exists, shortened)
+
+
+def is_users(frame: Any) -> bool:
+    """Whether a frame, of Python's or of Dynamo's, runs code outside torch and symshape."""
+    return not frame.f_code.co_filename.startswith(_PLUMBING)
+
+
+def runs_a_guard(frame: FrameType) -> bool:
+    """Torch generates guards as text, which reads the inputs from a mapping `L`."""
+    return frame.f_code.co_filename == _SIGNATURE[0] and isinstance(frame.f_locals.get("L"), dict)
+
+
+def warn_user(message: str) -> None:
+    """Warns at the nearest line outside torch and symshape."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and not is_users(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def running_frames() -> Iterator[FrameType]:

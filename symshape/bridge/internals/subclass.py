@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import sympy
@@ -14,12 +14,13 @@ import torch._inductor.config
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._guards import detect_fake_mode
-from torch._subclasses.fake_tensor import is_fake
+from torch._guards import TracingContext, detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.autograd import forward_ad
 from torch.fx.experimental._constant_symnode import ConstantIntNode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from symshape.errors import UnsupportedError
 
@@ -29,6 +30,7 @@ without_torch_function = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
 constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
+has_memory = torch._C._has_storage
 version_of = Tensor._version.__get__  # type: ignore[attr-defined]
 convert_operator = torch.ops.aten._to_copy
 assert_in_graph = torch._assert_async
@@ -44,6 +46,19 @@ truth_tests = (torch._is_any_true, torch._is_all_true, Tensor._is_any_true, Tens
 truth_operators = (torch.ops.aten._is_any_true.default, torch.ops.aten._is_all_true.default)
 fused_encoder_layer = torch._transformer_encoder_layer_fwd
 fused_attention_layer = torch._native_multi_head_attention
+fused_steps = (
+    torch._fused_adam_,
+    torch._fused_adamw_,
+    torch._fused_sgd_,
+    torch._fused_adagrad_,
+    torch._amp_foreach_non_finite_check_and_unscale_,
+)
+# All but the product of matrices work element by element, or reduce a whole tensor.
+foreach_functions = [
+    function
+    for name, function in vars(torch).items()
+    if name.startswith("_foreach_") and name != "_foreach_mm"
+]
 
 # When an output of an autograd function gets no gradient, autograd makes zeros for it. It uses
 # zeros_like() only if the output has this key, and zeros(shape) cannot take a ragged size.
@@ -98,6 +113,16 @@ def is_storing_a_gradient() -> bool:
     return node.variable.grad is None
 
 
+def generated_functions() -> Iterator[tuple[str, Any]]:
+    """The functions that torch makes from its operators' schemas, by the operator's name."""
+    modules: Any = torch._C
+    spaces = modules._nn, modules._linalg, modules._fft, modules._special
+    for space in (modules.TensorBase, *spaces, modules._VariableFunctions):
+        for name in dir(space):
+            if not name.startswith("_") and callable(function := getattr(space, name)):
+                yield name, function
+
+
 def is_mutating(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 
@@ -105,6 +130,18 @@ def is_mutating(op: Any) -> bool:
 def is_symbolic(tensor: Tensor) -> bool:
     """Whether `tensor` stands for data that a tracer cannot read."""
     return type(tensor) is not Tensor and is_fake(tensor)
+
+
+def active_fake_mode() -> Any:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+
+
+def is_in_graph(tensor: Tensor) -> bool:
+    """Whether `tensor` is symbolic, and a tracer records what is done with it."""
+    if not is_symbolic(tensor):
+        return False
+    recorded = torch.compiler.is_compiling() or TracingContext.try_get() or get_proxy_mode()
+    return type(tensor) is not FakeTensor or bool(recorded)
 
 
 def fresh_symbolic_nested_int(offsets: Tensor) -> torch.SymInt:
@@ -189,12 +226,9 @@ def traced_flag(name: str) -> bool:
     return variable is not None and bool(variable.as_python_constant())
 
 
-def collate_with(samples: list[Any], joiners: dict[type, Callable[[list[Any]], Any]]) -> Any:
-    """A `DataLoader`'s default collation, with other ways to join the fields of some types."""
-    table = dict(default_collate_fn_map)
-    for kind, join in joiners.items():
-        table[kind] = lambda batch, join=join, **_: join(batch)
-    return collate(samples, collate_fn_map=table)
+def has_own_collation(kind: type) -> bool:
+    """Whether a `DataLoader` has been told how to join the values of this very type."""
+    return kind in default_collate_fn_map
 
 
 def _with_dispatch_keys(*names: str) -> Any:

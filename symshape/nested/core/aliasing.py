@@ -7,8 +7,7 @@ autograd records it, and then every wrapper of that memory takes on the new hist
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +17,7 @@ from torch import Tensor
 from symshape.bridge.internals import compiled_writes, subclass
 from symshape.bridge.internals.subclass import shares_storage, without_torch_function
 from symshape.nested.core.packing import Packing
-from symshape.nested.core.registry import unsupported
+from symshape.nested.core.registry import name_of, unsupported
 from symshape.nested.core.tensor import (
     OFFSET_NAMES,
     NestedTensor,
@@ -27,7 +26,7 @@ from symshape.nested.core.tensor import (
     unwrap,
     wrap,
 )
-from symshape.nested.core.watching import Watch
+from symshape.nested.core.watching import CopyOf, Watch, is_trainable_leaf
 
 View = Callable[[Tensor], Tensor]
 
@@ -47,38 +46,51 @@ class ViewOf:
         if isinstance(base, NestedTensor):
             if base._origin is not None:
                 base._origin.catch_up(base)
-        elif base.grad_fn is not self.history and not _is_trainable_leaf(tensor):
+        elif base.grad_fn is not self.history and not is_trainable_leaf(tensor):
             self.history = base.grad_fn
             _rebase(tensor, self.view(base))
 
 
-class CopyOf:
-    """The link from a copied selection to its source.
-
-    Some selections are copies here, where torch gives views. Writes keep the two in step.
-    """
-
-    __slots__ = ("busy", "read", "write")
-
-    def __init__(self, read: Callable[[], Tensor], write: Callable[[NestedTensor], None]) -> None:
-        self.read, self.write, self.busy = read, write, False
-
-    @contextmanager
-    def passing_a_write(self) -> Iterator[None]:
-        """The write must not come back the way that it went."""
-        self.busy = True
-        try:
-            yield
-        finally:
-            self.busy = False
+def keep_in_step(copy: Tensor, source: NestedTensor, select: Any, put: Any = None) -> None:
+    """`copy` is `select(source)`. A jagged one needs `put`, which writes it back."""
+    link, watch = CopyOf(copy, source, select, put), watch_of(source)
+    watch.link(link)
+    if isinstance(copy, NestedTensor):
+        copy._origin, copy._source, copy._watch = None, link, watch
+    else:
+        watch.keep(link, copy)
+        watch.add(copy)
 
 
-def keep_in_step(copy: NestedTensor, base: NestedTensor, source: CopyOf) -> None:
-    copy._origin, copy._source, root = None, source, _root(base)
-    if root._copies is None:
-        root._copies = WeakValueDictionary()
-    root._copies[id(copy)] = copy
-    copy._watch = watch_of(base)
+def detached(tensor: NestedTensor, detach: Callable[[Any], Any]) -> NestedTensor:
+    """`detach(tensor)`, which passes writes on as `tensor` does, and keeps no history alive."""
+    with without_torch_function():
+        result: NestedTensor = detach(tensor)
+    if name_of(detach) == "detach":
+        # As in torch, it shares the version counter. Below autograd it got one of its own.
+        result._values = tensor._values.detach()
+    origin, link, result._watch = tensor._origin, tensor._source, watch_of(tensor)
+    if link is not None:
+        keep_in_step(result, detached(link.source, Tensor.detach), link.select, link.put)
+    elif origin is not None and is_kept_in_step(tensor):
+        assert isinstance(origin.base, NestedTensor)
+        result._origin = ViewOf(detached(origin.base, detach), origin.view)
+    return result
+
+
+def is_tied(tensor: NestedTensor) -> bool:
+    """Whether a write to `tensor` has to do more than change its values and its own history."""
+    watch = tensor._watch
+    copied = watch is not None and (watch.links() or watch.memories())
+    return bool(tensor._origin or tensor._views or copied)
+
+
+def is_behind(tensor: NestedTensor) -> bool:
+    """Whether `tensor` has yet to catch up with a write to a plain tensor."""
+    if tensor._watch and any(link.is_stale() for link in tensor._watch.links()):
+        return True
+    origin = _root(tensor)._origin
+    return origin is not None and origin.base.grad_fn is not origin.history
 
 
 def is_kept_in_step(tensor: NestedTensor) -> bool:
@@ -90,11 +102,6 @@ def watch_of(tensor: NestedTensor) -> Watch:
     if tensor._watch is None:
         tensor._watch = Watch()
     return tensor._watch
-
-
-def _is_trainable_leaf(tensor: NestedTensor) -> bool:
-    with without_torch_function():
-        return tensor.requires_grad and tensor.is_leaf
 
 
 def derive(
@@ -157,31 +164,33 @@ def expose(tensor: NestedTensor) -> Tensor:
     return values.detach() if root.requires_grad else origin.view(root.view_as(root))
 
 
-def expose_rows(tensor: NestedTensor) -> Tensor:
-    """As `expose`, to take rows from. In torch, the row of a slice is a view of the source too."""
+def expose_parts(tensor: NestedTensor, split: Callable[[Tensor], Any]) -> Any:
+    """Views of `expose(tensor)`. In torch, the row of a slice is a view of the source too."""
     values = expose(tensor)
+    parts = split(values)
     if is_kept_in_step(tensor):
         watch_of(tensor).add(values)
-    return values
+        for part in [parts] if isinstance(parts, Tensor) else parts:
+            watch_of(tensor).keep(tensor, part)
+    return parts
 
 
 def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: Any) -> NestedTensor:
     """Runs `write`, which reads `sources`, on the values of `tensor`, and gives `tensor` back."""
     if tensor._watch:
+        tensor._watch.catch_up()
         with tensor._watch.paused():
             return mutate(tensor, write, *sources)
     origin = tensor._origin
     with without_torch_function():
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
-    if subclass.is_symbolic(tensor._values):
-        compiled_writes.require_own_memory(tensor._values)
-        if tracked:
-            compiled_writes.prepare_for_changed_inputs(OFFSET_NAMES)
+    if tracked and subclass.is_symbolic(tensor._values):
+        compiled_writes.prepare_for_changed_inputs(OFFSET_NAMES)
     if not recording or (origin is None and not tracked):
         write(tensor._values)
         _pass_on(tensor)
-    elif _is_trainable_leaf(tensor):
+    elif is_trainable_leaf(tensor):
         raise unsupported(
             "an in-place operation on a leaf that requires grad, or on a view of one",
             "Use the out-of-place operation, or torch.no_grad()",
@@ -207,9 +216,10 @@ def rebind(tensor: NestedTensor, other: NestedTensor) -> None:
     """Gives `tensor` the memory of `other`. Its views and slices stay with the old memory."""
     for view in list((tensor._views or {}).values()):
         view._origin = None
-    for copy in list((tensor._copies or {}).values()):
-        copy._source = None
-    tensor._origin = tensor._views = tensor._source = tensor._copies = None
+    for link in watch_of(tensor).links():
+        if link.source is tensor:
+            link.source = detached(tensor, Tensor.detach)
+    tensor._origin = tensor._views = tensor._source = None
     tensor._values, tensor._watch = read_values(other), None
 
 
@@ -222,14 +232,11 @@ def _root(tensor: NestedTensor) -> NestedTensor:
 def _pass_on(tensor: NestedTensor) -> None:
     """Takes a write to what `tensor` was copied from, and to what was copied from it."""
     root = _root(tensor)
-    if root._source is not None and not root._source.busy:
-        with root._source.passing_a_write():
-            root._source.write(root)
-    for copy in list((root._copies or {}).values()):
-        if copy._source is not None and not copy._source.busy:
-            recording = torch.is_grad_enabled() and not _is_trainable_leaf(copy)
-            with copy._source.passing_a_write(), torch.set_grad_enabled(recording):
-                copy.copy_(copy._source.read())
+    if root._source is not None:
+        root._source.write_back()
+    for link in root._watch.links() if root._watch is not None else ():
+        if shares_storage(link.source._values, root._values):
+            link.refresh()
 
 
 def _rebase(tensor: NestedTensor, values: Tensor) -> None:
@@ -237,7 +244,7 @@ def _rebase(tensor: NestedTensor, values: Tensor) -> None:
     _Rebase.apply(tensor, values)
     for view in list((tensor._views or {}).values()):
         assert view._origin is not None
-        if not _is_trainable_leaf(view):
+        if not is_trainable_leaf(view):
             _rebase(view, view._origin.view(unwrap(tensor)))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from symshape.errors import ShapeError
-from symshape.nested.core.rows import Rows, remembered, rows_from_lengths
+from symshape.nested.core.rows import Rows, alike, remembered
 
 
 class Packing(NamedTuple):
@@ -68,7 +68,7 @@ class Packing(NamedTuple):
             return self.rows[0]
         first, second = self.rows
         if first.host is None:
-            return rows_from_lengths(first.lengths() * second.lengths(), total)
+            return first.resized(first.lengths() * second.lengths(), total)
         return _matrix_cells(first, second)
 
     def coordinates(self, total: Any = None) -> tuple[Tensor, ...]:
@@ -83,7 +83,8 @@ class Packing(NamedTuple):
 
 @remembered
 def _matrix_cells(first: Rows, second: Rows) -> Rows:
-    return rows_from_lengths(first.lengths() * second.lengths())
+    heights, widths = alike(first.each, second.each)
+    return first.resized(heights * widths)
 
 
 def canonical_dim(dim: Any, rank: int) -> int:

@@ -20,6 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 # Rules for what torch calls by itself, below autograd.
 KERNELS: dict[Any, Callable[..., Any]] = {}
+# Each is called when a jagged tensor is made with lengths that only a graph will know.
+TRACE_HOOKS: list[Callable[[], None]] = []
 
 _NAMESPACES = {
     "torch": torch,
@@ -93,7 +95,8 @@ def function_at(path: str) -> Any:
 def unsupported(what: Any, way_round: str = "") -> UnsupportedError:
     """The error for a function, or a described use of one, that has no rule."""
     way_round = way_round or (
-        "Apply it to each row of unbind(), to the packed values(), or to to_padded_tensor()"
+        "Apply it to each row of unbind(), to the packed values(), or to to_padded_tensor(). "
+        "ss.unpadded(model) runs a whole model by rows"
     )
     return UnsupportedError(f"jagged tensors do not support {name_of(what)}. {way_round}")
 

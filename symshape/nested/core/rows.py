@@ -2,12 +2,16 @@
 
 Real offsets are copied and interned, so equal lengths are one object however they were made, and
 nobody can change them. Symbolic offsets cannot be read, so their checks become part of the graph.
+
+Arithmetic on lengths is written once, for a `Vector`: an array where the lengths are known, so that
+the host never waits for a device, and a tensor in a graph.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -17,18 +21,22 @@ import torch
 from torch import Tensor
 
 from symshape.bridge.internals import subclass
-from symshape.bridge.ragged_node import RaggedNode, RaggedSize
+from symshape.bridge.ragged_node import RaggedNode, RaggedSize, refusing_numbers
 from symshape.errors import InputError, RaggedError, SymshapeError, UnsupportedError
-from symshape.ledger.ragged import RaggedDim
+from symshape.ledger.ragged import RUN_BY_ROWS, RaggedDim
 
 Result = TypeVar("Result")
+# Integers or truth values: a numpy array or a tensor. Use only what the two have in common.
+Vector = Any
 
 # Long-lived rows may be paired with new ones in every batch, and must not keep all the results.
 _MAX_REMEMBERED = 32
 
 _numbers = itertools.count(1)
 _known_lengths: WeakValueDictionary[bytes, Lengths] = WeakValueDictionary()
-_known_rows: WeakValueDictionary[tuple[bytes, torch.device], Rows] = WeakValueDictionary()
+_known_rows: WeakValueDictionary[tuple[bytes, torch.device, Any], Rows] = WeakValueDictionary()
+# By the id of their offsets, which come back from graphs and need not be read again.
+_owners: WeakValueDictionary[int, Rows] = WeakValueDictionary()
 
 
 class Lengths:
@@ -66,7 +74,8 @@ def remembered(compute: Callable[..., Result]) -> Callable[..., Result]:
         if rows.host is None or torch.compiler.is_compiling():
             return compute(rows, *others)
         # Other rows go by their identity: a reference to them could close a cycle.
-        key = (compute, *(o.host if isinstance(o, Rows) else o for o in others))
+        hosts = (other.host if isinstance(other, Rows) else other for other in others)
+        key = (compute, subclass.active_fake_mode(), *hosts)
         if key not in rows.memory:
             if len(rows.memory) > _MAX_REMEMBERED:
                 rows.memory.clear()
@@ -102,7 +111,7 @@ class Rows:
     def size(self) -> torch.SymInt:
         """What goes in the ragged slot of a shape."""
         if self.host is None:
-            return subclass.fresh_symbolic_nested_int(self.offsets)
+            return refusing_numbers(subclass.fresh_symbolic_nested_int(self.offsets))
         return RaggedSize(RaggedNode(RaggedDim(self.host), self.host.identity))
 
     @cached_property
@@ -110,9 +119,23 @@ class Rows:
         """Whether the longest row has one item, as in `x[:, :1]`. A graph has to be told."""
         return self.host is not None and self.host.longest == 1
 
+    @property
+    def each(self) -> Vector:
+        """The lengths, on the host if they are known there."""
+        return self.lengths() if self.host is None else self.host.each
+
+    @property
+    def ends(self) -> Vector:
+        """The offsets, on the host if they are known there."""
+        return self.offsets if self.host is None else self.host.offsets
+
+    def resized(self, lengths: Vector, total: Any = None) -> Rows:
+        """Rows of other lengths, on the same device."""
+        return rows_from_lengths(lengths, total, self.offsets.device)
+
     @remembered
     def lengths(self) -> Tensor:
-        return self.offsets[1:] - self.offsets[:-1]
+        return self.offsets.narrow(0, 1, self.batch) - self.offsets.narrow(0, 0, self.batch)
 
     @remembered
     def row_ids(self) -> Tensor:
@@ -122,7 +145,21 @@ class Rows:
     @remembered
     def positions(self) -> Tensor:
         """For each item, its place in its row."""
-        return self.count_to(self.total) - self.offsets[self.row_ids()]
+        return self.count_to(self.total) - self.spread(self.offsets)
+
+    def spread(self, per_row: Vector) -> Tensor:
+        """For each item, the entry of its row."""
+        return on_device(per_row, self.offsets.device).index_select(0, self.row_ids())
+
+    def counted_from(self, starts: Vector, step: Any = 1) -> Tensor:
+        """For each item, the start that its row is given, plus `step` times its place."""
+        places = self.positions() if step == 1 else self.positions() * step
+        return self.spread(starts) + places
+
+    def numbers(self, count: Any = None) -> Vector:
+        """0, 1, 2 and so on: `count` of them, or else one for each row."""
+        count = self.batch if count is None else count
+        return self.count_to(count) if self.host is None else np.arange(count)
 
     def count_to(self, end: Any) -> Tensor:
         return torch.arange(end, device=self.offsets.device)
@@ -141,41 +178,91 @@ class Rows:
             raise error(f"{need}, but row {row} has length {self.host.shortest}")
 
 
+def on_host(numbers: Tensor) -> Any:
+    with subclass.outside_tracing():
+        return numbers.cpu().numpy()
+
+
+def on_device(numbers: Vector, device: torch.device) -> Tensor:
+    """CUDA stages the copy from the host by itself, so there is nothing to wait for."""
+    if isinstance(numbers, Tensor):
+        return numbers.to(device)
+    return torch.from_numpy(np.array(numbers)).to(device, non_blocking=device.type == "cuda")
+
+
+def alike(*vectors: Vector) -> Sequence[Vector]:
+    """All as arrays, or else all as tensors."""
+    tensors = [vector for vector in vectors if isinstance(vector, Tensor)]
+    return [on_device(vector, tensors[0].device) for vector in vectors] if tensors else vectors
+
+
+def joined(*vectors: Vector) -> Vector:
+    parts: Any = alike(*vectors)
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+
+
+def offsets_of(lengths: Vector) -> Vector:
+    zero = lengths.new_zeros(1) if isinstance(lengths, Tensor) else np.zeros(1, np.int64)
+    return joined(zero, lengths.cumsum(0))
+
+
 def rows_from_offsets(offsets: Tensor, total: Any = None) -> Rows:
     """The rows for offsets that are known to be valid."""
+    if (owner := _owners.get(id(offsets))) is not None and not subclass.is_in_graph(offsets):
+        return owner
     if subclass.is_symbolic(offsets):
         return Rows(offsets, total, None)
-    key = offsets.cpu().numpy().tobytes()
-    rows = _known_rows.get((key, offsets.device))
+    return rows_at(on_host(offsets), offsets.device)
+
+
+def rows_at(offsets: Vector, device: torch.device, total: Any = None) -> Rows:
+    """The rows on `device` for offsets that are known to be valid."""
+    if isinstance(offsets, Tensor):
+        return rows_from_offsets(offsets.to(device), total)
+    key = offsets.astype(np.int64, copy=False).tobytes(), device, subclass.active_fake_mode()
+    rows = _known_rows.get(key)
     if rows is None:
-        host = _intern_lengths(key)
+        host = _intern_lengths(key[0])
         with torch.inference_mode(False):
-            private = torch.from_numpy(host.offsets.copy()).to(offsets.device)
-        rows = _known_rows.setdefault((key, offsets.device), Rows(private, host.total, host))
+            private = on_device(host.offsets, device)
+        if subclass.is_in_graph(private):
+            return Rows(private, host.total, None)
+        rows = _known_rows.setdefault(key, Rows(private, host.total, host))
+        _owners[id(rows.offsets)] = rows
     return rows
 
 
-def rows_from_lengths(lengths: Tensor, total: Any = None) -> Rows:
-    return rows_from_offsets(torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), total)
+def rows_from_lengths(
+    lengths: Vector, total: Any = None, device: torch.device | None = None
+) -> Rows:
+    """The rows on `device`, which for a tensor of lengths is by default its own."""
+    return rows_at(offsets_of(lengths), device or lengths.device, total)
+
+
+def counting(count: Any, like: Tensor) -> Vector:
+    """0, 1, 2 and so on, for arithmetic on the lengths of the values `like`."""
+    if subclass.is_in_graph(like) or not isinstance(count, int):
+        return torch.arange(count, device=like.device)
+    return np.arange(count)
 
 
 def rows_of_size(size: Any, device: torch.device, known: Iterable[Rows] = ()) -> Rows:
     """The rows that a ragged size stands for. In a graph, they must be among the `known` ones."""
     dim = getattr(size.node, "dim", None)
     if isinstance(dim, RaggedDim) and isinstance(dim._rows, Lengths):
-        return rows_from_offsets(torch.from_numpy(dim._rows.offsets * dim.coefficient).to(device))
+        return rows_at(dim._rows.offsets * dim.coefficient, device)
     for rows in known:
         if subclass.same_symbol(rows.size, size):
             return rows
     raise UnsupportedError(
         f"inside a graph, the ragged size {size} works only with the tensor that it came from. "
-        "Use expand_as() or zeros_like()"
+        f"Use expand_as() or zeros_like(). {RUN_BY_ROWS}"
     )
 
 
-def require(condition: Tensor, error: type[SymshapeError], message: str) -> None:
+def require(condition: Vector, error: type[SymshapeError], message: str) -> None:
     """Raises unless all of `condition` holds: now if it can be read, else when the graph runs."""
-    if subclass.is_symbolic(condition):
+    if isinstance(condition, Tensor) and subclass.is_symbolic(condition):
         subclass.assert_in_graph(condition.all(), message)
     elif not condition.all():
         raise error(message)
@@ -197,31 +284,33 @@ def require_same(first: Rows, second: Rows) -> None:
         )
 
 
-def as_indices(numbers: Any, name: str, device: torch.device) -> Tensor:
-    """A user's offsets or lengths as an int64 vector."""
+def as_indices(numbers: Any, name: str, like: Tensor) -> Vector:
+    """A user's offsets or lengths for the values `like`, as int64."""
+    traced = subclass.is_in_graph(like)
     if not isinstance(numbers, Tensor):
         try:
-            numbers = torch.tensor(numbers, dtype=None if len(numbers) else torch.int64)
+            with nullcontext() if traced else subclass.outside_tracing():
+                numbers = torch.tensor(numbers, dtype=None if len(numbers) else torch.int64)
         except (TypeError, ValueError, RuntimeError):
             raise InputError(f"{name} must be a tensor or a list of integers") from None
     if numbers.is_floating_point() or numbers.is_complex() or numbers.dtype == torch.bool:
         raise InputError(f"{name} must have an integer dtype, not {numbers.dtype}")
     if numbers.dim() != 1:
         raise InputError(f"{name} must have one dimension, but the shape is {tuple(numbers.shape)}")
-    indices: Tensor = numbers.to(device, torch.int64)
-    return indices
+    if traced or subclass.is_symbolic(numbers):
+        return numbers.to(like.device, torch.int64)
+    return on_host(numbers).astype(np.int64)
 
 
-def checked_rows(offsets: Tensor, total: Any) -> Rows:
+def checked_rows(offsets: Vector, device: torch.device, total: Any) -> Rows:
     """The rows for a user's offsets, which must rise from 0 to `total`."""
-    if subclass.is_symbolic(offsets):
-        return Rows(_checked_copy(offsets, total), total, None)
+    if isinstance(offsets, Tensor):
+        return rows_from_offsets(_checked_copy(offsets, total), total)
     _check_offsets(offsets, total)
-    return rows_from_offsets(offsets)
+    return rows_at(offsets, device)
 
 
-def _check_offsets(offsets: Tensor, total: int) -> None:
-    numbers = offsets.cpu().numpy()
+def _check_offsets(numbers: Any, total: int) -> None:
     if not len(numbers):
         raise InputError("offsets cannot be empty: a batch of no rows has the offsets [0]")
     if numbers[0] != 0:
@@ -238,7 +327,7 @@ def _check_offsets(offsets: Tensor, total: int) -> None:
 # An operator, not an assertion: kernels that index by the copy cannot run before the check.
 @torch.library.custom_op("symshape::checked_offsets", mutates_args=())
 def _checked_copy(offsets: Tensor, total: int) -> Tensor:
-    _check_offsets(offsets, total)
+    _check_offsets(on_host(offsets), total)
     return offsets.clone(memory_format=torch.contiguous_format)
 
 

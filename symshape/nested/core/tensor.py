@@ -14,17 +14,24 @@ from torch import Tensor
 
 from symshape.bridge.internals import subclass
 from symshape.bridge.internals.subclass import not_compiled, without_torch_function
-from symshape.bridge.ragged_node import RaggedSize
+from symshape.bridge.ragged_node import RaggedSize, refusing_numbers
 from symshape.errors import InputError, UnsupportedError
 from symshape.nested.core.packing import Packing, canonical_dim
-from symshape.nested.core.registry import KERNELS, RULES, name_of, source_digest, unsupported
+from symshape.nested.core.registry import (
+    KERNELS,
+    RULES,
+    TRACE_HOOKS,
+    name_of,
+    source_digest,
+    unsupported,
+)
 from symshape.nested.core.rows import Rows, require_same, rows_from_offsets
-from symshape.nested.core.watching import LostWriteError, Watch
+from symshape.nested.core.watching import CopyOf, LostWriteError, Watch
 
 if TYPE_CHECKING:
     from weakref import WeakValueDictionary
 
-    from symshape.nested.core.aliasing import CopyOf, ViewOf
+    from symshape.nested.core.aliasing import ViewOf
 
 OFFSET_NAMES = ("_offsets", "_inner_offsets")
 _KEYWORD_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
@@ -63,7 +70,6 @@ class NestedTensor(Tensor):
     _origin: ViewOf | None = None
     _views: WeakValueDictionary[int, NestedTensor] | None = None
     _source: CopyOf | None = None
-    _copies: WeakValueDictionary[int, NestedTensor] | None = None
     _watch: Watch | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> NestedTensor:
@@ -126,6 +132,8 @@ class NestedTensor(Tensor):
             return _leave_to_torch(func, args, kwargs or {})
         if not kwargs:
             kwargs = {}
+        elif kwargs.get("out") is not None:
+            return _into(func, args, **kwargs)
         elif "out" in kwargs or "input" in kwargs or "axis" in kwargs or "keepdims" in kwargs:
             args, kwargs = _standard_arguments(func, args, kwargs)
         try:
@@ -175,7 +183,7 @@ class NestedTensor(Tensor):
             # Real offsets name their own size, whatever a trace left in `outer_size`.
             size = outer_size[dim] if rows.host is None and outer_size is not None else None
             if isinstance(size, torch.SymInt) and size.node.is_symbolic():
-                rows.size = size
+                rows.size = refusing_numbers(size)
             all_rows.append(rows)
         return assemble(values, Packing(tuple(all_rows), batch_dim, tuple(ragged_dims)))
 
@@ -198,11 +206,22 @@ class NestedTensor(Tensor):
 
 def _standard_arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     kwargs = {_KEYWORD_SYNONYMS.get(name, name): value for name, value in kwargs.items()}
-    if kwargs.pop("out", None) is not None:
-        raise unsupported(f"out= in {name_of(func)}", "Assign the result, or copy_() it")
+    kwargs.pop("out", None)
     if not args and "input" in kwargs and name_of(func) != "where":
         args = (kwargs.pop("input"),)
     return args, kwargs
+
+
+def _into(func: Any, args: Any, out: Any, **kwargs: Any) -> Tensor:
+    """A call with `out=`, for an `out` that has the shape and dtype of the result already."""
+    result = func(*args, **kwargs)
+    fits = all(isinstance(x, Tensor) for x in (out, result)) and out.dtype == result.dtype
+    if not fits or out.shape != result.shape or result.requires_grad:
+        raise unsupported(
+            f"out= in {name_of(func)} with gradients, or with another shape or dtype",
+            "Assign the result, or copy_() it",
+        )
+    return out.copy_(result)  # type: ignore[no-any-return]
 
 
 def _leave_to_torch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -218,6 +237,9 @@ def _leave_to_torch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def assemble(values: Tensor, packing: Packing, inner: bool = False) -> NestedTensor:
     """A jagged tensor over `values`, outside autograd."""
+    if packing.rows[0].host is None:
+        for hook in TRACE_HOOKS:
+            hook()
     shape = packing.shape(values.shape[1:])
     tensor: NestedTensor = subclass.make_wrapper(NestedTensor, shape, values, False, inner)
     tensor._values, tensor._packing, tensor._shape = values, packing, shape
@@ -237,14 +259,14 @@ def wrap(values: Tensor, packing: Packing) -> NestedTensor:
 def read_values(tensor: NestedTensor) -> Tensor:
     """The values of `tensor` outside autograd, for a rule that needs more than their metadata."""
     if tensor._watch:
-        tensor._watch.check()
+        tensor._watch.catch_up()
     return tensor._values
 
 
 def unwrap(tensor: NestedTensor) -> Tensor:
     """The values of `tensor`, which pass their gradient on to it."""
     if tensor._watch:
-        tensor._watch.check()
+        tensor._watch.catch_up()
     if not torch.is_grad_enabled():
         return tensor._values
     if tensor._origin is not None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from symshape.bridge.internals.subclass import assume_in_graph
 from symshape.errors import RaggedError, ShapeError
-from symshape.nested.core.aliasing import CopyOf, keep_in_step, mutate, watch_of
+from symshape.nested.core.aliasing import keep_in_step, mutate
 from symshape.nested.core.rows import require
 from symshape.nested.core.tensor import NestedTensor, assemble
 from symshape.nested.kernels.broadcasting import is_one, pack_like
@@ -18,8 +17,10 @@ from symshape.nested.kernels.broadcasting import is_one, pack_like
 Selection = Callable[[Any], Any]
 
 
-def assign(x: NestedTensor, select: Selection, value: Tensor, packed_ok: bool = False) -> None:
-    """Copies `value` into the elements of `x` that `select(x)` gives.
+def assign(
+    x: NestedTensor, select: Selection, value: Tensor, packed_ok: bool = False, add: bool = False
+) -> None:
+    """Copies `value` into, or with `add` adds it to, the elements of `x` that `select(x)` gives.
 
     With `packed_ok`, a dense `value` may list the items of all rows, as under a dense batch's mask.
     """
@@ -38,7 +39,7 @@ def assign(x: NestedTensor, select: Selection, value: Tensor, packed_ok: bool = 
         where.insert(0, chosen % size)
         chosen = chosen // size
     source = value.to(x.dtype, copy=True)
-    mutate(x, lambda values: values.index_put_(tuple(where), source), source)
+    mutate(x, lambda values: values.index_put_(tuple(where), source, add), source)
 
 
 def _lists_all_items(value: Tensor, chosen: NestedTensor) -> bool:
@@ -56,8 +57,7 @@ def _lists_all_items(value: Tensor, chosen: NestedTensor) -> bool:
 
 def writing_back(result: Tensor, x: NestedTensor, select: Selection) -> Tensor:
     """`result` is a copy of `select(x)`. Torch would give a view, so no write may be lost."""
-    if isinstance(result, NestedTensor):
-        keep_in_step(result, x, CopyOf(lambda: select(x), partial(assign, x, select)))
-    else:
-        watch_of(x).add(result)
+    # A dense one is followed for as long as it lives, and a view keeps only its base alive.
+    result = result if isinstance(result, NestedTensor) else result.clone()
+    keep_in_step(result, x, select, assign)
     return result

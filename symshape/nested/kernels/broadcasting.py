@@ -11,9 +11,10 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 from symshape.bridge.internals.subclass import same_symbol
 from symshape.bridge.internals.wrappers import is_ragged as is_ragged
 from symshape.errors import RaggedError, ShapeError
+from symshape.ledger.ragged import RUN_BY_ROWS
 from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import unsupported
-from symshape.nested.core.rows import Rows, require, require_same, rows_from_lengths
+from symshape.nested.core.rows import Rows, require, require_same
 from symshape.nested.core.tensor import NestedTensor, stored_as, unwrap
 from symshape.nested.kernels.precision import repeated_items, repeating
 
@@ -103,7 +104,8 @@ def pack(operand: Any, packing: Packing, rank: int, total: Any = None) -> Any:
     if is_ragged(operand):
         raise RaggedError(
             f"the ragged size {operand} stands for a length per row, not for one number. Use "
-            "lengths(), shaped to broadcast along the batch, or mean() over that dimension"
+            "lengths(), shaped to broadcast along the batch, or mean() over that dimension. "
+            f"{RUN_BY_ROWS}"
         )
     return operand
 
@@ -136,14 +138,14 @@ def _pack_dense(operand: Tensor, packing: Packing, rank: int, total: Any) -> Ten
     cause = (
         "along a ragged dimension, a dense operand needs size 1 or the length of every row. Use "
         "unsqueeze() for one value per row, table[x.positions()] for one per position, or "
-        "from_padded()"
+        f"from_padded(). {RUN_BY_ROWS}"
     )
     mismatch = _mismatch(operand, packing, rank, cause)
     for length, rows in zip(lengths, packing.rows, strict=True):
         if is_ragged(length):
             raise mismatch
         if not is_one(length):
-            require(rows.lengths() == length, RaggedError, str(mismatch))
+            require(rows.each == length, RaggedError, str(mismatch))
     places = zip(block.shape, packing.coordinates(total), strict=False)
     index = tuple(0 if is_one(size) else place for size, place in places)
     return repeating(block, lambda wide: wide[index])
@@ -153,7 +155,7 @@ def _is_first_of_each(own: Rows, other: Rows) -> bool:
     """Whether `own` has the lengths of `other[:, :1]`, and so broadcasts as a size of 1 does."""
     if not own.single or other.single:
         return False
-    firsts = rows_from_lengths(other.lengths().clamp(max=1), own.total)
+    firsts = other.resized(other.each.clip(max=1), own.total)
     if own.host is None:
         require_same(own, firsts)
     return own.host is firsts.host

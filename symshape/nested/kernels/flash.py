@@ -7,6 +7,7 @@ makes the runs long.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from symshape.bridge.internals.subclass import cpu_flash_attention, cpu_flash_attention_backward
 from symshape.nested.core.rows import Rows, remembered, rows_from_offsets
+from symshape.nested.kernels.buckets import Operand, by_length, kernel
+from symshape.nested.kernels.precision import widened
 
 # For each run: the number of rows, their length, and the item at which the first starts.
 Runs = list[list[int]]
@@ -109,8 +112,30 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.options = inputs[5:]
 
 
+@kernel
+def _attention_gradients(*blocks: Tensor, causal: bool, scale: float | None) -> list[Tensor]:
+    """Of query, key and value, from those and the result's gradient, by differentiable steps."""
+    query, key, value, gradient = (widened(block).transpose(1, 2) for block in blocks)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = query @ key.mT * scale
+    if causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    weights, of_weights = scores.softmax(-1), gradient @ value.mT
+    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
+    found = of_scores @ key, of_scores.mT @ query, weights.mT @ gradient
+    return [part.transpose(1, 2).to(blocks[0].dtype) for part in found]
+
+
 def _differentiate(ctx: Any, gradient: Tensor, of_log_weights: Tensor) -> tuple[Any, ...]:
-    return *_backward(gradient, list(ctx.saved_tensors), *ctx.options), None, None, None, None
+    saved, (causal, scale) = list(ctx.saved_tensors), ctx.options
+    if not torch.is_grad_enabled():
+        return *_backward(gradient, saved, causal, scale), None, None, None, None
+    # A second derivative is wanted, and the kernel has none.
+    queries, keys = ((rows_from_offsets(offsets),) for offsets in saved[-2:])
+    operands = [*map(Operand, (*saved[:3], gradient), (queries, keys, keys, queries))]
+    sides = [queries, keys, keys]
+    found = by_length(_attention_gradients, operands, sides, causal=causal, scale=scale)
+    return *found, None, None, None, None
 
 
 flash_attention.register_fake(lambda q, *rest: (q.new_empty(q.shape), _log_weights_like(q)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from symshape.nested.core.packing import Packing
-from symshape.nested.core.rows import Rows, remembered, rows_from_offsets
+from symshape.nested.core.rows import Rows, on_device, remembered, rows_from_offsets
 
 
 class Plan(NamedTuple):
@@ -77,7 +77,7 @@ def grouping(first: Rows, axes: tuple[int, ...], *others: Rows) -> Permutation:
         order = np.arange(cells.total) + shifts.repeat(lengths)
     inverse = np.empty_like(order)
     inverse[order] = np.arange(len(order))
-    return Permutation(*(torch.from_numpy(v).to(first.offsets.device) for v in (order, inverse)))
+    return Permutation(*(on_device(v, first.offsets.device) for v in (order, inverse)))
 
 
 class Sorted(NamedTuple):
@@ -93,7 +93,7 @@ def _sorted(first: Rows, axis: int, *others: Rows) -> Sorted:
     assert host is not None
     offsets = np.concatenate([[0], host.each[plan(first, *others).order].cumsum()])
     items = grouping(first, (axis,), *others)
-    return Sorted(torch.from_numpy(offsets).to(first.offsets.device), items)
+    return Sorted(on_device(offsets, first.offsets.device), items)
 
 
 @torch.library.custom_op("symshape::sort_rows", mutates_args=())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,13 @@ def autocast_dtype(like: Tensor) -> torch.dtype | None:
     """The dtype of products on the device of `like`, if autocast is on there."""
     device = like.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def autocast_result(func: Callable[..., Tensor], like: Tensor, *args: Any) -> torch.dtype:
+    """The dtype of `func` on a `(2, 2, 2)` tensor such as `like`, which autocast may change."""
+    if autocast_dtype(like) is None:
+        return like.dtype
+    return func(like.new_zeros(2, 2, 2), *args).dtype
 
 
 def as_factor(values: Tensor) -> Tensor:

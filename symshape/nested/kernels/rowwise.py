@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from symshape.bridge.internals.subclass import outside_tracing
 from symshape.errors import ShapeError
 from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import function_at, name_of, path_of, unsupported
-from symshape.nested.core.rows import Rows, rows_from_lengths, rows_from_offsets, rows_of_size
+from symshape.nested.core.rows import Rows, on_device, rows_from_offsets, rows_of_size
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels.broadcasting import is_one, is_ragged, require_batch
 from symshape.nested.kernels.buckets import Operand, as_text, by_length, kernel
@@ -154,14 +155,19 @@ def _ragged_sizes(name: str, call: str, survey: _Survey, lengths: list[int]) -> 
     return [size for size, expected in pairs if expected is None]
 
 
+def _length_table(name: str, call: str, all_rows: list[Rows], count: int) -> Any:
+    """For each row of the batch, the `count` ragged sizes of its results."""
+    survey, groups = _survey(name, call, len(all_rows)), plan(*all_rows)
+    table = np.zeros((all_rows[0].batch, count), np.int64)
+    for lengths, members in zip(groups.lengths, groups.members, strict=True):
+        table[members] = _ragged_sizes(name, call, survey, lengths)
+    return table
+
+
 @torch.library.custom_op("symshape::result_lengths", mutates_args=())
 def _result_lengths(name: str, call: str, offsets: list[Tensor], count: int) -> Tensor:
-    survey, all_rows = _survey(name, call, len(offsets)), [*map(rows_from_offsets, offsets)]
-    table = torch.zeros(all_rows[0].batch, count, dtype=torch.int64, device="cpu")
-    groups = plan(*all_rows)
-    for lengths, members in zip(groups.lengths, groups.members, strict=True):
-        table[members] = table.new_tensor(_ragged_sizes(name, call, survey, lengths))
-    return table.to(offsets[0].device)
+    table = _length_table(name, call, [*map(rows_from_offsets, offsets)], count)
+    return on_device(table, offsets[0].device)
 
 
 _result_lengths.register_fake(
@@ -220,8 +226,12 @@ def by_rows(func: Any, *args: Any, weights: bool = False, **kwargs: Any) -> Any:
     survey = _survey(name, call, len(all_rows))
     outputs = [(0, *(d for d, size in enumerate(s) if size is None)) for s in survey.shapes]
     count = sum(len(dims) - 1 for dims in outputs)
-    lengths = iter(_result_lengths(name, call, [r.offsets for r in all_rows], count).unbind(1))
-    results = [tuple(rows_from_lengths(next(lengths)) for _ in dims[1:]) for dims in outputs]
+    if all(rows.host is not None for rows in all_rows):
+        table = _length_table(name, call, all_rows, count)
+    else:
+        table = _result_lengths(name, call, [rows.offsets for rows in all_rows], count)
+    resized = (all_rows[0].resized(table[:, column]) for column in range(count))
+    results = [tuple(next(resized) for _ in dims[1:]) for dims in outputs]
     inputs = [t._packing.outer_dims if isinstance(t, NestedTensor) else () for t in tensors]
     probe = dict.fromkeys(all_rows, survey.working_length)
     options = {"path": path, "arguments": arguments, "inputs": inputs, "outputs": outputs}

@@ -40,7 +40,7 @@ class Segments(NamedTuple):
         along, kept = packing.rows[axis], packing.rows[1 - axis]
         row, *places = packing.coordinates(total)
         ids = kept.offsets[row] + places[1 - axis]
-        return Segments(ids, along.lengths()[kept.row_ids()], lambda: places[axis], along)
+        return Segments(ids, kept.spread(along.lengths()), lambda: places[axis], along)
 
     def repeated(self, count: Any) -> Segments:
         """The segments after each item has become `count` items."""
@@ -98,4 +98,4 @@ class Segments(NamedTuple):
 
 def column(vector: Tensor, like: Tensor) -> Tensor:
     """`vector`, to broadcast along dimension 0 of `like`."""
-    return vector[(slice(None), *(None,) * (like.dim() - 1))]
+    return vector.view(vector.shape[0], *(1,) * (like.dim() - 1))

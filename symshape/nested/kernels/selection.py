@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor
 from symshape.bridge.internals import subclass
 from symshape.errors import ShapeError
 from symshape.nested.conversion import as_row
-from symshape.nested.core.aliasing import expose_rows, watch_of
+from symshape.nested.core.aliasing import expose_parts, keep_in_step
 from symshape.nested.core.packing import Packing
-from symshape.nested.core.rows import Rows, require, rows_from_lengths, rows_of_size
+from symshape.nested.core.rows import Rows, Vector, alike, on_device, require, rows_of_size
 from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels.broadcasting import is_ragged, pack
 from symshape.nested.kernels.segments import column
@@ -24,14 +25,14 @@ class OutOfRangeError(ShapeError, IndexError):
 
 def take(x: NestedTensor, rows: Rows, places: Tensor) -> NestedTensor:
     """A tensor over `rows`, whose item `i` is number `places[i]` of the same row of `x`."""
-    items = x._packing.rows[0].offsets[rows.row_ids()] + places
+    items = rows.spread(x._packing.rows[0].offsets) + places
     return wrap(unwrap(x).index_select(0, items), x._packing.over(rows))
 
 
-def within(index: Tensor, length: Any, what: str) -> Tensor:
+def within(index: Vector, length: Any, what: str) -> Vector:
     """`index` counted from the start. Unchecked, it would reach into a neighbouring row."""
     require((index >= -length) & (index < length), OutOfRangeError, f"an index is outside {what}")
-    return torch.where(index < 0, index + length, index)
+    return index + length * (index < 0)
 
 
 def _at_most_one(part: slice) -> bool:
@@ -44,30 +45,36 @@ def _at_most_one(part: slice) -> bool:
 def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     """`row[part]` for each row."""
     rows = x._only_rows("slicing")
-    lengths = rows.lengths()
     step = 1 if part.step is None else part.step
+    step = step if rows.host is None else operator.index(step)
     if step < 1:
         raise ShapeError(f"a step must be greater than zero, not {step}. To reverse, use flip()")
 
-    def bound(number: Any, default: Tensor) -> Tensor:
+    lengths = rows.each
+
+    def bound(number: Any, default: Vector) -> Vector:
         if number is None:
             return default
         if is_ragged(number):
-            return lengths.minimum(rows_of_size(number, x.device, [rows]).lengths())
-        return (lengths + number).clamp(min=0) if number < 0 else lengths.clamp(max=number)
+            own, limit = alike(lengths, rows_of_size(number, x.device, [rows]).each)
+            return own.clip(max=limit)
+        if rows.host is not None:  # an array takes no number past 64 bits, and no tensor
+            number = max(-rows.total - 1, min(operator.index(number), rows.total))
+        return (lengths + number).clip(min=0) if number < 0 else lengths.clip(max=number)
 
-    start, stop = bound(part.start, torch.zeros_like(lengths)), bound(part.stop, lengths)
-    kept = rows_from_lengths(((stop - start).clamp(min=0) + (step - 1)) // step)
+    start, stop = alike(bound(part.start, lengths * 0), bound(part.stop, lengths))
+    kept = rows.resized(-((start - stop).clip(max=0) // step))
     if kept.host is None and _at_most_one(part):
         kept.single = True
-    return take(x, kept, start[kept.row_ids()] + kept.positions() * step)
+    return take(x, kept, kept.counted_from(start, step))
 
 
-def pick_items(x: NestedTensor, index: Tensor) -> Tensor:
-    """`row[index]` for each row, where `index` is a vector. The result is dense."""
+def pick_items(x: NestedTensor, index: Vector) -> Tensor:
+    """`row[index]` for each row. The result is dense."""
     rows = x._only_rows("indexing")
-    items = rows.offsets[:-1, None] + within(index, rows.lengths()[:, None], "its row")
-    return unwrap(x)[items].movedim((0, 1), x._packing.outer_dims)
+    index, ends, lengths = alike(index, rows.ends, rows.each)
+    items = ends[:-1, None] + within(index, lengths[:, None], "its row")
+    return unwrap(x)[on_device(items, x.device)].movedim((0, 1), x._packing.outer_dims)
 
 
 def as_dense(values: Tensor, packing: Packing, length: Any) -> Tensor:
@@ -75,16 +82,20 @@ def as_dense(values: Tensor, packing: Packing, length: Any) -> Tensor:
     return torch.unflatten(values, 0, (packing.batch, length)).movedim((0, 1), packing.outer_dims)
 
 
-def pick_rows(x: NestedTensor, index: Tensor) -> NestedTensor:
-    """The rows that the vector `index` lists."""
+def pick_rows(x: NestedTensor, index: Vector) -> NestedTensor:
+    """The rows that `index` lists."""
     packing = x._packing
     index = within(index, packing.batch, "the batch")
+
+    def picked(vector: Vector) -> Vector:
+        return operator.getitem(*alike(vector, index))
+
     cells = packing.cells(x._values.shape[0])
-    kept = rows_from_lengths(cells.lengths()[index])
-    items = cells.offsets[index][kept.row_ids()] + kept.positions()
+    kept = cells.resized(picked(cells.each))
+    items = kept.counted_from(picked(cells.ends))
     rows = [kept]
     if len(packing.rows) > 1:
-        rows = [rows_from_lengths(each.lengths()[index]) for each in packing.rows]
+        rows = [side.resized(picked(side.each)) for side in packing.rows]
     return wrap(unwrap(x).index_select(0, items), packing.over(*rows))
 
 
@@ -94,13 +105,18 @@ def one_row(x: NestedTensor, index: Any) -> Tensor:
         raise OutOfRangeError(f"row {index} is outside a batch of {packing.batch}")
     index = index + packing.batch if index < 0 else index
     cells = packing.cells(x._values.shape[0])
-    lengths = [subclass.read_size(rows.lengths()[index]) for rows in packing.rows]
+    lengths = [subclass.read_size(rows.each[index]) for rows in packing.rows]
     count = lengths[0] if len(lengths) == 1 else lengths[0] * lengths[1]
     if cells.host is not None:
-        items = expose_rows(x).narrow(0, cells.host.offsets[index], count)
-        return as_row(items, packing, lengths)
-    items = unwrap(x).index_select(0, cells.offsets[index] + cells.count_to(count))
-    watch_of(x).add(row := as_row(items, packing, lengths))
+        start = int(cells.host.offsets[index])
+        row: Tensor = expose_parts(x, lambda v: as_row(v.narrow(0, start, count), packing, lengths))
+        return row
+    items = cells.offsets[index] + cells.count_to(count)
+
+    def select(source: NestedTensor) -> Tensor:
+        return as_row(unwrap(source).index_select(0, items), packing, lengths)
+
+    keep_in_step(row := select(x).clone(), x, select)
     return row
 
 
@@ -114,9 +130,7 @@ def keep_where(x: NestedTensor, mask: NestedTensor) -> NestedTensor:
     if flags.shape[1:] != values.shape[1 : flags.dim()]:
         raise ShapeError(f"the mask {tuple(mask.shape)} does not fit the shape {tuple(x.shape)}")
     per_item = flags.flatten(1).sum(1) if flags.dim() > 1 else flags.long()
-    kept = rows_from_lengths(
-        torch.zeros_like(rows.lengths()).index_add(0, rows.row_ids(), per_item)
-    )
+    kept = rows.resized(torch.zeros_like(rows.lengths()).index_add(0, rows.row_ids(), per_item))
     # Not values[flags], whose size Dynamo would insist on finding in the result of the call.
     places = torch.nonzero_static(flags, size=kept.total).unbind(1)
     return wrap(values[places], Packing((kept,)))

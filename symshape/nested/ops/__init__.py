@@ -22,3 +22,6 @@ from symshape.nested.ops import (  # noqa: F401
     reshaping,
     windows,
 )
+
+# Last, since it gives other spellings to the rules above.
+from symshape.nested.ops import operators  # noqa: F401  # isort: skip

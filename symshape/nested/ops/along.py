@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +13,7 @@ from symshape.errors import ShapeError
 from symshape.nested.core.aliasing import derive, mutate
 from symshape.nested.core.packing import canonical_dim, canonical_dims
 from symshape.nested.core.registry import function_named, name_of, rule, unsupported
-from symshape.nested.core.rows import Rows, rows_from_lengths
+from symshape.nested.core.rows import Rows
 from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels import selection
 from symshape.nested.kernels.arguments import block_dim, by_name, call_by_length, listed
@@ -61,10 +62,9 @@ def _softmax(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
 
 def _grown_to_powers_of_two(values: Tensor, rows: Rows) -> tuple[Tensor, Rows, Tensor]:
     """The values with ones after each row, their rows, and where the original items are."""
-    lengths = rows.lengths()
-    powers = 1 << torch.frexp(lengths - 1.0).exponent.long()
-    longer = rows_from_lengths(powers * (lengths > 0))
-    kept = longer.offsets[rows.row_ids()] + rows.positions()
+    powers = 1 << np.frexp(rows.each - 1.0)[1].astype(np.int64)
+    longer = rows.resized(powers * (rows.each > 0))
+    kept = rows.spread(longer.offsets) + rows.positions()
     fillers = kept.new_full((longer.total,), rows.total)
     items = fillers.index_copy(0, kept, rows.count_to(rows.total))
     return with_filler(values, 1).index_select(0, items), longer, kept
@@ -136,9 +136,9 @@ def _flip(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
         result = by_rows(torch.flip, result, ragged)
     elif ragged:
         rows = packing.rows[0]
-        result = selection.take(result, rows, rows.lengths()[rows.row_ids()] - 1 - rows.positions())
+        result = selection.take(result, rows, rows.spread(rows.lengths()) - 1 - rows.positions())
     if packing.batch_dim in dims:
-        result = selection.pick_rows(result, packing.rows[0].count_to(packing.batch).flip(0))
+        result = selection.pick_rows(result, packing.batch - 1 - packing.rows[0].numbers())
     return result
 
 
@@ -151,12 +151,12 @@ def _roll(func: Any, x: NestedTensor, shifts: Any, dims: Any = ()) -> Tensor:
     for step, place in zip(steps, places, strict=True):
         dim = canonical_dim(place, x.dim())
         if dim == packing.batch_dim:
-            x = selection.pick_rows(x, packing.rows[0].count_to(packing.batch).roll(step))
+            x = selection.pick_rows(x, (packing.rows[0].numbers() - step) % packing.batch)
         elif dim in packing.ragged_dims and len(packing.rows) > 1:
             x = by_rows(torch.roll, x, step, dim)
         elif dim in packing.ragged_dims:
             rows = x._packing.rows[0]
-            x = selection.take(x, rows, (rows.positions() - step) % rows.lengths()[rows.row_ids()])
+            x = selection.take(x, rows, (rows.positions() - step) % rows.spread(rows.lengths()))
         else:
             x = wrap(unwrap(x).roll(step, packing.values_dim(dim)), x._packing)
     return x
@@ -177,8 +177,8 @@ def _diff(
     if len(packing.rows) > 1:
         return by_rows(torch.diff, x, n, dim)  # type: ignore[no-any-return]
     rows = packing.rows[0]
-    shorter = rows_from_lengths((rows.lengths() - n).clamp(min=0))
-    firsts = rows.offsets[shorter.row_ids()] + shorter.positions()
+    shorter = rows.resized((rows.each - n).clip(min=0))
+    firsts = shorter.spread(rows.offsets) + shorter.positions()
     windows = unwrap(x)[firsts[:, None] + rows.count_to(n + 1)]
     return wrap(windows.diff(n, 1).squeeze(1), packing.over(shorter))
 

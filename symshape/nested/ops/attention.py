@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from symshape.bridge.internals.subclass import is_symbolic
 from symshape.errors import RaggedError, ShapeError
+from symshape.ledger.ragged import RUN_BY_ROWS
 from symshape.nested.construction import as_jagged
 from symshape.nested.core.packing import shapes_text
 from symshape.nested.core.registry import rule, unsupported
 from symshape.nested.core.rows import Rows, require_same
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
-from symshape.nested.kernels import selection
+from symshape.nested.kernels import selection, varlen
 from symshape.nested.kernels.broadcasting import is_one, require_batch
 from symshape.nested.kernels.buckets import Operand, by_length, kernel
 from symshape.nested.kernels.flash import flash_attention, has_flash_kernel
@@ -34,15 +37,27 @@ def additive_mask(mask: Tensor, dtype: torch.dtype, allowed: bool = True) -> Ten
 
 @kernel
 def _attend(
-    *blocks: Tensor, mask_dims: Any, dropout: float, causal: bool, scale: float | None
+    *blocks: Tensor,
+    mask_dims: Any,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    seeded: bool = True,
+    fused: bool = True,
 ) -> Tensor:
-    """The blocks: query, key and value, then a mask if there is one, then seeds for dropout."""
+    """The blocks: query, key and value, then a mask if there is one, then seeds if `seeded`.
+
+    Torch has `fused` kernels only for four dimensions, and they have no second derivative.
+    """
     query, key, value = (block.transpose(1, 2) for block in blocks[:3])
     mask = None
     if mask_dims is not None:
         mask = blocks[3].movedim(tuple(range(len(mask_dims))), mask_dims)
-    if not dropout:
-        result = F.scaled_dot_product_attention(query, key, value, mask, 0.0, causal, scale=scale)
+    if not dropout or not seeded:
+        with nullcontext() if fused else sdpa_kernel(SDPBackend.MATH):
+            result = F.scaled_dot_product_attention(
+                query, key, value, mask, dropout, causal, scale=scale
+            )
         return result.transpose(1, 2)
     scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if causal:
@@ -80,7 +95,7 @@ def _mask_operand(mask: Tensor, rank: int, sides: dict[int, Tensor]) -> tuple[Op
     if not fits or (isinstance(mask, NestedTensor) and mask._packing.batch_dim):
         raise RaggedError(
             f"an attention mask of shape {tuple(mask.shape)} does not fit rows of different "
-            "lengths. Padding needs no mask; use is_causal=True, or a jagged mask"
+            f"lengths. Padding needs no mask; use is_causal=True, or a jagged mask. {RUN_BY_ROWS}"
         )
     if isinstance(mask, NestedTensor):
         return Operand(unwrap(mask), tuple(rows[dim] for dim in own)), (0, *own)
@@ -151,8 +166,10 @@ def _attention(
     k, v = (
         x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1) for x in (k, v)
     )
-    plain = attn_mask is None and not dropout_p and q.shape[2] == v.shape[2] > 0
-    if plain and has_flash_kernel(q):
+    plain = attn_mask is None and not dropout_p
+    if plain and varlen.applies(q, v, queries, keys, is_causal):
+        result = varlen.attend(q, k, v, queries, keys, is_causal, scale)
+    elif plain and q.shape[2] == v.shape[2] > 0 and has_flash_kernel(q):
         asking, answering = sort_together(queries, keys, (q.shape[0], k.shape[0]))
         q, k, v = asking.items.apply(q), answering.items.apply(k), answering.items.apply(v)
         result, _ = flash_attention(q, k, v, asking.offsets, answering.offsets, is_causal, scale)
@@ -164,13 +181,17 @@ def _attention(
             additive = additive_mask(attn_mask, q.dtype)
             mask, mask_dims = _mask_operand(additive, rank, {2: query, 3: key})
             operands.append(mask)
-        if dropout_p:
+        # Only a graph runs the kernel twice. Reading a seed would wait for the device.
+        seeded = queries.host is None
+        if dropout_p and seeded:
             operands.append(Operand(torch.randint(2**31, (queries.batch,), device=q.device)))
         options = {
             "mask_dims": mask_dims,
             "dropout": dropout_p,
             "causal": is_causal,
             "scale": scale,
+            "seeded": seeded,
+            "fused": rank == 4,
         }
         # A mask fits only the one length that a dense side has.
         probe = {

@@ -17,6 +17,7 @@ from symshape.nested.core.registry import name_of, rule, unsupported
 from symshape.nested.core.tensor import NestedTensor, unwrap
 from symshape.nested.kernels.assignment import assign
 from symshape.nested.kernels.broadcasting import is_one, same_size
+from symshape.nested.kernels.precision import autocast_dtype, widened
 
 # By the first letter of `vstack`, `hsplit` and their like.
 _AXES = {"v": 0, "r": 0, "h": 1, "c": 1, "d": 2}
@@ -32,6 +33,8 @@ def _written_in_python(func: Any, *args: Any, **kwargs: Any) -> Any:
 @rule(F.triplet_margin_loss)
 def _triplet_loss(func: Any, *triplet: Tensor, p: float, eps: float, **options: Any) -> Tensor:
     options = {name: value for name, value in options.items() if value is not None}
+    if autocast_dtype(triplet[0]) is not None:
+        triplet = tuple(map(widened, triplet))
     return F.triplet_margin_with_distance_loss(
         *triplet, distance_function=lambda a, b: F.pairwise_distance(a, b, p, eps), **options
     )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from symshape.bridge.ragged_node import RaggedSize
 from symshape.errors import ShapeError
+from symshape.ledger.ragged import RUN_BY_ROWS
 from symshape.nested.core.aliasing import derive
 from symshape.nested.core.packing import Packing, canonical_dim
 from symshape.nested.core.registry import rule, unsupported
@@ -41,7 +42,7 @@ def _packing_of(shape: Sequence[Any], like: Tensor) -> tuple[Packing, Any, list[
         raise unsupported(
             f"the shape {tuple(shape)}",
             "Put the batch size first, and one or two ragged sizes. Causal attention needs no "
-            "mask, only is_causal=True",
+            f"mask, only is_causal=True. {RUN_BY_ROWS}",
         )
     rows = tuple(rows_of_size(shape[dim], like.device, own.rows) for dim in dims)
     for each in rows:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from symshape.bridge.internals.subclass import is_in_graph, is_symbolic, outside_tracing
 from symshape.errors import ShapeError
 from symshape.nested.construction import as_jagged
 from symshape.nested.conversion import separate_rows
 from symshape.nested.core.aliasing import derive
 from symshape.nested.core.packing import canonical_dim
 from symshape.nested.core.registry import name_of, rule, unsupported
-from symshape.nested.core.rows import require, rows_of_size
+from symshape.nested.core.rows import Vector, alike, on_device, on_host, require, rows_of_size
 from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels import selection
 from symshape.nested.kernels.assignment import assign, writing_back
@@ -64,7 +66,9 @@ def _entries(x: NestedTensor, index: Any) -> list[Any]:
         if isinstance(entry, NestedTensor):
             raise unsupported("a jagged index here", "Use x[mask] on its own, or gather()")
         empty = isinstance(entry, (list, tuple)) and not entry
-        entry = torch.as_tensor(entry, dtype=torch.int64 if empty else None, device=x.device)
+        if not isinstance(entry, Tensor):
+            with nullcontext() if is_in_graph(x._values) else outside_tracing():
+                entry = torch.as_tensor(entry, dtype=torch.int64 if empty else None)
         entry = entry.bool() if entry.dtype == torch.uint8 else entry
         if entry.is_floating_point() or (entry.dtype == torch.bool and entry.dim() != 1):
             raise unsupported("this index", "Index with integers, or with a vector of booleans")
@@ -81,28 +85,43 @@ def _index_rows(x: NestedTensor, index: tuple[Any, ...]) -> Tensor:
     return by_rows(Tensor.__getitem__, x, index, weights=True)  # type: ignore[no-any-return]
 
 
+def _readable(x: NestedTensor, index: Tensor) -> Vector:
+    """`index` as an array if it is on the host, where the lengths are."""
+    if index.is_cpu and not is_symbolic(index) and x._packing.rows[0].host is not None:
+        return on_host(index)
+    return index.to(x.device)
+
+
+def _moved(x: NestedTensor, entry: Any) -> Any:
+    return on_device(_readable(x, entry), x.device) if isinstance(entry, Tensor) else entry
+
+
 def _index_dim(x: Tensor, dim: int, entry: Any) -> Tensor:
     """`x` with a slice, an integer or a vector applied to one dimension."""
     if not isinstance(x, NestedTensor):
         return x[_at(dim, entry)]
     packing = x._packing
     if dim not in packing.outer_dims:
-        inner = _at(packing.values_dim(dim), entry)
+        inner = _at(packing.values_dim(dim), _moved(x, entry))
         kept = isinstance(entry, (slice, Tensor))
         return derive(x, lambda v: v[inner], packing if kept else packing.without([dim]))  # type: ignore[no-any-return]
     if dim == packing.batch_dim:
-        if isinstance(entry, slice) or entry.dtype == torch.bool:
-            entry = packing.rows[0].count_to(packing.batch)[entry]
-        return selection.pick_rows(x, entry)
+        numbers = packing.rows[0].numbers()
+        if isinstance(entry, slice):
+            if entry.step is not None and entry.step < 1:
+                raise ShapeError("a step must be greater than zero. To reverse, use flip()")
+            return selection.pick_rows(x, numbers[entry])
+        numbers, index = alike(numbers, _readable(x, entry))
+        return selection.pick_rows(x, numbers[index] if entry.dtype == torch.bool else index)
     if len(packing.rows) > 1:
-        return _index_rows(x, _at(dim, entry))
+        return _index_rows(x, _at(dim, _moved(x, entry)))
     if isinstance(entry, slice):
         return selection.slice_items(x, entry)
     if not isinstance(entry, Tensor):
-        return selection.pick_items(x, torch.full((1,), entry, device=x.device)).squeeze(dim)
+        return selection.pick_items(x, packing.rows[0].numbers(1) + entry).squeeze(dim)
     if entry.dtype == torch.bool:
         raise unsupported("a dense mask along a ragged dimension", "Use a jagged mask")
-    return selection.pick_items(x, entry)
+    return selection.pick_items(x, _readable(x, entry))
 
 
 def _index_together(x: NestedTensor, entries: list[Any]) -> Tensor:
@@ -177,7 +196,7 @@ def _getitem(func: Any, x: Tensor, index: Any) -> Tensor:
         return whole if all(map(_is_all, entries)) else whole[tuple(entries)]
     tensors = [entry for entry in per_dim if isinstance(entry, Tensor)]
     if len(tensors) > 1 or any(tensor.dim() > 1 for tensor in tensors):
-        return _index_together(x, entries)
+        return _index_together(x, [_moved(x, entry) for entry in entries])
     result: Tensor = x
     # The batch goes first, so that a row that is left out need not be long enough for the rest.
     for dim in sorted(range(x.dim()), key=lambda dim: (dim != packing.batch_dim, -dim)):
@@ -220,6 +239,19 @@ def _setitem(func: Any, x: Tensor, index: Any, value: Any) -> None:
     assign(x, lambda source: source[index], value, packed_ok=masked)
 
 
+@rule("index_put index_put_")
+def _index_put(
+    func: Any, x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    if not isinstance(x, NestedTensor):
+        raise ShapeError("cannot assign into a dense tensor with a jagged index or value")
+    target: Any = x if name_of(func).endswith("_") else x.clone()
+    index = tuple(_ALL if entry is None else entry for entry in indices)
+    masked = isinstance(index[0], NestedTensor) and index[0].dtype == torch.bool
+    assign(target, lambda source: source[index], values, masked, accumulate)
+    return target  # type: ignore[no-any-return]
+
+
 @rule("select")
 def _select(func: Any, x: NestedTensor, dim: int, index: int) -> Tensor:
     return x[_at(canonical_dim(dim, x.dim()), index)]
@@ -237,8 +269,8 @@ def _narrow(func: Any, x: NestedTensor, dim: int, start: int, length: int) -> Te
     dim, packing = canonical_dim(dim, x.dim()), x._packing
     if is_ragged(length) and dim in packing.ragged_dims and start == 0:
         rows = packing.rows[packing.ragged_dims.index(dim)]
-        enough = rows.lengths() >= rows_of_size(length, x.device, packing.rows).lengths()
-        require(enough, OutOfRangeError, "narrow() reaches past the end of a row")
+        own, wanted = alike(rows.each, rows_of_size(length, x.device, packing.rows).each)
+        require(own >= wanted, OutOfRangeError, "narrow() reaches past the end of a row")
         return x[_at(dim, slice(length))]
     least = start + length if start >= 0 else -start
     need = f"narrow({start}, {length}) needs a size of {least} or more"

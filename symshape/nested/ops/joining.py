@@ -15,10 +15,11 @@ from symshape.errors import ShapeError
 from symshape.nested.construction import as_jagged
 from symshape.nested.core.packing import Packing, canonical_dim, shapes_text
 from symshape.nested.core.registry import rule, unsupported
-from symshape.nested.core.rows import rows_from_lengths, rows_from_offsets
+from symshape.nested.core.rows import Rows, alike, joined
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels import selection
 from symshape.nested.kernels.broadcasting import pack, require_batch, require_same_rows
+from symshape.nested.kernels.precision import autocast_result
 from symshape.nested.kernels.rowwise import by_rows
 
 
@@ -47,20 +48,18 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     all_rows = [part._packing.rows[0] for part in parts]
     values = torch.cat([unwrap(part) for part in parts])
     if dim == packing.batch_dim:
-        lengths = torch.cat([rows.lengths() for rows in all_rows])
-        return wrap(values, packing.over(rows_from_lengths(lengths, values.shape[0])))
+        return wrap(values, packing.over(_one_after_another(all_rows, values.shape[0])))
     for rows in all_rows:
         require_batch(rows.batch, packing.batch)
-    offsets = torch.stack([rows.offsets for rows in all_rows]).sum(0)
-    starts = itertools.accumulate((rows.lengths() for rows in all_rows), initial=offsets[:-1])
-    places = [
-        s[rows.row_ids()] + rows.positions() for s, rows in zip(starts, all_rows, strict=False)
-    ]
-    joined = rows_from_offsets(offsets, values.shape[0])
-    return wrap(
-        values.new_empty(values.shape).index_copy(0, torch.cat(places), values),
-        packing.over(joined),
-    )
+    lengths = alike(*(rows.each for rows in all_rows))
+    longer = all_rows[0].resized(sum(lengths), values.shape[0])
+    starts = itertools.accumulate(alike(longer.ends[:-1], *lengths[:-1]))
+    places = torch.cat([*map(Rows.counted_from, all_rows, starts)])
+    return wrap(values.new_empty(values.shape).index_copy(0, places, values), packing.over(longer))
+
+
+def _one_after_another(all_rows: Sequence[Rows], total: Any = None) -> Rows:
+    return all_rows[0].resized(joined(*(rows.each for rows in all_rows)), total)
 
 
 def _cat_matrices(tensors: Sequence[Any], dim: int, packing: Packing) -> Any:
@@ -72,7 +71,7 @@ def _cat_matrices(tensors: Sequence[Any], dim: int, packing: Packing) -> Any:
     ):
         raise unsupported("cat along the batch unless all tensors are ragged in the same way")
     columns = zip(*(x._packing.rows for x in tensors), strict=True)
-    rows = [rows_from_lengths(torch.cat([r.lengths() for r in column])) for column in columns]
+    rows = map(_one_after_another, columns)
     return wrap(torch.cat([unwrap(x) for x in tensors]), packing.over(*rows))
 
 
@@ -109,14 +108,12 @@ def _pad_rows(x: NestedTensor, left: int, right: int, mode: str, fill: float) ->
     if least := _least_length(left, right, mode):
         need = f"{mode} padding by ({left}, {right}) needs rows of length {least} or more"
         rows.require_length(least, ShapeError, need)
-    longer = rows_from_lengths(
-        rows.lengths() + (left + right), rows.total + rows.batch * (left + right)
-    )
-    places, lengths = longer.positions() - left, rows.lengths()[longer.row_ids()]
+    longer = rows.resized(rows.each + (left + right), rows.total + rows.batch * (left + right))
+    places, lengths = longer.positions() - left, longer.spread(rows.lengths())
     if mode != "constant":
         return selection.take(x, longer, _folded(places, lengths, mode))
     inside = (places >= 0) & (places < lengths)
-    items = torch.where(inside, rows.offsets[longer.row_ids()] + places, rows.total)
+    items = torch.where(inside, longer.spread(rows.offsets) + places, rows.total)
     return wrap(with_filler(unwrap(x), fill).index_select(0, items), x._packing.over(longer))
 
 
@@ -146,6 +143,8 @@ def _pad(
         raise unsupported(f"{mode} padding with a value or a negative width", "Slice it first")
     if len(x._packing.rows) > 1 and len(pad) < 2 * x.dim():
         return by_rows(F.pad, x, pad, mode, value)  # type: ignore[no-any-return]
+    if mode != "constant":
+        x = x.to(autocast_result(F.pad, x._values, (1, 1), mode))  # type: ignore[assignment]
     result, packing, fill = x, x._packing, value or 0
     for dim, left, right in zip(reversed(range(x.dim())), pad[::2], pad[1::2], strict=False):
         if left == 0 and right == 0:

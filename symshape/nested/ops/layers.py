@@ -9,13 +9,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from symshape.errors import ShapeError
 from symshape.nested.core.packing import canonical_dim
 from symshape.nested.core.registry import name_of, rule, unsupported
+from symshape.nested.core.rows import require
 from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels.broadcasting import align, is_ragged
-from symshape.nested.kernels.precision import widened
+from symshape.nested.kernels.precision import autocast_result, widened
 from symshape.nested.kernels.segments import Segments
 from symshape.nested.ops.pointwise import elementwise, in_place
 
@@ -121,7 +123,8 @@ def _layer_norm(
         raise unsupported(f"{name_of(func)} over a ragged dimension with weights", "Scale after it")
     dims, wide, eps = list(range(-count, 0)), widened(x), kwargs.get("eps")
     if name_of(func) == "layer_norm":
-        return _standardized(wide, dims, 1e-5 if eps is None else eps).to(x.dtype)
+        dtype = autocast_result(F.layer_norm, x._values, (2,))
+        return _standardized(wide, dims, 1e-5 if eps is None else eps).to(dtype)
     eps = torch.finfo(wide.dtype).eps if eps is None else eps
     return (wide * torch.rsqrt(wide.square().mean(dims, keepdim=True) + eps)).to(x.dtype)
 
@@ -141,7 +144,39 @@ def _channels_first(func: Any, x: Tensor, *parameters: Any) -> Tensor:
 def _batch_norm(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
     """The statistics are over all items of all rows, as they are for a dense batch."""
     values = _channels_first(func, x, *args, *kwargs.values())
-    return wrap(func(values, *args, **kwargs), x._packing)
+    if not has_free_unbacked_symbols(values.shape[0]):
+        return wrap(func(values, *args, **kwargs), x._packing)
+    return wrap(_batch_norm_of_any_size(values, *args, **kwargs), x._packing)
+
+
+def _batch_norm_of_any_size(
+    values: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """For a number of items that depends on data, of which torch's own asks whether it is 0."""
+    wide, mean, variance = widened(values).movedim(1, -1), running_mean, running_var
+    if training:
+        dims = list(range(wide.dim() - 1))
+        count = wide.new_ones(wide.shape[:-1]).sum()
+        require(count != 1, ShapeError, "batch_norm needs more than one value for each channel")
+        mean = wide.sum(dims) / count
+        variance = (wide - mean).square().sum(dims) / count
+        with torch.no_grad():
+            unbiased = variance * count / (count - 1)
+            for running, seen in ((running_mean, mean), (running_var, unbiased)):
+                if running is not None:
+                    running.lerp_(torch.where(count > 0, seen.to(running.dtype), running), momentum)
+    if mean is None or variance is None:
+        raise ShapeError("outside training, batch_norm needs running statistics")
+    result = (wide - mean) * torch.rsqrt(variance + eps)
+    result = result if weight is None else result * weight
+    return (result if bias is None else result + bias).movedim(-1, 1).to(values.dtype)
 
 
 @rule(F.group_norm)
@@ -167,7 +202,7 @@ def _group_norm(
         result = result * weight.reshape(per_channel)
     if bias is not None:
         result = result + bias.reshape(per_channel)
-    return wrap(result.to(values.dtype), x._packing)
+    return wrap(result.to(autocast_result(F.group_norm, values, 1)), x._packing)
 
 
 @rule(F.instance_norm)
@@ -192,7 +227,7 @@ def _instance_norm(
                 running.lerp_(seen.mean(0).to(running.dtype), momentum)
     if 1 in x._packing.ragged_dims and weight is None and bias is None:
         return _standardized(widened(x), list(range(2, x.dim())), eps).to(x.dtype)
-    return _group_norm(func, x, x._shape[1], weight, bias, eps)
+    return _group_norm(func, x, x._shape[1], weight, bias, eps).to(x.dtype)
 
 
 @rule("prelu")

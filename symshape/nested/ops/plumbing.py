@@ -17,10 +17,10 @@ from symshape.bridge.internals.subclass import (
     truth_tests,
     without_torch_function,
 )
-from symshape.nested.core.aliasing import derive, is_kept_in_step, mutate, rebind
+from symshape.nested.core.aliasing import derive, detached, is_kept_in_step, mutate, rebind
 from symshape.nested.core.packing import Packing
 from symshape.nested.core.registry import KERNELS, RULES, rule, unsupported
-from symshape.nested.core.rows import rows_from_offsets
+from symshape.nested.core.rows import rows_at
 from symshape.nested.core.tensor import NestedTensor, assemble, read_values, unwrap, wrap
 
 aten = torch.ops.aten
@@ -58,7 +58,7 @@ def _on_device_of(values: Tensor, packing: Packing) -> Packing:
         return packing
     if values.is_meta and not is_symbolic(values):
         raise unsupported("the meta device", "The lengths are data; trace with FakeTensorMode")
-    moved = (rows_from_offsets(r.offsets.to(values.device), r.total) for r in packing.rows)
+    moved = (rows_at(rows.ends, values.device, rows.total) for rows in packing.rows)
     return packing.over(*moved)
 
 
@@ -82,11 +82,21 @@ def _stand_in(argument: Any) -> Any:
     return argument._values if isinstance(argument, NestedTensor) else argument
 
 
-@rule("is_contiguous numel nelement is_pinned is_shared data_ptr nbytes record_stream")
+@rule("numel nelement is_pinned is_shared data_ptr nbytes record_stream")
 def _ask_values(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("memory_format", torch.contiguous_format) != torch.contiguous_format:
-        return False
     return func(x._values, *args, **kwargs)
+
+
+def _is_in_order(x: NestedTensor) -> bool:
+    """A dense batch is not, after a transpose or a slice."""
+    outer = x._packing.outer_dims
+    return outer == tuple(range(len(outer))) and not is_kept_in_step(x)
+
+
+@rule("is_contiguous")
+def _is_contiguous(func: Any, x: NestedTensor, memory_format: Any = torch.contiguous_format) -> Any:
+    plain = memory_format in (torch.contiguous_format, torch.preserve_format)
+    return plain and _is_in_order(x) and func(x._values)
 
 
 @rule(Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.xpu, Tensor.type, Tensor.type_as)
@@ -109,11 +119,9 @@ def _convert(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 @rule("contiguous")
 def _contiguous(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
-    """A dense batch is copied after a transpose or a slice, and code writes to the copy."""
-    result, outer = _convert(func, x, *args, **kwargs), x._packing.outer_dims
-    if result is x and (is_kept_in_step(x) or outer != tuple(range(len(outer)))):
-        return x.clone()
-    return result
+    """It copies where torch would, since code writes to the copy."""
+    result = _convert(func, x, *args, **kwargs)
+    return x.clone() if result is x and not _is_in_order(x) else result
 
 
 @rule("real imag conj conj_physical resolve_conj resolve_neg positive view_as_real")
@@ -126,6 +134,11 @@ def _view_as_complex(func: Any, x: NestedTensor) -> Any:
     if x.dim() - 1 in x._packing.outer_dims:
         raise unsupported("view_as_complex unless the last dimension is dense")
     return derive(x, func, x._packing)
+
+
+@rule("detach data")
+def _detach(func: Any, x: NestedTensor) -> NestedTensor:
+    return detached(x, func)
 
 
 @rule(Tensor.share_memory_)

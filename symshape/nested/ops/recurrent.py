@@ -17,7 +17,7 @@ from torch import Tensor
 
 from symshape.errors import ShapeError
 from symshape.nested.core.registry import name_of, rule
-from symshape.nested.core.rows import Rows, remembered
+from symshape.nested.core.rows import Rows, on_device, remembered
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels.buckets import Operand, by_length, kernel
 
@@ -38,10 +38,10 @@ def _schedule(rows: Rows) -> _Schedule:
     ascending = np.sort(rows.host.each)
     running = rows.batch - np.searchsorted(ascending, np.arange(rows.host.longest), side="right")
     ends = itertools.pairwise(np.union1d([0], ascending).astype(int).tolist())
-    step_starts = torch.from_numpy(running.cumsum() - running).to(rows.offsets.device)
+    step_starts = on_device(running.cumsum() - running, rows.offsets.device)
     longest_first = rows.lengths().argsort(descending=True, stable=True)
     rank, step = longest_first.argsort()[rows.row_ids()], rows.positions()
-    from_end = rows.lengths()[rows.row_ids()] - 1 - step
+    from_end = rows.spread(rows.lengths()) - 1 - step
     return _Schedule(
         longest_first,
         [(stop - start, int(running[start])) for start, stop in ends],

@@ -10,10 +10,6 @@ from torch import Tensor
 from symshape.errors import ShapeError
 from symshape.nested.core.packing import Packing, canonical_dim
 from symshape.nested.core.registry import name_of, rule, unsupported
-from symshape.nested.core.rows import (
-    rows_from_lengths,
-    rows_from_offsets,
-)
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels import selection
 from symshape.nested.kernels.arguments import listed
@@ -49,12 +45,12 @@ def _tiled(func: Any, x: Any, counts: list[int]) -> Any:
     for dim in packing.ragged_dims:
         if counts[dim] != 1:
             rows = x._only_rows(func)
-            longer = rows_from_offsets(rows.offsets * counts[dim], rows.total * counts[dim])
-            places = longer.positions() % rows.lengths()[longer.row_ids()]
+            longer = rows.resized(rows.each * counts[dim], rows.total * counts[dim])
+            places = longer.positions() % longer.spread(rows.lengths())
             result = selection.take(result, longer, places)
     if counts[packing.batch_dim] == 1:
         return result
-    order = packing.rows[0].count_to(packing.batch).repeat(counts[packing.batch_dim])
+    order = packing.rows[0].numbers(packing.batch * counts[packing.batch_dim]) % packing.batch
     return selection.pick_rows(result, order)
 
 
@@ -73,10 +69,13 @@ def _repeat_interleave(
             )
         counts = pack(repeats, Packing((rows,)), 2)
         values = unwrap(x).repeat_interleave(counts, 0)
-        longer = rows_from_lengths(Segments.of_rows(rows).sum(counts.long()), values.shape[0])
+        longer = rows.resized(Segments.of_rows(rows).sum(counts.long()), values.shape[0])
         return wrap(values, packing.over(longer))
     if dim == packing.batch_dim:
-        order = packing.rows[0].count_to(packing.batch).repeat_interleave(repeats)
+        if isinstance(repeats, Tensor) or repeats < 1:
+            order = packing.rows[0].count_to(packing.batch).repeat_interleave(repeats)
+        else:
+            order = packing.rows[0].numbers(packing.batch * repeats) // repeats
         return selection.pick_rows(x, order)
     if dim not in packing.ragged_dims:
         inner = packing.values_dim(dim)
@@ -88,4 +87,4 @@ def _repeat_interleave(
     if len(packing.rows) > 1:
         return by_rows(torch.repeat_interleave, x, repeats, dim)
     rows, values = packing.rows[0], unwrap(x).repeat_interleave(repeats, 0)
-    return wrap(values, packing.over(rows_from_offsets(rows.offsets * repeats, values.shape[0])))
+    return wrap(values, packing.over(rows.resized(rows.each * repeats, values.shape[0])))

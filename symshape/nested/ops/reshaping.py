@@ -17,7 +17,6 @@ from symshape.nested.core.registry import rule, unsupported
 from symshape.nested.core.rows import (
     require,
     require_same,
-    rows_from_offsets,
     rows_of_size,
 )
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
@@ -45,7 +44,7 @@ def _squeeze(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
                 others = [other - (other > dim) for other in named if other != dim]
                 return x.select(dim, 0).squeeze(others)
             message = "squeeze would remove the ragged dimension from only some rows. Use select()"
-            require(rows.lengths() != 1, ShapeError, message)
+            require(rows.each != 1, ShapeError, message)
     dims = [dim for dim in named if is_one(x._shape[dim])]
     dense = [dim for dim in dims if dim != packing.batch_dim]
     inner = tuple(map(packing.values_dim, dense))
@@ -101,7 +100,7 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         if shape[0].itemsize != x.dtype.itemsize:
             raise unsupported("view as a dtype of another size")
         return derive(x, lambda values: values.view(shape[0]), x._packing)
-    packing = x._packing
+    packing, shape = x._packing, _with_outer_sizes(x, shape)
     if (regrouped := _with_other_batch(x, shape)) is not None:
         return writing_back(regrouped, x, lambda source: source.reshape(shape))
     keeps_batch = (
@@ -122,6 +121,15 @@ def _reshape(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
     return x.flatten(1).flatten().reshape(shape)
 
 
+def _with_outer_sizes(x: NestedTensor, shape: list[Any]) -> list[Any]:
+    """As in `torch.nested`, a -1 among several keeps the batch size or ragged size in its place."""
+    unknown = [dim for dim, size in enumerate(shape) if isinstance(size, int) and size == -1]
+    kept = [dim for dim in x._packing.outer_dims if dim in unknown][: len(unknown) - 1]
+    if len(unknown) - len(kept) > 1:
+        raise ShapeError(f"only one dense size can be inferred, in the shape {tuple(shape)}")
+    return [x._shape[dim] if dim in kept else size for dim, size in enumerate(shape)]
+
+
 def _require_whole_rows(x: NestedTensor, shape: list[Any]) -> None:
     """A dense shape that starts with the batch size must not move items between rows."""
     batch, total = x._packing.batch, x._values.shape[0]
@@ -130,7 +138,7 @@ def _require_whole_rows(x: NestedTensor, shape: list[Any]) -> None:
             "reshaping to the batch size and dense sizes needs rows of equal length. Give "
             "x.size(1) or -1 for the ragged size, or use to_padded_tensor()"
         )
-        lengths = x._packing.cells(total).lengths()
+        lengths = x._packing.cells(total).each
         require(lengths * batch == total, RaggedError, message)
 
 
@@ -250,7 +258,7 @@ def _run_sizes(shape: Sequence[Any], packing: Packing) -> list[Any]:
 
 def _rescaled(packing: Packing, old_width: Any, new_width: Any) -> Packing:
     rows = packing.rows[0]
-    elements = rows.offsets * old_width
+    elements = rows.each * old_width
     require(elements % new_width == 0, ShapeError, "a row does not divide into items of that size")
     total = rows.total * old_width // new_width
-    return packing.over(rows_from_offsets(elements // new_width, total))
+    return packing.over(rows.resized(elements // new_width, total))

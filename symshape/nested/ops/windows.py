@@ -13,7 +13,7 @@ from symshape.errors import ShapeError
 from symshape.nested.core.aliasing import derive
 from symshape.nested.core.packing import canonical_dim
 from symshape.nested.core.registry import name_of, rule, unsupported
-from symshape.nested.core.rows import Rows, require, rows_from_lengths
+from symshape.nested.core.rows import Rows, require
 from symshape.nested.core.tensor import NestedTensor, unwrap, wrap
 from symshape.nested.kernels.arguments import by_name
 from symshape.nested.kernels.assignment import writing_back
@@ -65,17 +65,17 @@ def _windows(
     """An empty row has no windows. Any other row must hold one."""
     if min(size, stride, dilation) < 1 or min(padding) < 0:
         raise ShapeError("sizes, strides and dilations must be positive, and padding not negative")
-    lengths, slack = rows.lengths(), sum(padding) - dilation * (size - 1) - 1
+    lengths, slack = rows.each, sum(padding) - dilation * (size - 1) - 1
     result = rows
     if stride != 1 or slack != -1:
         counts = (lengths + slack + (stride - 1) * ceil) // stride + 1
         if ceil:
-            counts = counts - ((counts - 1) * stride >= lengths + padding[0]).long()
+            counts = counts - 1 * ((counts - 1) * stride >= lengths + padding[0])
         require((counts > 0) | (lengths == 0), ShapeError, "a row is shorter than the window")
-        result = rows_from_lengths(counts * (lengths > 0))
+        result = rows.resized(counts * (lengths > 0))
     firsts = result.positions() * stride - padding[0]
     places = firsts[:, None] + rows.count_to(size) * dilation
-    return _Windows(rows, result, places, lengths[result.row_ids(), None])
+    return _Windows(rows, result, places, rows.lengths()[result.row_ids(), None])
 
 
 def _sequence_rows(func: Any, x: Tensor) -> Rows:
@@ -233,9 +233,12 @@ def _interpolate(
     if scale_factor is None:
         return _to_fixed_length("interpolate", x, rows, options)
     scale = float(_single(scale_factor))
-    lengths = (rows.lengths().cpu().double() * scale).long().to(x.device)
-    require((lengths > 0) | (rows.lengths() == 0), ShapeError, "a row would shrink to nothing")
-    result = rows_from_lengths(lengths)
+    if rows.host is None:
+        lengths: Any = (rows.lengths().cpu().double() * scale).long().to(x.device)
+    else:
+        lengths = (rows.host.each * scale).astype("int64")
+    require((lengths > 0) | (rows.each == 0), ShapeError, "a row would shrink to nothing")
+    result = rows.resized(lengths)
     operands, probe = [Operand(unwrap(x), (rows,))], {rows: math.ceil(2 / scale)}
     (values,) = by_length(
         _resample, operands, [(result,)], probe, name="interpolate", options=options, per_row=False
@@ -253,11 +256,9 @@ def _conv_transpose1d(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> 
     rows, padding = _sequence_rows(func, x), _single(options.get("padding"), 0)
     reach = _single(options.get("dilation"), 1) * (weights[0].shape[-1] - 1)
     extra = reach + _single(options.get("output_padding"), 0) + 1 - 2 * padding
-    lengths = (rows.lengths() - 1) * _single(options.get("stride"), 1) + extra
-    require(
-        (lengths > 0) | (rows.lengths() == 0), ShapeError, "the padding leaves nothing of a row"
-    )
-    result = rows_from_lengths(lengths * (rows.lengths() > 0))
+    lengths = (rows.each - 1) * _single(options.get("stride"), 1) + extra
+    require((lengths > 0) | (rows.each == 0), ShapeError, "the padding leaves nothing of a row")
+    result = rows.resized(lengths * (rows.each > 0))
     operands = [Operand(unwrap(x), (rows,)), *(Operand(w, shared=True) for w in weights)]
     probe, name = {rows: 2 * padding + 2}, "conv_transpose1d"
     (values,) = by_length(
