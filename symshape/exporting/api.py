@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import symshape.bridge  # noqa: F401  (explains a missing torch before anything else imports it)
+from symshape.exporting.identity import apart, interchangeable
 
 # isort: split
 import torch
@@ -11,7 +12,6 @@ import torch
 from symshape.bridge.internals import imports_for
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
-from symshape.tracer.calls.trees import Tree
 from symshape.tracer.recording.examples import Examples
 
 with imports_for("exporting"):
@@ -42,17 +42,16 @@ def first_attempt(
     model: Callable[..., Any], args: Any, kwargs: Any, shapes: Any, assume: Any
 ) -> Attempt:
     require_callable(model)
-    args, kwargs = _apart(*example_arguments(args, kwargs))
-    examples = Examples(model, args, kwargs, shapes, assumptions(assume))
+    given, conditions = example_arguments(args, kwargs), assumptions(assume)
+    separate = apart(*given)
+    args, kwargs = separate or given
+    examples = Examples(model, args, kwargs, shapes, conditions)
+    # A tensor that is the example of two arguments stays one if the model acts on that, and if
+    # their specs allow no other sizes.
+    if separate and not interchangeable(examples):
+        tied = Examples(model, *given, shapes, conditions)
+        specs = [str(leaf.shape) for leaf in examples.leaves]
+        twins = [(at, leaf.same_as) for at, leaf in enumerate(tied.leaves)]
+        if all(other is None or specs[at] == specs[other] for at, other in twins):
+            examples = tied
     return Attempt(examples, examples.point(examples.given), list(examples.assume))
-
-
-def _apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """One tensor may be the example of two arguments. Later calls will give two."""
-    leaves, seen = list[Any](), set[int]()
-    tree = Tree.of((tuple(args), dict(kwargs)), leaves)
-    for position, leaf in enumerate(leaves):
-        if isinstance(leaf, torch.Tensor) and id(leaf) in seen:
-            leaves[position] = torch.empty_like(leaf, requires_grad=leaf.requires_grad)
-        seen.add(id(leaf))
-    return tree.build(iter(leaves))

@@ -1,13 +1,14 @@
 """One try at a program, and the search for a working size that it would refuse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from torch.export import ExportedProgram
 
 from symshape.algebra import logic
-from symshape.algebra.nodes import Predicate
+from symshape.algebra.nodes import Algebra, Predicate, Symbol
 from symshape.algebra.substitution import Copier
+from symshape.exporting.identity import interchangeable
 from symshape.ledger.acceptance import first_broken
 from symshape.ledger.entries import Entry, Role
 from symshape.ledger.location import Location
@@ -46,7 +47,7 @@ class Attempt:
         self.obstacle = next(self._near_obstacles(), None) or self._far_obstacle()
         if self.obstacle is None:
             try:
-                self.program = self.trace.export()
+                self.program = self.trace._program(interchangeable(examples))
             except Unjoinable as branch:
                 self.obstacle = self._at_branch(branch)
 
@@ -60,7 +61,13 @@ class Attempt:
 
     def nearest(self, *conditions: Predicate, origin: Point | None = None) -> Point | None:
         snapshot = Snapshot(self._ledger)
-        return closest(snapshot.where(map(snapshot.copy, conditions)), origin or self.sizes).point
+        copy = self._copier(snapshot.algebra, snapshot.symbols)
+        return closest(snapshot.where(map(copy, conditions)), origin or self.sizes).point
+
+    def _copier(self, algebra: Algebra, symbols: Mapping[str, Symbol]) -> Copier:
+        """A number that the model changes is a symbol too. No spec lets it vary, so it stays."""
+        fixed = {name: algebra.integer(hint) for name, hint in self._ledger.hints.items()}
+        return Copier(algebra, fixed | {name: symbols[name].expr for name in self.sizes})
 
     def _near_obstacles(self) -> Iterator[Obstacle]:
         """Requirements are tried too, since the model may catch the error."""
@@ -88,16 +95,15 @@ class Attempt:
         examples, arguments = self.examples, self.arguments(self.sizes)
         found = domain(examples.model, *arguments, shapes=examples.shapes, assume=self.assume)
         declared = found._declared
-        symbols = {name: symbol.expr for name, symbol in declared.ledger.symbols.items()}
-        copy = Copier(declared.ledger.algebra, symbols)
+        copy = self._copier(declared.ledger.algebra, declared.ledger.symbols)
         refused = logic.any_of(*[logic.negate(copy(guard.predicate)) for guard in self.guards])
         regions = [found._working.condition, *[r.condition._node for r in found.unknown]]
         for region in regions:
-            if part := declared.part(logic.all_of(region, refused, *declared.granted)):
-                broken = part.smallest and first_broken(self._ledger, part.smallest)
+            part = declared.part(logic.all_of(region, refused, *declared.granted))
+            if (point := part.smallest if part else None) is not None:
+                broken = first_broken(self._ledger, self._ledger.hints | point)
                 guard = broken if isinstance(broken, Entry) else branches[0]
-                is_sure = region is regions[0] and part.smallest is not None
-                return _at_guard(guard, part.smallest)._replace(works_beyond=is_sure)
+                return _at_guard(guard, point)._replace(works_beyond=region is regions[0])
         return None
 
     def _at_branch(self, branch: Unjoinable) -> Obstacle:

@@ -86,7 +86,8 @@ class Checker:
         cause = f" torch's exporter has assumed {listing(broken[:4])}." if broken else ""
         return ExportError(
             f"the file was not kept, since it is wrong in {self._writer.runtime} at "
-            f"{describe_point(sizes)}: {problem}.{cause} Leave such sizes out with --assume"
+            f"{describe_point(sizes)}: {problem}.{cause} Leave such sizes out with --assume, "
+            "or write a .pt2 file"
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import onnx_ir as ir
 import onnxruntime
 import torch
+from torch.export.graph_signature import ConstantArgument, InputKind
 
 from symshape.bridge.internals.exporting.programs import flatten, leaf_names
 from symshape.bridge.internals.exporting.values import adviser_of
@@ -100,16 +101,24 @@ def _converted(program: torch.export.ExportedProgram) -> ir.Model:
                 custom_translation_table=onnx_numbers.TRANSLATIONS | onnx_operators.TRANSLATIONS,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        reason = shortened(str(cause).strip().partition("\n")[0], 400)
+    except Exception as error:
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__:
+            causes.append(causes[-1].__cause__)
+        # The outermost only says which step failed. The next names the operator.
+        texts = [str(cause).strip().partition("\n")[0] for cause in (causes[1:] or causes)]
+        reason = ": ".join(shortened(text, 300) for text in dict.fromkeys([texts[0], texts[-1]]))
         raise UnsupportedError(
             f"torch's ONNX exporter cannot convert the program: {reason}. A .pt2 file needs no "
             "conversion"
         ) from error
     assert converted is not None
+    specs = [
+        spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT
+    ]
+    names = [spec.arg.name for spec in specs if not isinstance(spec.arg, ConstantArgument)]
+    for value, name in zip(converted.model.graph.inputs, names, strict=True):
+        value.name = name  # the exporter renames one that is also a result
     return converted.model
 
 

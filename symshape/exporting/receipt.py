@@ -28,7 +28,10 @@ class Receipt(Explanation):
         assumed = cut([shortened(text, _MAX_LINE) for text in self.assumed], _SHOWN, "condition")
         sections = [
             ("Accepts", self.accepts),
-            (matches, [describe_point(sizes) or "the example's" for sizes in self.matched]),
+            (
+                matches,
+                [describe_point(sizes) if sizes else "the example's" for sizes in self.matched],
+            ),
             ("Refuses, as it should", list(map(describe_point, self.refused))),
             ("torch's exporter assumed these, so it was also run where they fail", assumed),
             ("Notes", self.notes),

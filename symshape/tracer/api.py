@@ -134,12 +134,15 @@ class Trace:
 
         It shares the model's weights. What it cannot do raises `UnsupportedError` with the cause.
         """
+        return self._program()
+
+    def _program(self, alike: Sequence[set[int]] = ()) -> "torch.export.ExportedProgram":
         with imports_for("exporting"):
             from symshape.tracer.lowering.program import program_of
 
         if change := self._guards.state.refusal(False, False, False):
             raise GuardError(f"the model has changed since it was traced: {change}")
-        return program_of(self._guards, self._captured, self._module)
+        return program_of(self._guards, self._captured, self._module, alike)
 
     def _impossible_view(self, values: Sequence[Any]) -> str | None:
         """The graph takes any strides that the program takes, so only a dry run can tell."""

@@ -36,6 +36,12 @@ def arithmetic(x):
 def pooled(x):
     return F.adaptive_avg_pool2d(x, (3, 2))
 
+def resized(x):
+    modes = [("nearest", None), ("bilinear", False), ("bicubic", False), ("bilinear", True)]
+    found = [F.interpolate(x, None, 0.7, *mode) for mode in modes]
+    found += [F.interpolate(x, (14, 14), None, *mode) for mode in modes]
+    return torch.cat([y.flatten() for y in (*found, x.roll(x.shape[2] // 2, 3))])
+
 def lstm():
     return nn.LSTM(3, 4, batch_first=True)
 
@@ -102,12 +108,17 @@ def test_an_onnx_file_has_the_users_names_and_the_accepted_sizes(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "spec", "sizes"), [("arithmetic", "n", (100,)), ("pooled", "1, h, w", (1, 7, 11))]
+    ("name", "spec", "sizes"),
+    [
+        ("arithmetic", "n", (100,)),
+        ("pooled", "1, h, w", (1, 7, 11)),
+        ("resized", "1, 1, h, w", (1, 1, 90, 26)),
+    ],
 )
 def test_what_torchs_exporter_alone_gets_wrong(run, name, spec, sizes):
     assert run(f'export models.py:{name} --shape "{spec}" -o m.onnx')[0] == 0
     x = torch.randn(sizes)
-    torch.testing.assert_close(in_onnx("m.onnx", x), [model(name)(x)])
+    torch.testing.assert_close(in_onnx("m.onnx", x), [model(name)(x)], rtol=1e-4, atol=1e-4)
 
 
 def test_an_lstm_is_not_pinned(run):

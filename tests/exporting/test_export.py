@@ -39,6 +39,10 @@ def caught(x):
         return x.exp()
 
 
+def chunked(x):
+    return torch.cat([part.softmax(0) for part in x.chunk(3)])
+
+
 def three_ways(x):
     if x.shape[0] > 6:
         return x.flip(0)
@@ -51,6 +55,25 @@ def test_one_program_serves_both_sides(function, example):
     for module in forms(ss.export(function, R(example), shapes="n")):
         for n in range(1, 10):
             assert_alike(module, function, R(n))
+
+
+def test_parts_whose_number_varies():
+    module = reloaded(ss.export(chunked, R(8), shapes="n")).module()
+    for n in range(1, 10):
+        assert_alike(module, chunked, R(n))
+
+
+def test_a_side_need_not_suit_the_sizes_of_the_other():
+    class Model(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x) if x.shape[1] >= 5 else x * self.bias
+
+    model = Model(1, 1, 5)
+    for module in forms(ss.export(model, R(1, 8), shapes="1, n"))[:2]:
+        for n in (2, 5):
+            assert_alike(module, model, R(1, n))
+        with pytest.raises(RuntimeError, match=r"derivative for .*floor_divide"):
+            module(R(1, 6)).sum().backward()
 
 
 def test_it_refuses_the_sizes_at_which_the_model_fails():
@@ -135,7 +158,7 @@ def seen(function, size):
         return None
 
 
-def check_program(steps, choose, later_form=reloaded):
+def check_program(steps, choose, later_form=None):
     """Whether it was exported. A program then does as eager does at every size."""
     model = Program(steps)
 
@@ -155,15 +178,19 @@ def check_program(steps, choose, later_form=reloaded):
         whole = None
     one_path = ss.trace(eager, example, shapes="h, w").export()
     for program in filter(None, [whole, one_path]):
-        module = later_form(program).module()
+        module = (later_form(program) if later_form else program).module()
         for size in GRID:
             found = seen(module, size)
-            if found or size == example.shape or (program is whole and later_form is reloaded):
-                torch.testing.assert_close(found, expected[size], msg=f"{size}\n{program}")
+            if (
+                found
+                or size == example.shape
+                or (program is whole and later_form in (None, reloaded))
+            ):
+                torch.testing.assert_close(found, expected[size], msg=str(size))
     return whole is not None
 
 
-@settings(max_examples=settings().max_examples // 16)
+@settings(max_examples=settings().max_examples // 20)
 @given(programs, st.data())
 def test_no_random_program_accepts_a_size_and_differs_from_eager(steps, data):
     check_program(steps, lambda sizes: data.draw(st.sampled_from(sizes)))

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import symshape as ss
-from tests.exporting.oracle import assert_alike, assert_refuses, forms, reloaded
+from tests.exporting.oracle import REFUSALS, assert_alike, assert_refuses, forms, reloaded
 from tests.models import VOCABULARY, tokens
 
 R = torch.randn
@@ -70,6 +70,8 @@ FUNCTIONS = {
     "checked length": checked_length,
     "float from data": lambda x: x * x.max().item(),
     "several results": lambda x: (x.max(1).indices, *x.sort(0), *torch.cat([x, x]).chunk(2)),
+    "uneven parts": lambda x: (*x.tensor_split(2), *x.split([1, x.shape[1] - 1], 1)),
+    "views in a branch": lambda x: x @ x.t() if x.shape[0] > 3 else x.t()[:1].t() + x[:, 0],
     "constants": lambda x: x[:, :1] * torch.tensor([1.0, 2.0]) + torch.arange(2),
     "writes": writes,
     "without grad": without_grad,
@@ -112,6 +114,56 @@ def test_the_specs_are_checked():
         assert_refuses(module, R(5, 3).double(), R(4))
     for module in modules[:2]:
         assert_refuses(module, R(5, 3, 1), R(4))
+
+
+def through_reshape(x):
+    y = x * 1
+    y[:, :2].reshape(-1).zero_()
+    return y
+
+
+@pytest.mark.parametrize(
+    "function", [through_reshape, lambda x: torch.linspace(0, 1, x.shape[1]), nn.LSTM(6, 2)]
+)
+def test_what_a_decomposition_assumes_is_checked(function):
+    shapes = "h, 6" if isinstance(function, nn.LSTM) else "h, w"
+    module = ss.export(function, R(4, 6), shapes=shapes).run_decompositions().module()
+    assert_alike(module, function, R(4, 6))
+    for size in [(5, 2), (1, 6), (9, 6), (4, 9)]:
+        try:
+            module(R(size))
+        except REFUSALS:
+            continue
+        assert_alike(module, function, R(size))
+
+
+def test_a_constant_keeps_its_type():
+    def function(x, mask, scale):
+        return x * scale if mask is None else x * mask
+
+    for module in forms(ss.export(function, (R(3), None, 1), shapes=("n", None, None))):
+        assert_alike(module, function, R(2), None, 1)
+        assert_refuses(module, R(2), R(2), 1)
+        assert_refuses(module, R(2), None, 1.0)
+
+
+def test_one_tensor_for_two_arguments():
+    def asks(a, b):
+        return a * 2 if a is b else a * 3
+
+    x, y, shapes = R(3), R(3), ("n", "n")
+    for example, other in [((x, y), (y, y)), ((y, y), (x, y))]:
+        for module in forms(ss.export(asks, example, shapes=shapes)):
+            assert_alike(module, asks, *example)
+            assert_refuses(module, *other)
+        assert_alike(ss.export(torch.sub, example, shapes=shapes).module(), torch.sub, *other)
+
+
+def test_a_result_may_hold_a_shape_or_an_argument():
+    program = ss.export(lambda x, y: (x.shape, y), (R(3, 2), R(1)), shapes=("n, 2", None))
+    for module in forms(program):
+        shape, y = module(R(5, 2), torch.ones(1))
+        assert (tuple(shape), y.item()) == ((5, 2), 1)
 
 
 def test_a_runtime_assert_is_checked():
@@ -266,7 +318,7 @@ def seeds(x):
         (lambda x: (x, torch.float32), (R(3),), "returns a dtype"),
         (lambda x: x.shape[0] > 2, (R(3),), "returns a bool"),
         (lambda x, dtype: x.to(dtype), (R(3), torch.half), "takes only tensors, numbers"),
-        (lambda x, y: x + y, (R(3),) * 2, "given twice"),
+        (lambda torch: torch + 1, (R(3),), "an argument 'torch'"),
         (lambda x, box: box.append(x + 1), (R(3), []), "stores a result"),
         (lambda x: x.values(), (ss.nested.nested_tensor([R(2), R(3)]),), "subclass"),
     ],

@@ -146,11 +146,11 @@ class Specs:
 
 
 def _part_of(spec: Any, tree: Tree, key: Key, part: Any, place: str) -> Any:
-    """A key that a dict of specs lacks stays static. One text serves each tensor in a container."""
+    """A key that a dict of specs lacks stays static. One text serves each tensor but a scalar."""
     if spec is None or spec is EVERY_DIMENSION:
         return spec
     if isinstance(spec, str):
-        return spec if isinstance(part, torch.Tensor) or parts(part) else None
+        return spec if (part.dim() if isinstance(part, torch.Tensor) else parts(part)) else None
     names = [other.name for other, _ in tree.children]
     if isinstance(spec, Mapping) and all(name in names for name in spec):
         return spec.get(key.name)

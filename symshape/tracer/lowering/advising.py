@@ -19,6 +19,7 @@ class Adviser:
     """The facts of a trace, for torch. `assumed` has what torch relies on besides them."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self.is_exact = False
         self.formulas: dict[Any, Node] = {}  # for each of torch's symbols
         self.assumed: dict[Predicate, None] = {}
         self.unread: list[str] = []  # what else it relies on, in its own words
@@ -52,7 +53,7 @@ class Adviser:
             return False
         if not self._facts.proves(claim):
             self.assumed[claim] = None
-        if self._at_ordinary_sizes.proves(claim):
+        if (self._facts if self.is_exact else self._at_ordinary_sizes).proves(claim):
             return True
         with suppress(Contradiction):  # torch will check it, and expects it to be known from now on
             self._facts, self._answers = learn(self._facts, claim), {}

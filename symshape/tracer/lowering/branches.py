@@ -1,8 +1,7 @@
 """Turns the nodes of a merged graph that run only at some sizes into `torch.cond`.
 
 A *run* is a stretch of such nodes. It becomes one `cond` on its first condition, with the rest of
-the run on each side. torch wants new tensors from both, alike in rank and strides, so each result
-crosses as a flat copy and gets its shape back outside.
+the run on each side.
 """
 
 import operator
@@ -16,8 +15,6 @@ from torch import fx
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import extremum
 from symshape.algebra.nodes import Predicate
-from symshape.bridge.internals.exporting.programs import COND
-from symshape.bridge.internals.graphs.modules import append_node, graph_module
 from symshape.errors import UnsupportedError
 from symshape.ledger.location import Location
 from symshape.ledger.values import SymInt
@@ -29,6 +26,7 @@ from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.families import families_of
 from symshape.tracer.ir.info import info_of, tensor_of
 from symshape.tracer.ir.meta import Meta, Sharing
+from symshape.tracer.lowering.conds import add_cond, flattened, shaped
 from symshape.tracer.lowering.scope import Scope
 from symshape.tracer.merging.segments import Unmergeable
 from symshape.tracer.merging.totals import Totals
@@ -65,7 +63,10 @@ def _conditions(node: fx.Node) -> list[Any]:
 class Branches:
     """The runs of one graph. `add` writes a node that is sure to run."""
 
-    def __init__(self, nodes: Sequence[fx.Node], add: Callable[[Scope, fx.Node], None]) -> None:
+    def __init__(
+        self, nodes: Sequence[fx.Node], add: Callable[[Scope, fx.Node], None], has_gradients: bool
+    ) -> None:
+        self._has_gradients = has_gradients
         self._add, self._families = add, families_of(nodes)
         self._times = {node: time for time, node in enumerate(nodes)}
         self._named = {node.name: node for node in nodes}
@@ -147,7 +148,8 @@ class Branches:
             if undecided := [condition for condition, answer in answers if answer is None]:
                 rest = run[position:]
                 due = [result for result in results if result in rest or result in written]
-                return self._split(scope, undecided[0], rest, due, written, facts, taken)
+                self._split(scope, undecided[0], rest, due, written, facts, taken)
+                break
             target, args = call_of(node)
             if target is runtime.choose:
                 args = args[1:2] if answers[1][1] else args[2:]
@@ -202,7 +204,7 @@ class Branches:
                 return self._add_sides(scope, run, results, written, facts, only)
         holds, metas = scope.number(condition), [self._defined(scope, node) for node in results]
         flat = [scope.symbols.tensor(meta.new([prod(meta.shape)])) for meta in metas]
-        sides = []
+        sides, originals = [], self._separate_operands(scope, run)
         scope.symbols.adviser.sides += provers.values()
         for way, prover in provers.items():
             sides.append(side := Scope(scope.symbols, scope.places, scope))
@@ -211,55 +213,30 @@ class Branches:
                 side.known[root] = side.call(aten.clone.default, (operand,), operand.meta["val"])
             known = {**taken, condition: way, logic.negate(condition): not way}
             self._add_sides(side, run, results, written, prover, known)
-            copies = map(_flattened, [side] * len(flat), results, metas, flat)
+            copies = map(flattened, [side] * len(flat), results, metas, flat)
             side.graph.output(tuple(copies))
+        scope.known.update(originals.items())
         scope.places.move_to(*info_of(run[0])[:2])
-        joined = _cond(scope, holds, sides, flat)
+        joined, stop = add_cond(scope, holds, sides, flat, self._has_gradients)
         for position, (node, meta) in enumerate(zip(results, metas, strict=True)):
             part = scope.call(operator.getitem, (joined, position), flat[position])
-            tensor = _shaped(scope, part, meta)
+            if stop is not None and meta.dtype.is_floating_point:
+                part = scope.call(aten.add.Tensor, (part, stop), flat[position])
+            tensor = shaped(scope, part, meta)
             if node in written:
                 target = scope.find(node)
                 scope.call(aten.copy_.default, (target, tensor), target.meta["val"])
             else:
                 scope.known[node] = tensor
 
-
-def _in_memory_order(meta: Meta) -> Meta:
-    return meta.new([meta.shape[dim] for dim in meta.order])
-
-
-def _flattened(scope: Scope, node: fx.Node, meta: Meta, flat: Any) -> fx.Node:
-    tensor, value = scope.find(node), scope.symbols.tensor(_in_memory_order(meta))
-    if not meta.row_major:
-        tensor = scope.call(aten.permute.default, (tensor, list(meta.order)), value)
-    options = {"memory_format": torch.contiguous_format}
-    copy = scope.call(aten.clone.default, (tensor,), value, options)
-    # torch must find one formula for the length on both sides. A view would compare it with the
-    # example's number of elements, even on the side that the example does not take.
-    return scope.call(aten.as_strided.default, (copy, [scope.value(prod(meta.shape))], [1]), flat)
-
-
-def _shaped(scope: Scope, flat: fx.Node, meta: Meta) -> fx.Node:
-    stored = _in_memory_order(meta)
-    shape, value = scope.value(stored.shape), scope.symbols.tensor(stored)
-    tensor = scope.call(aten.view.default, (flat, shape), value)
-    if meta.row_major:
-        return tensor
-    back = [meta.order.index(dim) for dim in range(meta.rank)]
-    return scope.call(aten.permute.default, (tensor, back), scope.symbols.tensor(meta))
-
-
-def _cond(scope: Scope, holds: Any, sides: list[Scope], values: list[Any]) -> fx.Node:
-    operands = list(dict.fromkeys(outer for side in sides for outer in side.lifted))
-    functions = []
-    for side, way in zip(sides, ("true", "false"), strict=True):
-        for outer in reversed(operands):  # both take the same, in the same order
-            first, placeholder = next(iter(side.graph.nodes)), side.lift(outer)
-            if first is not placeholder:
-                first.prepend(placeholder)
-        name = f"{way}_graph_{len(scope.branches) // 2}"
-        scope.branches[name] = graph_module(side.branches, side.graph)
-        functions.append(append_node(scope.graph, name, "get_attr", name, (), {}))
-        functions[-1].meta.update(scope.places.meta)
-    return scope.call(COND, (holds, *functions, tuple(operands)), tuple(values))
+    def _separate_operands(self, scope: Scope, run: list[fx.Node]) -> dict[fx.Node, fx.Node]:
+        """No two operands of a `cond` may share memory. Gives what the copies stand in for."""
+        operands = dict.fromkeys(x for node in run for x in node.all_input_nodes if scope.has(x))
+        families, originals = set[int](), dict[fx.Node, fx.Node]()
+        for node in [node for node in operands if info_of(node).tensor]:
+            if (family := id(self._families[node])) in families:
+                tensor = originals[node] = scope.find(node)
+                value = scope.symbols.tensor(self._defined(scope, node))
+                scope.known[node] = scope.call(aten.clone.default, (tensor,), value)
+            families.add(family)
+        return originals

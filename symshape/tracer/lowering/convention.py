@@ -13,13 +13,14 @@ import torch
 from torch import fx
 
 from symshape.algebra.evaluation import Evaluator
-from symshape.bridge.internals.exporting.programs import flatten, leaf_names
+from symshape.bridge.internals.exporting.programs import flatten, leaf_names, leaf_sources
 from symshape.errors import GuardError, UnsupportedError
 from symshape.ledger.values import SymInt
 from symshape.tracer.calls.constants import fingerprint
 from symshape.tracer.calls.results import From
 from symshape.tracer.calls.signature import Leaf, Signature
 from symshape.tracer.calls.trees import contents, has_parts, parts
+from symshape.tracer.ir.info import info_of
 from symshape.tracer.recording.capture import Capture
 
 _RESULT_LITERALS: tuple[type, ...] = (bool, int, float, type(None))  # torch loads no text there
@@ -50,27 +51,40 @@ class Convention:
     def __init__(self, signature: Signature, captured: Capture, sizes: Evaluator) -> None:
         self._signature, self._results = signature, captured.results
         self.names = list(signature.trees)
+        if taken := {"torch", "self", "pytree", "fx_pytree"}.intersection(self.names):
+            raise UnsupportedError(f"torch cannot run a program with an argument {min(taken)!r}")
         examples = _examples(signature.leaves, sizes)
         given, _ = self._arguments(examples)
         plain = _plain(given, _LITERALS)
         leaves, self.takes = flatten(plain)
         self.inputs = _located(leaves, examples, _LITERALS)
-        self.input_names = leaf_names(
-            dict(zip(self.names, [*plain[0], *plain[1].values()], strict=True))
-        )
-        self._require_each_input_once()
+        named = dict(zip(self.names, [*plain[0], *plain[1].values()], strict=True))
+        self.input_names, self.sources = leaf_names(named), leaf_sources(named)
+        self._require_each_input()
         self.examples = self.takes.unflatten([int(x) if type(x) is _Number else x for x in leaves])
 
         count = sum(source.kind is From.GRAPH for source in captured.results.sources)
         # An object may hold one tensor twice, as an item and as an attribute.
         nodes: Any = captured.graph.output_node().args[0]
         self._firsts = [nodes.index(node) for node in nodes[:count]]
-        distinct = {first: torch.empty(0) for first in self._firsts}
+        distinct = {
+            at: torch.empty(0)
+            if type(nodes[at]) is fx.Node and info_of(nodes[at]).tensor
+            else _Number()
+            for at in self._firsts
+        }
         markers = [distinct[first] for first in self._firsts]
         _, containers = self._arguments(examples)
         result = captured.results.build_apart(markers, examples, containers)
         leaves, self.gives = flatten(plain_result := _plain(result, _RESULT_LITERALS))
-        self.outputs = _located(leaves, markers, _RESULT_LITERALS)
+        found = _located(leaves, [*markers, *examples], _RESULT_LITERALS)
+        # For each output that is an argument itself, that one's position.
+        self.passed_on = {
+            output: at - count
+            for output, (at, _) in enumerate(found)
+            if at is not None and at >= count
+        }
+        self.outputs = [(None, None) if o in self.passed_on else x for o, x in enumerate(found)]
         changed = [containers[position] for position in captured.outlook.changed_arguments]
         needed = set(map(id, contents([result, changed]))) - set(map(id, leaves))
         if not needed.isdisjoint(map(id, markers)):
@@ -87,15 +101,10 @@ class Convention:
         count = signature.positional_count
         return (tuple(value for _, value in built[:count]), dict(built[count:])), made
 
-    def _require_each_input_once(self) -> None:
+    def _require_each_input(self) -> None:
         positions = [position for position, _ in self.inputs]
         count = self._signature.argument_leaves
         for position, leaf in enumerate(self._signature.leaves[:count]):
-            if positions.count(position) > 1:
-                raise UnsupportedError(
-                    f"{leaf.label} was given twice, and a program cannot check that it always is. "
-                    "Trace with separate tensors"
-                )
             if leaf.in_graph and position not in positions:
                 raise UnsupportedError(f"torch's pytree leaves {leaf.label} out of its container")
 

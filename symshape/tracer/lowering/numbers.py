@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import add, extremum, multiply, scale, shift, subtract
+from symshape.algebra.arithmetic import add, extremum, scale, shift, subtract
 from symshape.algebra.calls import constant_value
 from symshape.algebra.nodes import (
     Choice,
@@ -61,7 +61,8 @@ class Numbers:
         if isinstance(node, Relation):
             return [_oriented(node)[0]]
         if isinstance(node, Choice) and _tests_integers(node.children[0]):
-            return [_without_choice(node)]
+            condition, then, otherwise = node.children
+            return [otherwise, _indicator(condition), subtract(then, otherwise)]
         if isinstance(node, Junction) and _tests_integers(node):
             return [_indicator(node)]
         if isinstance(node, Expr):
@@ -78,7 +79,8 @@ class Numbers:
             _, function, bound = _oriented(node)
             return call(function, operands[0], bound)
         if isinstance(node, Choice) and _tests_integers(node.children[0]):
-            return operands[0]
+            # torch has no sizes with an `if` in them, but a condition can be a number: 0 or 1.
+            return call(operator.add, operands[0], call(operator.mul, *operands[1:]))
         if isinstance(node, Junction) and _tests_integers(node):
             return call(operator.ge, operands[0], 1)
         if not operands:
@@ -150,12 +152,6 @@ def _oriented(relation: Relation) -> tuple[Expr, Callable[..., Any], int]:
     if all(coefficient < 0 for _, coefficient in varying.terms):
         return scale(varying, -1), operator.le if function is operator.ge else function, -bound
     return varying, function, bound
-
-
-def _without_choice(choice: Choice) -> Expr:
-    """torch has no sizes with an `if` in them, but a condition can be a number: 0 or 1."""
-    condition, then, otherwise = choice.children
-    return add(otherwise, multiply(_indicator(condition), subtract(then, otherwise)))
 
 
 def _tests_integers(condition: Predicate) -> bool:

@@ -86,8 +86,6 @@ def _add_operator(
     symbols, info = scope.symbols, info_of(node)
     if op.namespace == "symshape":
         raise UnsupportedError(f"it calls {op}, so the program would need symshape to run")
-    if op is aten.squeeze.dim and scope.outer and tensor_of(node).rank < tensor_of(args[0]).rank:
-        op, args = aten.select.int, (*args, 0)  # only on this side is the size known to be 1
     if op in GENERAL_FORMS and not kwargs:
         args = GENERAL_FORMS[op](symbols.ledger, info.tensor, *args) or args
     operands = scope.value(args)

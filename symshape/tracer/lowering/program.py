@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import fx, nn
@@ -21,12 +22,14 @@ from symshape.tracer import runtime
 from symshape.tracer.guarding.guards import Guards
 from symshape.tracer.ir.graph import safe_name
 from symshape.tracer.ir.info import info_of
+from symshape.tracer.lowering.arguments import argument_checks
 from symshape.tracer.lowering.branches import Branches, ends_run, is_conditional
 from symshape.tracer.lowering.checks import check_inputs
 from symshape.tracer.lowering.convention import Convention
 from symshape.tracer.lowering.forwards import forward_of, is_custom_call
 from symshape.tracer.lowering.hints import general_sizes
 from symshape.tracer.lowering.operators import add_call, is_implicit
+from symshape.tracer.lowering.rewriting import simplified, writes_through_a_possible_copy
 from symshape.tracer.lowering.scope import Places, Scope
 from symshape.tracer.lowering.symbols import Symbols
 from symshape.tracer.lowering.weights import weights_of
@@ -37,12 +40,18 @@ METADATA_VERSION = 1
 
 
 @collecting_rarely()
-def program_of(guards: Guards, captured: Capture, model: nn.Module | None) -> ExportedProgram:
-    """Raises `UnsupportedError` with the cause, and with the line if there is one."""
+def program_of(
+    guards: Guards, captured: Capture, model: nn.Module | None, alike: Sequence[set[int]] = ()
+) -> ExportedProgram:
+    """Raises `UnsupportedError` with the cause, and with the line if there is one.
+
+    Each of `alike` has the positions of leaves for which a call may give one tensor.
+    """
     places = Places(_module_classes(captured, model))
+    captured = replace(captured, graph=simplified(captured.graph))
     try:
         with torch.inference_mode(False), torch.no_grad():
-            return _Builder(guards, captured, model, places).program()
+            return _Builder(guards, captured, model, places).program(alike)
     except UnsupportedError as error:
         where = f" at {place(places.location)}" if places.location else ""
         error.args = (f"cannot export the model{where}: {error}",)
@@ -69,11 +78,16 @@ class _Builder:
         hints = general_sizes(captured.graph, ledger, names)
         self._convention = Convention(guards.signature, captured, Evaluator(hints))
         self._scope = Scope(Symbols(ledger, hints), places)
+        self._scope.symbols.adviser.is_exact = writes_through_a_possible_copy(captured.graph)
 
-    def program(self) -> ExportedProgram:
+    def program(self, alike: Sequence[set[int]]) -> ExportedProgram:
         scope, captured, convention = self._scope, self._captured, self._convention
         *nodes, last = captured.graph.nodes
-        results = [(x if at is None else last.args[0][at]) for at, x in convention.outputs]
+        given = captured.graph.find_nodes(op="placeholder")
+        arguments = dict(zip(self._guards.signature.graph_inputs(), given, strict=True))
+        results = [x if at is None else last.args[0][at] for at, x in convention.outputs]
+        for output, position in convention.passed_on.items():
+            results[output] = arguments[position]
         unused = nodes_for_state(self._guards, captured, results, "a program")
         nodes = [node for node in nodes if node not in unused]
         self._forwards = {
@@ -96,6 +110,7 @@ class _Builder:
             scope.symbols.values.ranges,
             (convention.names, convention.takes, convention.gives),
             convention.examples,
+            argument_checks(convention, self._guards.signature.leaves, alike),
             convention.adapt if convention.needs_adapting else None,
         )
         symbols = {str(symbol_of(n)): show(size) for size, n in scope.symbols.inputs.items()}
@@ -139,7 +154,7 @@ class _Builder:
             leaf = signature.leaves[position]
             shape = [symbols.input_size(size) for size in leaf.shape or ()]
             value = symbols.dense(shape, leaf.meta.order, leaf.meta) if leaf.meta else shape[0]
-            nodes[position] = scope.placeholder(safe_name(name), value)
+            nodes.setdefault(position, scope.placeholder(safe_name(name), value))
         given = self._captured.graph.find_nodes(op="placeholder")
         for position, node in zip(signature.graph_inputs(), given, strict=True):
             if position in nodes:
@@ -148,7 +163,11 @@ class _Builder:
 
     def _add_body(self, nodes: Sequence[fx.Node]) -> None:
         scope, run = self._scope, list[fx.Node]()
-        branches = Branches(nodes, self._add) if any(map(is_conditional, nodes)) else None
+        given = [*self._guards.signature.leaves, *self._guards.state.tensors.values()]
+        has_gradients = any(x.requires_grad for x in given)  # type: ignore[attr-defined]
+        branches = (
+            Branches(nodes, self._add, has_gradients) if any(map(is_conditional, nodes)) else None
+        )
         for node in [node for node in nodes if not is_implicit(node)]:
             if branches and run and ends_run(run[-1], node):
                 branches.add_run(scope, run)
@@ -176,4 +195,4 @@ def accepted_sizes(ledger: Ledger) -> list[str]:
     """The conditions that the sizes of the inputs must all meet, as `ShapeEnv.parse` reads them."""
     bounds = [describe_bounds(s) for name, s in ledger.symbols.items() if name in ledger.hints]
     entries = [entry for entry in ledger.entries if entry.role in (Role.ASSUMPTION, Role.GUARD)]
-    return [*filter(None, bounds), *[show(entry.predicate) for entry in entries]]
+    return list(dict.fromkeys([*filter(None, bounds), *[show(e.predicate) for e in entries]]))

@@ -1,14 +1,17 @@
 """The tensors that an exported program holds, under the names that the model has for them."""
 
+import keyword
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from symshape.bridge.internals.exporting.programs import Weight, is_persistent
 from symshape.errors import UnsupportedError
 from symshape.tracer.fakes.subclasses import is_wrapper
+
+_TAKEN = set(dir(fx.GraphModule)) - set(dir(nn.Module))
 
 
 def weights_of(
@@ -39,5 +42,9 @@ def weights_of(
             found.append(Weight(own, tensor, "BUFFER", persistent=model is None))
         else:
             found.append(Weight(own, tensor, "CONSTANT_TENSOR", persistent=False))
+    for weight in found:
+        first, *others = weight.name.split(".")
+        if first in _TAKEN or any(map(keyword.iskeyword, (first, *others))):
+            raise UnsupportedError(f"torch cannot run a program with a weight {weight.name!r}")
     order = ("PARAMETER", "BUFFER", "CONSTANT_TENSOR")
     return sorted(found, key=lambda weight: order.index(weight.kind))

@@ -34,7 +34,7 @@ class Examples:
         self.model, self.shapes, self.assume = model, shapes, assume
         self._declared = ShapeEnv()
         self._inputs = Inputs(self._declared, model, args, kwargs, shapes, assume)
-        leaves = self._inputs.signature.leaves
+        leaves = self.leaves = self._inputs.signature.leaves
         if any(leaf.inner for leaf in leaves):
             raise UnsupportedError("this needs plain tensors: sizes do not describe a subclass")
         sizes = [size for leaf in leaves for size in leaf.shape or () if isinstance(size, SymInt)]

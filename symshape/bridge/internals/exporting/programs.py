@@ -64,6 +64,12 @@ def leaf_names(value: Any) -> list[str]:
     return ["_".join(re.findall(r"\w+", pytree.keystr(path))) for path, _ in found]
 
 
+def leaf_sources(arguments: dict[str, Any]) -> list[str]:
+    """For each leaf, how the code of a program's guards refers to it."""
+    found, _ = pytree.tree_flatten_with_path(arguments, lambda part: not _can_be_saved(part))
+    return [f"L{pytree.keystr(path)}" for path, _ in found]
+
+
 def classes_in(structure: Structure) -> set[type]:
     inner = [] if structure.is_leaf() else map(classes_in, structure.children())
     return {structure.type}.union(*inner) - {None}
@@ -80,7 +86,10 @@ def _argument(value: Any) -> Any:
 
 
 class AdaptedProgram(ExportedProgram):
-    """A program whose `module` also takes and gives objects that torch has no structure for."""
+    """A program whose `module` also takes and gives objects that torch has no structure for.
+
+    Its decomposition keeps that, and the checks that are no part of the graph.
+    """
 
     adapt: Callable[[fx.GraphModule], None] | None = None
 
@@ -90,6 +99,16 @@ class AdaptedProgram(ExportedProgram):
             self.adapt(module)
         return module
 
+    def run_decompositions(self, *args: Any, **options: Any) -> ExportedProgram:
+        checks, self._guards_code = self._guards_code, []  # its fake tensors would not pass them
+        try:
+            program: Any = super().run_decompositions(*args, **options)
+        finally:
+            self._guards_code = checks
+        program.__class__, program.adapt = AdaptedProgram, self.adapt
+        program._guards_code = [*program._guards_code, *self._guards_code]
+        return program  # type: ignore[no-any-return]
+
 
 def exported_program(
     graph: fx.Graph,
@@ -98,6 +117,7 @@ def exported_program(
     ranges: Mapping[Any, Any],
     call: tuple[list[str], Structure, Structure],
     examples: tuple[tuple[Any, ...], dict[str, Any]],
+    checks: list[str],
     adapt: Callable[[fx.GraphModule], None] | None,
 ) -> ExportedProgram:
     """The graph takes the `weights` first. `call` has the arguments' names, then the structures."""
@@ -124,7 +144,7 @@ def exported_program(
     # time. So it gets a graph that does nothing.
     empty = fx.Graph()
     empty.output(())
-    program = (AdaptedProgram if adapt else ExportedProgram)(
+    program = (AdaptedProgram if adapt or checks else ExportedProgram)(
         root={},
         graph=empty,
         graph_signature=specs.ExportGraphSignature([], []),
@@ -135,7 +155,7 @@ def exported_program(
         constants={w.name: w.tensor for w in weights if not w.persistent},
         verifiers=[TrainingIRVerifier],
     )
-    program._graph_module = graph_module(branches, graph)
+    program._graph_module, program._guards_code = graph_module(branches, graph), checks
     program._graph_signature = specs.ExportGraphSignature(inputs, outputs)
     if isinstance(program, AdaptedProgram):
         program.adapt = adapt

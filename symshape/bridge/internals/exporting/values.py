@@ -10,11 +10,12 @@ import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.sym_node import _NO_HINT, SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, ValueRangesSLoc
+from torch.fx.experimental.symbolic_shapes import RuntimeAssert, ShapeEnv, ValueRangesSLoc
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
+from torch.utils._traceback import CapturedTraceback
 
 from symshape.bridge.internals.exporting.recurrences import keep_lengths_symbolic
 
@@ -42,6 +43,8 @@ _COMPARISONS: dict[Any, Callable[..., Any]] = {
 
 class Adviser(Protocol):
     """What knows more about the sizes than torch does."""
+
+    is_exact: bool  # whether it matters if torch copies where eager makes a view
 
     def answer(self, question: Any) -> bool | None:
         """The truth of a sympy condition at every accepted size, if it has one."""
@@ -87,22 +90,35 @@ class _AdvisedEnv(ShapeEnv):
         is_question = not isinstance(orig_expr, sympy.Expr)
         if is_question and (answer := self.adviser.answer(orig_expr)) is not None:
             return sympy.true if answer else sympy.false
-        if fallback_value is not None:
+        if fallback_value is not None and not self.adviser.is_exact:
             return sympy.true if fallback_value else sympy.false
         value = sympy.sympify(orig_expr.xreplace(self.backed_var_to_val) if hint is None else hint)
-        if is_question:
-            assumption = orig_expr if value else sympy.Not(orig_expr)
+        if not is_question:
+            self._assume(sympy.Eq(orig_expr, value, evaluate=False))
         else:
-            assumption = sympy.Eq(orig_expr, value)
-        if self._suppress_guards_tls() or self.adviser.tolerates(assumption):
-            return value
-        return super().evaluate_expr(orig_expr, hint, fx_node, size_oblivious, **options)
+            self._assume(orig_expr if value else sympy.Not(orig_expr))
+        return value
 
     def guard_or_defer_runtime_assert(self, orig_expr: Any, *args: Any, **options: Any) -> bool:  # type: ignore[override]
-        is_open = self._is_backed(orig_expr) and self.adviser.answer(orig_expr) is None
-        if is_open and (self.adviser.expects(orig_expr) or self.adviser.tolerates(orig_expr)):
+        if not self._is_backed(orig_expr) or orig_expr.is_Atom:
+            return bool(super().guard_or_defer_runtime_assert(orig_expr, *args, **options))
+        if self.adviser.answer(orig_expr) or self.adviser.expects(orig_expr):
             return True
-        return bool(super().guard_or_defer_runtime_assert(orig_expr, *args, **options))
+        if holds := bool(orig_expr.xreplace(self.backed_var_to_val)):
+            self._assume(orig_expr)
+        return holds
+
+    def _assume(self, condition: Any) -> None:
+        """Makes it a check in the graphs that torch builds from now on.
+
+        torch's own way would learn the condition first, and then drop the check as known.
+        """
+        checks = self.deferred_runtime_asserts.setdefault(None, [])
+        if self._suppress_guards_tls() or any(check.expr == condition for check in checks):
+            return
+        if not self.adviser.tolerates(condition):
+            checks.append(RuntimeAssert(condition, str(condition), CapturedTraceback.extract()))
+            self.num_deferred_runtime_asserts += 1
 
     def _is_backed(self, expr: Any) -> bool:
         return bool(expr.free_symbols <= self.backed_var_to_val.keys())
@@ -118,7 +134,6 @@ class Values:
     """The source of what the nodes of one program have in `meta["val"]`."""
 
     def __init__(self, adviser: Adviser) -> None:
-        # What torch assumes all the same then becomes a check in the graph that it makes.
         self._env = _AdvisedEnv(prefer_deferred_runtime_asserts_over_guards=True)
         self._env.adviser = adviser
         self._mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True, export=True)
