@@ -26,6 +26,6 @@ nav:
   - concepts.md
   - The engine: [environment.md, prover.md, explaining.md, testing.md, writing-a-tracer.md]
   - With torch: [domain.md, tracing.md, merging.md, exporting.md, graph.md, jit.md, state.md, export-errors.md]
-  - Jagged tensors: [jagged.md, jagged-migration.md, jagged-operations.md, jagged-performance.md]
+  - Jagged tensors: [jagged.md, unpadded.md, jagged-migration.md, jagged-operations.md, jagged-performance.md]
   - command-line.md
   - Reference: [api.md, limits.md, performance.md, architecture.md]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -36,6 +36,14 @@ class UnpaddedStats:
     """Why it did."""
 
 
+class _Obstacle(NamedTuple):
+    """Why there was no plan. A model's state may settle, so another is tried, ever more rarely."""
+
+    reason: str
+    next_try: int  # a count of calls
+    wait: int
+
+
 class RowDispatcher:
     """The plans of one model."""
 
@@ -45,7 +53,7 @@ class RowDispatcher:
         self._parameters, self._assembler = Parameters.of(model), Assembler()
         self._plans: tuple[Plan, ...] = ()  # the newest first
         self._sizes: dict[Dim, set[int]] = {}  # the first two that each dimension was seen to have
-        self._obstacles: dict[Any, str] = {}  # to a plan, for each kind of call
+        self._obstacles: dict[Any, _Obstacle] = {}  # for each kind of call
         self._lock = threading.RLock()
 
     def for_model(self, model: Callable[..., Any]) -> "RowDispatcher":
@@ -96,7 +104,7 @@ class RowDispatcher:
         batch: Batch,
         waiting: Groups,
         groups: Groups,
-        obstacles: dict[Any, str],
+        obstacles: dict[Any, _Obstacle],
     ) -> Plan | str:
         """One for the first group that is waiting, or why there is none."""
         row = batch.row(waiting[0][0])
@@ -105,8 +113,9 @@ class RowDispatcher:
         kind = tuple(batch.tree.paths()), tuple(modes), torch.is_grad_enabled()
         if not all(tensor.numel() for tensor in row):
             return "a row is empty"
-        if kind in obstacles:
-            return obstacles[kind]
+        earlier = obstacles.get(kind)
+        if earlier and self.stats.calls < earlier.next_try:
+            return earlier.reason
         if len(self._plans) >= MAX_TRACES:
             return f"the model has been traced {MAX_TRACES} times, which is the limit"
         # Copies, since a view would give the trace symbols for its offset.
@@ -125,7 +134,8 @@ class RowDispatcher:
             raise shared_write(write.args[0]) from None
         except Exception as error:
             reason = str(error) if isinstance(error, NoPlan) else f"tracing raises {_brief(error)}"
-            obstacles[kind] = reason
+            wait = 4 * earlier.wait if earlier else 1
+            obstacles[kind] = _Obstacle(reason, self.stats.calls + wait, wait)
             return reason
         self._plans = (plan, *self._plans)
         return plan

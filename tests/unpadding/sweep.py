@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 import symshape as ss
 
 SAMPLES = 6
+UNDEFINED = ("empty", "resize")  # their results hold whatever was in memory
 
 
 def variant(x, old, new):
@@ -76,7 +77,9 @@ if __name__ == "__main__":
     ss.unpadded(torch.sin)(ss.by_row(torch.ones(2)))  # imports, before any fork
     failures = 0
     for operation in op_db:
-        is_defined = "empty" not in operation.name and operation.supports_dtype(torch.float, "cpu")
+        is_defined = not any(
+            word in operation.name for word in UNDEFINED
+        ) and operation.supports_dtype(torch.float, "cpu")
         if is_defined and operation.name in (sys.argv[1:] or [operation.name]):
             if not os.fork():  # some of eager's kernels crash on resized arguments
                 os._exit(not passes(operation))

@@ -129,6 +129,21 @@ def test_python_state_sees_each_row():
     assert seen == [3, 5, 3, 5]
 
 
+def test_state_that_settles_loops_once():
+    class Lazy(nn.Module):
+        scale = None
+
+        def forward(self, x):
+            if self.scale is None:
+                self.scale = 2
+            return x * self.scale
+
+    fast = ss.unpadded(Lazy())
+    for _ in range(3):
+        assert fast(nested_tensor([[1, 2], [3]])).tolist() == [[2, 4], [6]]
+    assert (fast.stats.looped_rows, fast.stats.packed_rows) == (2, 4)
+
+
 def test_an_empty_row():
     stats = assert_like_the_loop(nn.Linear(4, 2), rows(3, 0, 2))
     assert (stats.packed_rows, stats.looped_rows) == (2, 1)
