@@ -14,6 +14,9 @@ from symshape.errors import InputError, LimitError, SymshapeError
 MAX_CHARACTERS = 50_000
 # Python's parser warns about strings with odd escapes, and about numbers such as `1if`.
 _DRAWS_WARNING = re.compile(r"\\|\d\.?[a-zA-Z]")
+# A name that is no identifier has the separators of a path, and no sign of arithmetic but `/`.
+PATH_NAME = re.compile(r"(?=.*[:./])(?!\d)[\w:./]+", re.ASCII)
+_QUOTED = re.compile(r"`([\w:./]+)`", re.ASCII)
 
 _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
@@ -60,6 +63,8 @@ def syntax_tree(text: str) -> ast.expr:
         raise InputError(f"expected the text of an expression, got {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise LimitError(f"an expression may have at most {MAX_CHARACTERS} characters")
+    if names := _QUOTED.findall(text):
+        return _with_quoted_names(text, names)
     try:
         if not _DRAWS_WARNING.search(text):
             return ast.parse(text.strip(), mode="eval").body
@@ -71,6 +76,18 @@ def syntax_tree(text: str) -> ast.expr:
     except (SyntaxError, ValueError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
         raise InputError(f"cannot parse {_excerpt(text)}: {reason}") from None
+
+
+def _with_quoted_names(text: str, names: list[str]) -> ast.expr:
+    """Each is parsed as an identifier that the text does not have."""
+    stem = "_" * (1 + max(map(len, re.findall("_+", text)), default=0))
+    stand_ins = {name: f"{stem}{number}" for number, name in enumerate(dict.fromkeys(names))}
+    tree = syntax_tree(_QUOTED.sub(lambda found: stand_ins[found[1]], text))
+    originals = {stand_in: name for name, stand_in in stand_ins.items()}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = originals.get(node.id, node.id)
+    return tree
 
 
 def _excerpt(text: str) -> str:

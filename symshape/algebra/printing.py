@@ -41,6 +41,11 @@ def show(node: Node) -> str:
     return _Printer().print(node).text
 
 
+def quoted(name: str) -> str:
+    """A name such as `input:0` stands between backticks in a formula."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def _digits(number: int) -> str:
     """Python refuses to write, or to read, a longer one in decimal."""
     return str(number) if number.bit_length() < 14_000 else hex(number)
@@ -65,7 +70,7 @@ class _Printer:
 
     def _describe(self, node: Node) -> Text:
         if isinstance(node, Symbol):
-            return Text(node.name, Binding.ATOM)
+            return Text(quoted(node.name), Binding.ATOM)
         if isinstance(node, Expr):
             return self._sum(with_remainders(node))
         if isinstance(node, Relation):

@@ -30,9 +30,14 @@ def short_places(places: Sequence[str]) -> str:
     places = [place for place in places if place != _UNKNOWN_PLACE]
     for place in places[:_MAX_PLACES]:
         file, _, line = place.rpartition(":")
-        files.setdefault(file, []).append(line)
+        if line.isdecimal():
+            files.setdefault(file, []).append(line)
+        else:
+            files[place] = []
     texts = [
         f"{file.replace(chr(92), '/').rpartition('/')[2]}:{', '.join(sorted(lines, key=int))}"
+        if lines
+        else file
         for file, lines in files.items()
     ]
     return "; ".join(texts) + (" ..." if len(places) > _MAX_PLACES else "")

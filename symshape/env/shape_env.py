@@ -8,16 +8,18 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from symshape.algebra import logic, operators
-from symshape.algebra.arithmetic import shift, subtract
+from symshape.algebra.arithmetic import extremum, shift, subtract
 from symshape.algebra.nodes import Expr, Predicate
 from symshape.algebra.parsing import parse
 from symshape.algebra.printing import show
+from symshape.env.labels import Labelled
 from symshape.errors import ContradictionError, InputError, LimitError
-from symshape.ledger.acceptance import first_broken, plain_integer
+from symshape.ledger.acceptance import describe_broken, first_broken, plain_integer, plain_values
 from symshape.ledger.entries import Role
 from symshape.ledger.functions import Scalar, node_of
 from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger, describe_bounds
+from symshape.ledger.location import NO_LINE, Location
 from symshape.ledger.ragged import RaggedDim, declare_rows
 from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 
@@ -69,6 +71,39 @@ class ShapeEnv:
             expr = self._ledger.declare(name, hint, low, high)
             self._apply_shortcuts(name, expr, hint)
         return SymInt(self._ledger, expr)
+
+    def fresh(self, min: SymInt | int | None = 0, max: SymInt | int | None = None) -> SymInt:
+        """A new data-dependent symbol: `u0`, `u1` and so on. Its bounds may be formulas.
+
+        They are facts about the data, so they never refuse a size.
+        """
+        ledger = self._ledger
+        low, high = (None if end is None else self._integer(end) for end in (min, max))
+        if low is not None and high is not None and (low.symbols or high.symbols):
+            high = (
+                high
+                if ledger.prover.proves(operators.compare(">=", high, low))
+                else extremum(1, [low, high])
+            )
+        with ledger.transaction():
+            ends = [None if end is None else end.value for end in (low, high)]
+            expr = ledger.declare(ledger.unused_name("u"), None, *ends)
+            for comparison, end in ((">=", low), ("<=", high)):
+                if end is not None and end.value is None:
+                    ledger.assume(operators.compare(comparison, expr, end), Role.INVARIANT)
+        return SymInt(ledger, expr)
+
+    def give_example(self, values: Mapping[str, int]) -> None:
+        """Give hints to symbols that had none. The asserts about just those become guards.
+
+        For a front end that has sizes to choose, but no example until it knows what is accepted.
+        """
+        ledger, values = self._ledger, plain_values(values)
+        if hinted := values.keys() & ledger.hints.keys():
+            raise InputError(f"{sorted(hinted)[0]} has a hint already")
+        if broken := first_broken(ledger, point := ledger.hints | values):
+            raise ContradictionError(f"that is no example: {describe_broken(broken, point)}")
+        ledger.give_example(values)
 
     def _apply_shortcuts(self, name: str, expr: Expr, hint: int) -> None:
         first = self._first_with_hint.get(hint, name)
@@ -125,9 +160,52 @@ class ShapeEnv:
         """Declare a precondition. Raises `ContradictionError` if facts or hints rule it out."""
         self._ledger.assume(self._predicate(cond))
 
-    def assuming(self, cond: Condition) -> AbstractContextManager[None]:
-        """Suppose `cond` inside a `with` block. Whatever the block records outlives it."""
-        return self._ledger.assuming(self._predicate(cond))
+    @contextmanager
+    def assuming(self, cond: Condition, *, conditional: bool = False) -> Iterator[None]:
+        """Suppose `cond` inside a `with` block. Whatever the block records outlives it.
+
+        With `conditional`, what it requires is needed only where `cond` holds, as in a branch.
+        """
+        ledger, condition = self._ledger, self._predicate(cond)
+        before = ledger.premise
+        with ledger.assuming(condition):
+            ledger.premise = logic.all_of(before, condition) if conditional else before
+            try:
+                yield
+            finally:
+                ledger.premise = before
+
+    def label(
+        self, place: str, line: int | None = None, *, operation: str | None = None
+    ) -> AbstractContextManager[None]:
+        """Blame what a `with` block records on `place`, such as a node, or a file's `line`."""
+        if not isinstance(place, str) or not (line is None or (type(line) is int and line > 0)):
+            raise InputError(
+                f"a label is a text and perhaps a line from 1 up, got {place!r}, {line!r}"
+            )
+        return Labelled(self._ledger, Location(place, NO_LINE if line is None else line), operation)
+
+    def describe(
+        self,
+        name: str = "",
+        *,
+        inputs: Mapping[str, Sequence[Any]] | None = None,
+        results: Mapping[str, Sequence[Any]] | None = None,
+        inner: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        """Give reports the program's name, its shapes, and `notes` on what the answer leaves out.
+
+        Each of `inner` is a step's name, its kind, and the shapes that it gives.
+        """
+        from symshape.explain.report.findings import Provenance
+
+        named = [
+            (label, tuple(shape))
+            for shapes in (inputs, results)
+            for label, shape in (shapes or {}).items()
+        ]
+        self._provenance = Provenance(named, None, list(inner), name, list(notes), is_torch=False)
 
     def check(self, cond: Condition) -> None:
         """Require `cond`: a guard if it has hints, a runtime assert if not. It becomes a fact."""
@@ -281,6 +359,11 @@ class ShapeEnv:
     def guards(self) -> list[Guard]:
         """The conditions on backed symbols that the run relied on, in order of recording."""
         return self._recorded(Role.GUARD)
+
+    @property
+    def assumptions(self) -> list[Guard]:
+        """The preconditions from `assume`, in order of recording."""
+        return self._recorded(Role.ASSUMPTION)
 
     @property
     def runtime_asserts(self) -> list[Guard]:

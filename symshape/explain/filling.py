@@ -10,12 +10,12 @@ from symshape.errors import SymshapeError
 from symshape.ledger.ledger import Ledger
 
 # A name that is not being called. Digits before it would make it a float's exponent.
-_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?![\w(])")
+_NAME = re.compile(r"`[^`]+`|(?<![\w.])[^\W\d]\w*(?![\w(])")
 
 
 def filled(text: str, values: Mapping[str, int]) -> str:
     def number(match: re.Match[str]) -> str:
-        value = values.get(match[0])
+        value = values.get(match[0].strip("`"))
         return match[0] if value is None else f"({value})" if value < 0 else str(value)
 
     numbers = _NAME.sub(number, text)

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symshape.algebra import logic, operators
@@ -15,7 +16,8 @@ from symshape.algebra.calls import Number, constant, constant_value
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.extrema import bounds_on_operands
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Symbol
-from symshape.algebra.printing import show
+from symshape.algebra.parsing import PATH_NAME
+from symshape.algebra.printing import quoted, show
 from symshape.errors import (
     ContradictionError,
     DataDependentError,
@@ -76,6 +78,8 @@ class Ledger:
         # A tracer keeps these up to date. Each entry takes its `Origin` from them.
         self.module_path = ""
         self.operation: object = None
+        self.label: Location | None = None  # a front end's own place, for those of Python
+        self.premise: Predicate = self.algebra.true  # under which alone requirements count
         self.trail: Trail | None = None
         self.needs_certainty = False  # whether no check may be left to a graph, as none will run
         self.era = Era()
@@ -112,6 +116,9 @@ class Ledger:
         copied.symbols, copied.entries = dict(self.symbols), list(self.entries)
         return copied
 
+    def here(self) -> Location:
+        return self.label or user_location()
+
     def transaction(self) -> Mark:
         """A block that undoes everything that it did if it raises."""
         return Mark(self)
@@ -119,14 +126,16 @@ class Ledger:
     def reserve(self, name: str) -> None:
         if not (
             isinstance(name, str)
-            and name.isidentifier()
+            and (name.isidentifier() or PATH_NAME.fullmatch(name))
             and not keyword.iskeyword(name)
             and unicodedata.is_normalized("NFKC", name)  # the form that Python's parser gives
         ):
-            raise InputError(f"a name must be a Python identifier, got {name!r}")
+            raise InputError(
+                f"a name must be a Python identifier, or one such as input:0; got {name!r}"
+            )
         if name in self.declared_at:
             raise InputError(f"the name {name!r} is already declared, at {self.declared_at[name]}")
-        self.declared_at[name] = user_location()
+        self.declared_at[name] = self.here()
 
     def declare(self, name: str, hint: int | None, low: int | None, high: int | None) -> Expr:
         if low is not None and high is not None and low > high:
@@ -141,11 +150,25 @@ class Ledger:
             self.hints[name] = hint
         return symbol.expr
 
+    def unused_name(self, stem: str) -> str:
+        first = self.algebra.unbacked.bit_count()
+        return next(name for i in count(first) if (name := f"{stem}{i}") not in self.declared_at)
+
     def lookup(self, name: str) -> Expr:
         if name not in self.symbols:
             known = ", ".join(list(self.symbols)[:20]) or "none"
             raise InputError(f"{name!r} is not an integer symbol here; declared: {known}")
         return self.symbols[name].expr
+
+    def give_example(self, point: Mapping[str, int]) -> None:
+        """Hints for symbols that had none. What was asserted about just those is now a guard."""
+        self.hints.update(point)
+        self._at_hints.start_again({})
+        self.algebra.unbacked &= ~sum(self.symbols[name].symbols for name in point)
+        for position, entry in enumerate(self.entries):
+            is_decided = not entry.predicate.symbols & self.algebra.unbacked
+            if entry.role is Role.RUNTIME_ASSERT and is_decided:
+                self.entries[position] = entry._replace(role=Role.GUARD)
 
     def move_hints(self, point: Mapping[str, int], forced: Collection[Predicate]) -> None:
         """Follow another example from here on, for which the `forced` conditions count as true."""
@@ -241,6 +264,13 @@ class Ledger:
             raise error(f"{problem}: {self._impossible(condition)}")
         if answer:
             self._note_answer(condition)
+        elif self.premise is not self.algebra.true:
+            premise, self.premise = self.premise, self.algebra.true
+            try:
+                self.require(logic.any_of(logic.negate(premise), condition), error, problem, kind)
+            finally:
+                self.premise = premise
+            self._provers[-1] = self._learned(self._provers[-1], condition, supposing=True)
         else:
             hint = self.hint(condition)
             if hint is None:
@@ -255,7 +285,7 @@ class Ledger:
         refuted = self.hints and self.hint(condition) is False
         if refuted and self.prover.decide(condition) is not False:
             raise ContradictionError(f"cannot assume it: {self._false_for_example(condition)}")
-        self._commit(Entry(role, condition, user_location(), condition, None, self._origin()))
+        self._commit(Entry(role, condition, self.here(), condition, None, self._origin()))
 
     def repeat(self, entry: Entry) -> None:
         """Record again what going back has taken away."""
@@ -276,7 +306,7 @@ class Ledger:
     @contextmanager
     def assuming(self, condition: Predicate) -> Iterator[None]:
         self._provers.append(self._learned(self._provers[-1], condition, supposing=True))
-        self.suppositions += (Entry(Role.ASSUMPTION, condition, user_location(), condition),)
+        self.suppositions += (Entry(Role.ASSUMPTION, condition, self.here(), condition),)
         try:
             yield
         finally:
@@ -289,7 +319,7 @@ class Ledger:
         claim = condition if answer else logic.negate(condition)
         key = claim, self.suppositions
         if claim.symbols and key not in self.answers:
-            self.answers[key] = Answer(claim, len(self.entries), self.suppositions, user_location())
+            self.answers[key] = Answer(claim, len(self.entries), self.suppositions, self.here())
 
     def _guard(self, condition: Predicate) -> None:
         if not self.suppressing:
@@ -302,7 +332,7 @@ class Ledger:
     def _record(self, role: Role, condition: Predicate, kind: Kind | None) -> None:
         # Only lasting facts may simplify it, since it outlives any scope and they come before it.
         simplest = self._provers[0].simplify(condition)
-        entry = Entry(role, simplest, user_location(), condition, kind, self._origin())
+        entry = Entry(role, simplest, self.here(), condition, kind, self._origin())
         if self.frozen:
             raise FrozenError(
                 f"the environment is frozen, but {entry.location} needs the new "
@@ -396,7 +426,8 @@ def _example(at_hints: Evaluator) -> Example:
 
 def describe_bounds(symbol: Symbol) -> str:
     """The declared bounds as a condition; empty if there are none."""
+    name = quoted(symbol.name)
     if symbol.high is None:
-        return "" if symbol.low is None else f"{symbol.name} >= {symbol.low}"
-    upper = f"{symbol.name} <= {symbol.high}"
+        return "" if symbol.low is None else f"{name} >= {symbol.low}"
+    upper = f"{name} <= {symbol.high}"
     return upper if symbol.low is None else f"{symbol.low} <= {upper}"

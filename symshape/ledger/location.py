@@ -36,14 +36,18 @@ _COMMAND_LINE = "symshape.cli.program"
 # These only pass a question along. Beyond the command line lies a launcher, which is no user's.
 PLUMBING = Modules("symshape", "torch", "contextlib", "importlib", "pkgutil", but=(_COMMAND_LINE,))
 
+NO_LINE = -1
+
 
 class Location(NamedTuple):
-    """A line of the user's program."""
+    """A line of the user's program. A place that has no line, such as a node, has `NO_LINE`."""
 
     filename: str
     lineno: int
 
     def __str__(self) -> str:
+        if self.lineno == NO_LINE:
+            return self.filename
         return f"{_cell_name(self.filename) or self.filename}:{self.lineno}"
 
 

@@ -5,15 +5,15 @@ Operators never use facts to shorten a result, so a value means the same whereve
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Number
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from symshape.algebra import logic, operators
-from symshape.algebra.calls import TESTS, call, constant
-from symshape.algebra.nodes import Expr, Node, Predicate, Real
+from symshape.algebra.calls import TESTS, call, constant, constant_value
+from symshape.algebra.nodes import Expr, Node, Predicate, Real, fold
 from symshape.algebra.printing import show
-from symshape.errors import InputError
+from symshape.errors import DivisionByZeroError, InputError
 from symshape.ledger.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -87,6 +87,44 @@ class Symbolic:
     def hint(self) -> Any:
         """The value for the example sizes, or None if it depends on data. Records no guard."""
         return self._ledger.hint(self._node)
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """The names of the symbols in it, in order of declaration."""
+        return tuple(symbol.name for symbol in self._node.algebra.symbols_in(self._node.symbols))
+
+    @property
+    def key(self) -> Hashable:
+        """For dicts and sets: equal for two values of one environment that have the same form."""
+        return self._node
+
+    @property
+    def structure(self) -> tuple[str, tuple[Any, ...]]:
+        """Its outermost operator and the operands: values, plain numbers, or a symbol's name."""
+        from symshape.algebra.structure import structure
+
+        operator, parts = structure(self._node)
+        return operator, tuple(_operand(self._ledger, part) for part in parts)
+
+    def substitute(self, values: Mapping[str, SymInt | int]) -> Any:
+        """The value with others in the place of some symbols, by name. Records nothing."""
+        from symshape.algebra.substitution import rebuild
+
+        ledger, images = self._ledger, dict[Node, Node]()
+        if not isinstance(values, Mapping):
+            raise InputError(f"values must map names to integers, got {type(values).__name__}")
+        for name, value in values.items():
+            if not isinstance(image := try_node(ledger, value), Expr):
+                raise InputError(f"the value of {name} must be an integer, got {value!r}")
+            ledger.lookup(name)
+            images[ledger.symbols[name]] = image
+
+        def visit(node: Node) -> Node:
+            if node.function == "//" and images[node.children[1]] is ledger.algebra.zero:
+                raise DivisionByZeroError(f"with these values, {self} divides by zero")
+            return rebuild(node, images, ledger.algebra)
+
+        return wrap(ledger, fold(self._node, visit, images))
 
     def __repr__(self) -> str:
         return show(self._node)
@@ -199,6 +237,12 @@ class SymFloat(Symbolic):
 
     def is_integer(self) -> SymBool:
         return SymBool(self._ledger, call("is_integer", self._node))
+
+
+def _operand(ledger: Ledger, part: Any) -> Any:
+    if not isinstance(part, Node):
+        return part
+    return wrap(ledger, part) if (value := constant_value(part)) is None else value
 
 
 def refuse_other_arithmetic(value: object) -> None:

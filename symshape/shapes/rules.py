@@ -1,7 +1,9 @@
 """Result shapes of the common array operations. A rule guards only on what its result needs."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from operator import or_
 
 from symshape.errors import ShapeError
 from symshape.ledger.functions import sym_ite, sym_max, sym_min, sym_sum
@@ -22,14 +24,33 @@ from symshape.shapes.sizes import (
 
 
 @atomic
-def broadcast(*shapes: Shape) -> tuple[Size, ...]:
-    """The shape that all of `shapes` broadcast to."""
+def broadcast(*shapes: Shape, exact: bool = False) -> tuple[Size, ...]:
+    """The shape that all of `shapes` broadcast to.
+
+    With `exact` it takes no side: it requires only that the sizes fit in some way.
+    """
     shapes = tuple([as_shape(shape) for shape in shapes])
     result: list[Size] = [1] * max(map(len, shapes), default=0)
+    join = _broadcast_either_way if exact else _broadcast_sizes
     for shape in shapes:
         for dim in range(-len(shape), 0):
-            result[dim] = _broadcast_sizes(result[dim], shape[dim], shapes)
+            result[dim] = join(result[dim], shape[dim], shapes)
     return simplified_shape(result)
+
+
+def _broadcast_either_way(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:
+    if type(a) is int and a == 1:
+        return b
+    ways = [(a == b, a), (b == 1, a), (a == 1, b)]
+    if not any(known(condition) for condition, _ in ways):
+        possible = [condition for condition, _ in ways if decide(condition) is None]
+        require(reduce(or_, possible, False), "cannot broadcast {}", shapes)
+    for condition, result in ways:
+        if known(condition):
+            return result
+    if known(a != 1) or known(b != 1):
+        return a if known(a != 1) else b
+    return sym_max(a, b) if known(a >= 1) and known(b >= 1) else sym_ite(a == 1, b, a)
 
 
 def _broadcast_sizes(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:

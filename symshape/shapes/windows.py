@@ -1,12 +1,14 @@
 """Result shapes of sliding windows: convolution and pooling, channels first."""
 
 from collections.abc import Sequence
+from typing import Any, Literal
 
 from symshape.ledger.functions import sym_min
 from symshape.shapes.arguments import as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import Shape, Size, require, simplified_shape
 
 PerAxis = Size | Sequence[Size]
+Padding = PerAxis | Sequence[Size | Sequence[Size]] | Literal["same"]
 
 
 def per_axis(value: PerAxis, count: int) -> tuple[Size, ...]:
@@ -16,31 +18,49 @@ def per_axis(value: PerAxis, count: int) -> tuple[Size, ...]:
     return values * count if len(values) == 1 else values
 
 
+def _margins(padding: Padding, count: int) -> Sequence[Sequence[Size] | None]:
+    """For each axis, the padding before and after. None stands for "same"."""
+    if isinstance(padding, str):
+        require(padding == "same", "unknown padding {!r}", padding)
+        return [None] * count
+    entries: Any = padding if isinstance(padding, (tuple, list)) else [padding]
+    problem = "expected one value, or one for each of the {} axes, got {}"
+    require(len(entries) in (1, count), problem, count, tuple(entries))
+    return [per_axis(entry, 2) for entry in entries] * (count // len(entries))
+
+
 def window_count(
     size: Size,
     kernel: Size,
-    stride: Size = 1,
-    padding: Size = 0,
-    dilation: Size = 1,
+    stride: Size,
+    margins: Sequence[Size] | None,
+    dilation: Size,
     ceil_mode: bool = False,
 ) -> Size:
-    """How many windows fit along one axis that has `padding` on each side."""
-    _require_window(kernel, stride, padding, dilation)
-    slack = size + 2 * padding - (dilation * (kernel - 1) + 1)
+    """How many windows fit along one axis."""
+    _require_window(kernel, stride, margins, dilation)
+    if margins is None:
+        return (size + stride - 1) // stride
+    before, after = margins
+    slack = size + before + after - (dilation * (kernel - 1) + 1)
     if ceil_mode:
         slack += stride - 1
+    padding = before if before is after else margins
     require(
         slack >= 0, "a window of {} does not fit the size {} padded by {}", kernel, size, padding
     )
     if ceil_mode:
-        slack = sym_min(slack, size + padding - 1)  # no window may start in the right padding
+        slack = sym_min(slack, size + before - 1)  # no window may start in the right padding
     return slack // stride + 1
 
 
-def _require_window(kernel: Size, stride: Size, padding: Size, dilation: Size) -> None:
+def _require_window(
+    kernel: Size, stride: Size, margins: Sequence[Size] | None, dilation: Size
+) -> None:
     for name, value in (("kernel size", kernel), ("stride", stride), ("dilation", dilation)):
         require(value >= 1, "the {} must be positive, got {}", name, value)
-    require(padding >= 0, "the padding cannot be negative, got {}", padding)
+    for padding in margins or ():
+        require(padding >= 0, "the padding cannot be negative, got {}", padding)
 
 
 @atomic
@@ -48,7 +68,7 @@ def convolution(
     shape: Shape,
     weight: Shape,
     stride: PerAxis = 1,
-    padding: PerAxis = 0,
+    padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: Size = 1,
     *,
@@ -57,7 +77,8 @@ def convolution(
 ) -> tuple[Size, ...]:
     """For `([batch,] channels, *axes)` and a weight of `(out, channels // groups, *kernel)`.
 
-    A transposed convolution has a weight of `(channels, out // groups, *kernel)`.
+    A transposed convolution has a weight of `(channels, out // groups, *kernel)`. An axis's
+    `padding` may be a pair, before and after. "same" leaves the sizes to the stride alone.
     """
     shape, weight, groups = as_shape(shape), as_shape(weight), as_size(groups, "groups")
     problem = "cannot convolve the shape {} with a weight of shape {} in {} group(s)"
@@ -67,7 +88,7 @@ def convolution(
     require(weight[0] % groups == 0, problem, *details)
     taken, made = (weight[0], weight[1] * groups) if transposed else (weight[1] * groups, weight[0])
     require(shape[-count - 1] == taken, problem, *details)
-    settings = [per_axis(value, count) for value in (stride, padding, dilation)]
+    settings = per_axis(stride, count), _margins(padding, count), per_axis(dilation, count)
     axes = zip(shape[-count:], weight[2:], *settings, strict=True)
     if transposed:
         extras = per_axis(output_padding, count)
@@ -78,12 +99,19 @@ def convolution(
 
 
 def _spread(
-    extra: Size, size: Size, kernel: Size, stride: Size, padding: Size, dilation: Size
+    extra: Size,
+    size: Size,
+    kernel: Size,
+    stride: Size,
+    margins: Sequence[Size] | None,
+    dilation: Size,
 ) -> Size:
-    _require_window(kernel, stride, padding, dilation)
+    _require_window(kernel, stride, margins, dilation)
+    if margins is None:
+        return size * stride
     fits = (extra >= 0) & ((extra < stride) | (extra < dilation))
     require(fits, "the output padding {} must be below the stride or the dilation", extra)
-    result = (size - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1
+    result = (size - 1) * stride - margins[0] - margins[1] + dilation * (kernel - 1) + extra + 1
     require(result >= 1, "a transposed convolution of the size {} would be empty", size)
     return result
 
@@ -93,7 +121,7 @@ def pooling(
     shape: Shape,
     kernel: Sequence[Size],
     stride: PerAxis | None = None,
-    padding: PerAxis = 0,
+    padding: Padding = 0,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
 ) -> tuple[Size, ...]:
@@ -101,7 +129,10 @@ def pooling(
     shape, kernel = as_shape(shape), as_sizes(kernel, "the kernel")
     count = len(kernel)
     require(1 <= count <= len(shape), "cannot pool the shape {} with the kernel {}", shape, kernel)
-    settings = (kernel, kernel if stride is None else stride, padding, dilation)
-    axes = zip(shape[-count:], *[per_axis(value, count) for value in settings], strict=True)
+    strides, margins = (
+        per_axis(kernel if stride is None else stride, count),
+        _margins(padding, count),
+    )
+    axes = zip(shape[-count:], kernel, strides, margins, per_axis(dilation, count), strict=True)
     sizes = [window_count(n, k, s, p, d, ceil_mode) for n, k, s, p, d in axes]
     return simplified_shape((*shape[:-count], *sizes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from symshape.nested.core.packing import Packing
@@ -13,5 +14,5 @@ def jagged(
     values: torch.Tensor, lengths: Sequence[Sequence[int]], dims: Sequence[int]
 ) -> NestedTensor:
     """`lengths` has those of all rows for each of the ragged `dims`."""
-    rows = [rows_from_lengths(torch.tensor(each, device=values.device)) for each in lengths]
+    rows = [rows_from_lengths(np.array(each, np.int64), device=values.device) for each in lengths]
     return wrap(values, Packing(tuple(rows), 0, tuple(dims)))

@@ -38,6 +38,8 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
     ragged = any(entry.role is Role.INVARIANT for entry in snapshot.entries)
     if ragged or "Dim" in hints or not 0 < len(hints) <= _MAX_SYMBOLS or min(hints.values()) < 0:
         return None
+    if not all(name.isidentifier() for name in hints):
+        return None
     symbols = [snapshot.symbols[name] for name in hints]
     conditions = [c for c in snapshot.conditions if not c.symbols & unbacked]
     region, judge = Region(symbols, conditions, hints, snapshot.solver), Judge(snapshot)

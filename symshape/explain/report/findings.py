@@ -37,6 +37,8 @@ class Provenance(NamedTuple):
     output: Any = None  # shapes, in the structure of the result
     modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
     model: str = ""
+    notes: Sequence[str] = ()
+    is_torch: bool = True  # whether advice for `torch.export` has a place
 
 
 class Stated(NamedTuple):
@@ -96,6 +98,7 @@ class Findings(NamedTuple):
     fixes: list[Fix]
     shapes: list[tuple[str, str]]
     modules: list[ModuleShapes]
+    notes: Sequence[str] = ()
 
 
 def investigate(snapshot: Snapshot, provenance: Provenance, minimal: Minimal) -> Findings:
@@ -143,7 +146,8 @@ def investigate(snapshot: Snapshot, provenance: Provenance, minimal: Minimal) ->
     # What ties a ragged dimension's companions together is no news to anyone.
     invariants = {snapshot.conditions[index] for index in in_role(Role.INVARIANT)}
     relations = [r for part in snapshot.region.parts for r in plain_relations(snapshot, part)]
-    fixes = [assumptions_for_guards(snapshot, minimal), minimal.kept and export_dims(snapshot)]
+    dims = export_dims(snapshot) if minimal.kept and provenance.is_torch else None
+    fixes = [assumptions_for_guards(snapshot, minimal), dims]
     return Findings(
         pinned=list(_pinned(snapshot, minimal, estimates, stated)),
         symbols=symbols,
@@ -160,6 +164,7 @@ def investigate(snapshot: Snapshot, provenance: Provenance, minimal: Minimal) ->
             ModuleShapes(printable(path), printable(kind), list(map(shape_text, shapes)))
             for path, kind, shapes in provenance.modules
         ],
+        notes=list(map(printable, provenance.notes)),
     )
 
 

@@ -39,6 +39,7 @@ def report_html(findings: Findings) -> Html:
     shapes = [[label, code(shape)] for label, shape in findings.shapes]
     return panel(
         "Accepted sizes",
+        first_few([tag("div.alert", note) for note in findings.notes], _MAX_ALERTS, "note"),
         first_few(list(map(_alert, findings.pinned)), _MAX_ALERTS, "pinned symbol"),
         table(headers, symbols, _MAX_SYMBOLS, "symbol") or faint("There are no symbols."),
         first_few(relations, _MAX_PER_LINE, "relation"),

@@ -57,6 +57,7 @@ def report_text(findings: Findings) -> str:
     implied = [_condition(guard) for guard in findings.implied_by_declarations]
     declared = [f"The declarations imply {listing(implied)}"] if implied else []
     sections = {
+        "Notes": cut(findings.notes, _MAX_ROWS, "note"),
         "Pinned": cut(pinned, _MAX_ROWS, "symbol"),
         "Accepted sizes": [*cut(aligned(symbols), _MAX_ROWS, "symbol"), *together],
         headline(findings): [*_lines(findings.guards), *declared],

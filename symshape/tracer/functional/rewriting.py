@@ -31,7 +31,6 @@ from symshape.tracer.ir.info import NodeInfo, describe, info_of
 from symshape.tracer.ir.meta import Sharing
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.capture import Capture
-from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
 
@@ -131,7 +130,7 @@ class _Rewriter:
         """No guard says how much memory lies around an argument, so that gets a symbol."""
         root = next(root for root in self._memories if root.given == source.given)
         ledger = self._ledger
-        size = SymInt(ledger, ledger.declare(unused_name(ledger, "storage"), None, 0, None))
+        size = SymInt(ledger, ledger.declare(ledger.unused_name("storage"), None, 0, None))
         describe(self._inputs[source], tensor=root.meta.new([size]))
 
     def _stands_for(self, value: fx.Node, node: fx.Node, source: fx.Node | None = None) -> None:

@@ -35,7 +35,6 @@ from symshape.tracer.ir.meta import Alias, Same, Sharing, is_differentiable
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.no_grad import NoGradViews
 from symshape.tracer.rules import ReadsData, rule_for
-from symshape.tracer.rules.call import unused_name
 
 aten = torch.ops.aten
 
@@ -372,7 +371,7 @@ class Recorder(FakeMode):
             result = self.scalars.to_torch(formula)
             self._check_layout(real, self.value(result), what, certain)
             return result
-        name = unused_name(self.ledger, what.value.removesuffix("s"))
+        name = self.ledger.unused_name(what.value.removesuffix("s"))
         symbol = SymInt(self.ledger, self.ledger.declare(name, None, 0, None))
         self.ledger.guesses[name] = roughly(formula)
         self.builder.bind(symbol._node, real)

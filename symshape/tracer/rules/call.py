@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import torch
@@ -90,7 +89,7 @@ class Call:
             raise ReadsData
         ledger = self.ledger
         limit = None if isinstance(high, Symbolic) else high
-        symbol = SymInt(ledger, ledger.declare(unused_name(ledger, "u"), None, low, limit))
+        symbol = SymInt(ledger, ledger.declare(ledger.unused_name("u"), None, low, limit))
         if isinstance(high, Symbolic):
             ledger.assume((symbol <= high)._node, Role.INVARIANT)
         self.made.append(symbol)
@@ -147,8 +146,3 @@ def _tiny_tensor(meta: Meta, broadcasting: bool) -> torch.Tensor:
 def resolved(device: torch.device) -> torch.device:
     """The device that a tensor asked for on `device` reports: `cuda` becomes `cuda:0`."""
     return torch.empty(0, device=device).device
-
-
-def unused_name(ledger: Ledger, stem: str) -> str:
-    first = ledger.algebra.unbacked.bit_count()
-    return next(name for i in count(first) if (name := f"{stem}{i}") not in ledger.declared_at)

@@ -19,7 +19,6 @@ from symshape.shapes.sizes import (
     likely,
     require,
     simplified,
-    simplified_shape,
     with_size,
     wrap_dim,
 )
@@ -112,9 +111,7 @@ def unflatten(call: Call, x: Meta, dim: int, sizes: Shape) -> Alias:
 
 @rule("permute")
 def permute(call: Call, x: Meta, dims: Sequence[int]) -> Alias:
-    dims = [wrap_dim(dim, x.rank) for dim in dims]
-    require(sorted(dims) == list(range(x.rank)), "{} does not permute the shape of {}", dims, x)
-    shape = [x.shape[dim] for dim in dims]
+    shape, dims = shapes.permute(x.shape, dims), [wrap_dim(dim, x.rank) for dim in dims]
     if x.dense:
         return Alias(x.viewed(shape, order=[dims.index(dim) for dim in x.order]))
     return Alias(x.viewed(shape, [x.strides[dim] for dim in dims]))
@@ -158,7 +155,8 @@ def squeeze(call: Call, x: Meta, dims: int | Sequence[int] | None = None) -> Ali
     named = {wrap_dim(dim, x.rank) for dim in dims}
     kept = [dim for dim, size in enumerate(x.shape) if not (dim in named and bool(size == 1))]
     strides = None if x.row_major else [x.strides[dim] for dim in kept]
-    return Alias(x.viewed(simplified_shape(x.shape[dim] for dim in kept), strides))
+    gone = [dim for dim in range(x.rank) if dim not in kept]
+    return Alias(x.viewed(shapes.squeeze(x.shape, gone), strides))
 
 
 @rule("expand broadcast_to")
@@ -230,14 +228,12 @@ def unbind(call: Call, x: Meta, dim: int = 0) -> list[Alias]:
 
 @rule("split_with_sizes split.sizes")
 def split_with_sizes(call: Call, x: Meta, sizes: Shape, dim: int = 0) -> list[Alias]:
-    dim, problem = _axis(x, dim), "cannot split dimension {} of {} into the sizes {}"
-    for size in sizes:
-        require(size >= 0, problem, dim, x, sizes)
-    require(sym_sum(sizes) == x.shape[dim], problem, dim, x, sizes)
+    dim = _axis(x, dim)
+    sizes = [shape[dim] for shape in shapes.split(x.shape, sizes, dim)]
     parts = []
     first: Size = 0
     for size in sizes:
-        parts.append(_window(x, dim, first, simplified(size)))
+        parts.append(_window(x, dim, first, size))
         first = first + size
     return parts
 

@@ -1,6 +1,5 @@
 """Convolution, pooling, padding and resampling."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 
 from symshape import shapes
 from symshape.ledger.functions import sym_min, sym_sum
-from symshape.shapes.sizes import Shape, follow, require, simplified, simplified_shape
+from symshape.shapes.sizes import Shape, follow, require, simplified_shape
 from symshape.shapes.strides import channels_last_order
 from symshape.shapes.windows import per_axis
 from symshape.tracer.ir.meta import Meta
@@ -39,17 +38,15 @@ def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *re
     call.require_alike(x, weight, bias)
     if not name.startswith("convolution"):
         require(weight.rank == _axis_count(call) + 2, "{} cannot use the weight {}", name, weight)
-    padding, kernel = named.get("padding", 0), weight.shape
+    padding = named.get("padding", 0)
     if isinstance(padding, str):
-        require(padding in ("same", "valid"), "unknown padding {!r}", padding)
-        if padding == "same":  # the sizes stay, as they do for a window of one element
-            strides = per_axis(named.get("stride", 1), weight.rank - 2)
-            require(set(strides) == {1}, "padding='same' needs a stride of 1, got {}", strides)
-            kernel = (*kernel[:2], *[1] * (weight.rank - 2))
-        padding = 0
+        padding = 0 if padding == "valid" else padding
+        strides = per_axis(named.get("stride", 1), weight.rank - 2)
+        fits = padding != "same" or set(strides) == {1}
+        require(fits, "padding='same' needs a stride of 1, got {}", strides)
     shape = shapes.convolution(
         x.shape,
-        kernel,
+        weight.shape,
         named.get("stride", 1),
         padding,
         named.get("dilation", 1),
@@ -116,7 +113,7 @@ def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Any:
     require(plain or x.rank - len(margins) // 2 in (1, 2), problem + " in that mode", x, margins)
     if not plain and any(follow(size == 0) for size in x.shape[-len(margins) // 2 - 1 :]):
         return NotImplemented
-    shape = list(x.shape)
+    shape = x.shape
     for axis, sides in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
         for side in sides:
             if mode.startswith("reflect"):
@@ -127,15 +124,11 @@ def pad(call: Call, x: Meta, margins: Shape, *rest: Any) -> Any:
             require(
                 shape[-axis] + sym_sum(sym_min(side, 0) for side in sides) >= 0, problem, x, margins
             )
-        shape[-axis] = simplified(shape[-axis] + sides[0] + sides[1])
-        require(
-            shape[-axis] >= (0 if plain or mode == "circular" else 1),
-            problem,
-            x,
-            margins,
-            unless=not plain,
-        )
-    return _image(shape, x)
+        if not plain:
+            least = 0 if mode == "circular" else 1
+            require(shape[-axis] + sides[0] + sides[1] >= least, problem, x, margins, unless=True)
+    pairs = list(zip(margins[::2], margins[1::2], strict=True))
+    return _image(shapes.pad(shape, pairs[::-1]), x)
 
 
 @rule(_each_rank("upsample_nearest#d.vec _upsample_nearest_exact#d.vec"))
@@ -146,16 +139,7 @@ def resample(call: Call, x: Meta, sizes: Shape | None, *rest: Any) -> Meta:
     scales: Sequence[float] = rest[-1]
     require(x.rank == count + 2 == len(sizes or scales) + 2, "{} cannot take {}", call.op, x)
     if sizes is None:
-        sizes = [_scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+        sizes = shapes.resize(x.shape[2:], scales)
     for size in (*x.shape[1:], *sizes):
         require(size >= 1, "cannot resample {} to {}", x, sizes)
     return _image(simplified_shape((*x.shape[:2], *sizes)), x)
-
-
-def _scaled(size: Any, scale: float) -> Any:
-    """`trunc(size * scale)` in floats, as torch computes it."""
-    numerator, denominator = scale.as_integer_ratio()
-    # A scale such as 2 or 0.75 has so few bits that its product with any real size is exact.
-    if 0 < numerator < 2**10:
-        return size * numerator // denominator
-    return math.trunc(size * scale)
