@@ -99,7 +99,7 @@ def test_a_compiled_function_sees_it_too():
 def test_rows_and_selections_follow_their_source_and_then_let_it_go():
     gc.collect()
     x = ones(3, 2)
-    row, first, alive = x[1:][0], x[:, 0][1], weakref.ref(x)
+    row, first, alive = x[1:][0][1:], x[:, 0][1], weakref.ref(x)
     x.add_(1)
     assert row.eq(2).all() and first.eq(2).all()
     del x, row, first

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import symshape as ss
 from symshape import nested
@@ -111,6 +112,7 @@ def test_attention_has_a_second_derivative(options):
         return sum(slope.square().sum() for slope in slopes)
 
     xs, zs = random_rows([3, 2, 3], 4), random_rows([2, 4, 2], 4)
-    expected = sum(penalty(x[None], z[None]) for x, z in zip(xs, zs, strict=True))
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = sum(penalty(x[None], z[None]) for x, z in zip(xs, zs, strict=True))
     found = penalty(jagged(xs), jagged(zs))
     torch.testing.assert_close(*(torch.autograd.grad(p, xs + zs) for p in (found, expected)))

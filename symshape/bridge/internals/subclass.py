@@ -31,6 +31,7 @@ outside_tracing = _disable_current_modes
 constant_int_node = ConstantIntNode
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 has_memory = torch._C._has_storage
+base_of = Tensor._base.__get__  # type: ignore[union-attr]
 version_of = Tensor._version.__get__  # type: ignore[attr-defined]
 convert_operator = torch.ops.aten._to_copy
 assert_in_graph = torch._assert_async

@@ -185,7 +185,7 @@ def mutate(tensor: NestedTensor, write: Callable[[Tensor], object], *sources: An
     with without_torch_function():
         tracked = any(getattr(item, "requires_grad", False) for item in (tensor, *sources))
     recording = torch.is_grad_enabled() and not torch.compiler.is_exporting()
-    if tracked and subclass.is_symbolic(tensor._values):
+    if subclass.is_symbolic(tensor._values):
         compiled_writes.prepare_for_changed_inputs(OFFSET_NAMES)
     if not recording or (origin is None and not tracked):
         write(tensor._values)

@@ -17,7 +17,12 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from symshape.bridge.internals.subclass import is_symbolic, version_of, without_torch_function
+from symshape.bridge.internals.subclass import (
+    base_of,
+    is_symbolic,
+    version_of,
+    without_torch_function,
+)
 from symshape.errors import UnsupportedError
 
 _kept_by = WeakIdKeyDictionary()
@@ -110,6 +115,9 @@ class Watch:
         """Keeps what `dense` needs to follow its source, for as long as it lives."""
         if is_symbolic(dense):
             self._traced.append(needed)  # `add` holds these, so a global table would never let go
+        elif (base := base_of(dense)) is not None:
+            # Its views keep only this alive. A slice may hold it too, so the table would leak.
+            base._needed = needed
         else:
             _kept_by[dense] = needed
 

@@ -47,7 +47,7 @@ def _attend(
 ) -> Tensor:
     """The blocks: query, key and value, then a mask if there is one, then seeds if `seeded`.
 
-    Torch has `fused` kernels only for four dimensions, and they have no second derivative.
+    `fused` kernels have no second derivative, which dense input of another rank than 4 can have.
     """
     query, key, value = (block.transpose(1, 2) for block in blocks[:3])
     mask = None
