@@ -13,15 +13,16 @@ from symshape.algebra.division import split_shared_atoms
 from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover.chase import Chase, without_loose_symbols
-from symshape.prover.knowledge.budget import Budget
+from symshape.prover.knowledge.budget import Budget, OutOfBudget
 from symshape.prover.knowledge.facts import Facts, symbols_of
 from symshape.prover.knowledge.interval import End, Interval
 from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.proportions import is_zero_by_factors
-from symshape.prover.refuting import search
 from symshape.prover.refuting.residues import is_nonlinear, residue_cases
+from symshape.prover.refuting.restating import refute_restated
+from symshape.prover.refuting.search import Tactic, is_searchable, refute
 
 N = TypeVar("N", bound=Node)
 # The value of a node at a point that meets the facts; None where it is not known.
@@ -32,10 +33,10 @@ _STEPS_PER_SEARCH = 30_000
 _STEPS_PER_QUESTION = 8 * _STEPS_PER_SEARCH
 # Each is tried only if the one before ran out of steps on products.
 _ATTEMPTS = (
-    (search.Tactic(), _STEPS_PER_SEARCH),
-    (search.Tactic(order_round=1), _STEPS_PER_SEARCH // 3),
-    (search.Tactic(order_round=0), _STEPS_PER_SEARCH // 3),
-    (search.Tactic(least_degree=3), _STEPS_PER_SEARCH // 3),
+    (Tactic(), _STEPS_PER_SEARCH),
+    (Tactic(order_round=1), _STEPS_PER_SEARCH // 3),
+    (Tactic(order_round=0), _STEPS_PER_SEARCH // 3),
+    (Tactic(least_degree=3), _STEPS_PER_SEARCH // 3),
 )
 # The chase goes first once the facts or the nesting pass these sizes.
 _FEW_SYMBOLS = 24
@@ -81,7 +82,7 @@ class Prover:
             return False
         self._steps_left = _STEPS_PER_QUESTION
         normal = self.normalize(claim)
-        if claim.depth and search.is_searchable(normal) and is_nonlinear(normal):
+        if claim.depth and is_searchable(normal) and is_nonlinear(normal):
             normal = self._normalize_fully(claim)
         if self._proves_normal(normal) or (
             self.example and is_zero_by_factors(claim, self.example, self.proves)
@@ -167,7 +168,7 @@ class Prover:
             return bool(answer)
         if type(claim) is Relation and self._holds_when_factored(claim):
             return True
-        searchable = search.is_searchable(claim)
+        searchable = is_searchable(claim)
         large = not searchable or claim.depth > _SHALLOW or len(self.facts.mentions) > _FEW_SYMBOLS
         if (large and self._chase.proves(claim)) or (
             searchable and self._refutes(logic.negate(claim))
@@ -193,14 +194,30 @@ class Prover:
             answer = self._search([predicate], tactic, steps)
             if answer is not None:
                 return answer
+            if tactic is _ATTEMPTS[0][0] and self._refutes_restated(predicate):
+                return True
         return False
 
-    def _search(self, cases: Iterable[Predicate], tactic: search.Tactic, steps: int) -> bool | None:
+    def _refutes_restated(self, predicate: Predicate) -> bool:
+        def is_nonzero(divisor: Expr) -> bool:
+            vanishes = logic.zero(divisor)
+            known = self._inspect(vanishes) is False
+            return known or bool(refute(vanishes, self.facts, self.ranges, budget, Tactic()))
+
+        budget = Budget(granted := max(min(_STEPS_PER_SEARCH // 2, self._steps_left), 0))
+        try:
+            return refute_restated(predicate, self.facts, self.ranges, budget, is_nonzero)
+        except OutOfBudget:
+            return False
+        finally:
+            self._steps_left -= granted - budget.steps
+
+    def _search(self, cases: Iterable[Predicate], tactic: Tactic, steps: int) -> bool | None:
         granted = min(steps, self._steps_left)
         if granted <= 0:
             return False
         budget = Budget(granted)
-        answers = (search.refute(case, self.facts, self.ranges, budget, tactic) for case in cases)
+        answers = (refute(case, self.facts, self.ranges, budget, tactic) for case in cases)
         answer = next((found for found in answers if not found), True)
         self._steps_left -= granted - budget.steps
         return answer

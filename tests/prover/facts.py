@@ -14,6 +14,12 @@ def cases(name):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def signed_cases():
+    """Facts about signed operands with symbolic divisors. Most restate Halide's rewrite rules."""
+    text = Path(__file__).with_name("signed_facts.jsonl").read_text()
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def posed(case, hints=None):
     env = ss.ShapeEnv()
     for name, (low, high) in case["symbols"].items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Expr, Node, Predicate, Symbol
 from symshape.prover.knowledge.interval import Interval
 
@@ -56,6 +57,13 @@ class Facts(NamedTuple):
             fact, link, _ = link
             if not fact.symbols & self.replaced and (type(fact) is Expr or fact in self.clauses):
                 yield fact
+
+    def holds_at(self, fact: Fact, point: Evaluator) -> bool:
+        value = point.within_limits(fact)
+        if isinstance(fact, Expr) and value is not None:
+            low, high = self.ranges[fact]
+            return low <= value <= high
+        return bool(value)
 
     def _indexed(self, fact: Fact) -> Mapping[Symbol, Mentions]:
         index = dict(self.mentions)

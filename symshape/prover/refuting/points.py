@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from symshape.algebra.evaluation import Evaluator
-from symshape.algebra.nodes import Expr, Predicate, Symbol, symbols_in
+from symshape.algebra.nodes import Predicate, Symbol, symbols_in
 from symshape.prover.knowledge.budget import Budget
 from symshape.prover.knowledge.facts import Fact, Facts
 from symshape.prover.knowledge.ranges import Ranges
@@ -27,14 +27,14 @@ class Points:
     def broken(self, facts: Sequence[Fact], model: Model) -> list[Fact]:
         """The facts that fail when the symbols have their values in `model`."""
         evaluate = Evaluator(self._point(symbols_in(self._goals), model))
-        return [fact for fact in facts if not self._holds(fact, evaluate)]
+        return [fact for fact in facts if not self._facts.holds_at(fact, evaluate)]
 
     def solution_near(self, model: Model, budget: Budget) -> bool:
         self._calls += 1
         for point in self._near(model, _NEIGHBOURS if self._calls == 3 else 0):
             budget.spend(4 + 4 * len(self._goals))
             evaluate = Evaluator(point)
-            if all(self._holds(fact, evaluate) for fact in self._goals):
+            if all(self._facts.holds_at(fact, evaluate) for fact in self._goals):
                 return True
         return False
 
@@ -54,10 +54,3 @@ class Points:
             symbol.name: self._ranges.of_atom(symbol.serial).nearest(model.get((symbol.serial,), 0))
             for symbol in symbols
         }
-
-    def _holds(self, fact: Fact, evaluate: Evaluator) -> bool:
-        value = evaluate.within_limits(fact)
-        if isinstance(fact, Expr) and value is not None:
-            low, high = self._facts.ranges[fact]
-            return low <= value <= high
-        return bool(value)

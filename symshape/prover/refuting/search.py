@@ -12,6 +12,7 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+from symshape.algebra.division import cofactor
 from symshape.algebra.logic import negate, relation
 from symshape.algebra.nodes import (
     Expr,
@@ -61,7 +62,7 @@ def refute(
     predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget, tactic: Tactic
 ) -> bool | None:
     """True only if `predicate` cannot hold with the facts. None if products used up the budget."""
-    connected = _connected(facts, predicate) if facts.mentions else []
+    connected = connected_facts(facts, predicate) if facts.mentions else []
     points = Points(predicate, connected, facts, ranges)
     case = _Case(predicate, facts, ranges, budget, points, tactic)
     try:
@@ -78,7 +79,7 @@ def refute(
     return False
 
 
-def _connected(facts: Facts, question: Predicate) -> list[Fact]:
+def connected_facts(facts: Facts, question: Node) -> list[Fact]:
     """The facts that share symbols with the question, directly or not, nearest first."""
     found: dict[Fact, None] = {}
     reached = question.symbols
@@ -232,6 +233,9 @@ class _Case:
         if rounds == 1:
             propagate(self._system, self.products, self._budget)
         degree = max(self._tactic.least_degree, *map(len, self.products))
+        # If `x*y` is wrong and `k*x*y` is right, then the latter is not `k` times the former.
+        above = [p for p in self.products if p not in wrong and any(cofactor(p, w) for w in wrong)]
+        wrong = wrong + above
         lemmas = broken_lemmas(self._system, self._columns, wrong, model, degree, self._budget)
         if lemmas and lemmas[0].new_columns and self._clauses:
             lemmas = []

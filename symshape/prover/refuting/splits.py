@@ -62,7 +62,7 @@ def _cofactors(system: System, products: list[Monomial], wrong: list[Monomial]) 
         for serial in serials:
             parts = [(cofactor(column, (serial,)), c) for column, c in form if serial in column]
             row = {part: c for part, c in parts if part is not None}
-            if len(row) - (() in row) > 1:
+            if len(row) > 1:
                 yield row
     for serial in serials:
         others = [cofactor(product, (serial,)) for product in products]
