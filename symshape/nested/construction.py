@@ -144,7 +144,7 @@ def _ragged_dims(tensors: Sequence[Tensor], jagged_dim: Any) -> list[int]:
         raise InputError(
             f"the sequences differ in the dimensions {varying} of the batch, and may differ in one "
             "dimension only, or in two beside a dense one. jagged_dim can name any two. For more, "
-            "give a model the list as ss.unpadded.rows()"
+            "give ss.unpadded(model) the list as ss.by_row(rows)"
         )
     if not varying and len(first) > 1:
         warn_user(

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from symshape.bridge.internals.subclass import not_compiled
 from symshape.errors import InputError
 from symshape.tracer.api import require_callable
 from symshape.tracer.compiling.fronts import Front, ModuleFront
@@ -33,6 +34,7 @@ class _UnpaddedModule(ModuleFront, Unpadded):
     _of_functions = Unpadded
 
 
+@not_compiled
 def unpadded(model: Callable[..., Any]) -> Unpadded:
     """A model that gives, for a jagged batch, what `model` gives for each row as a batch of one.
 

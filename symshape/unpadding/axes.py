@@ -242,8 +242,10 @@ def _attention(operation: Operation, axis: int) -> Iterator[Joining]:
     mask = _tensors(given.pop("attn_mask"))
     if len(shape) != 4 or any(len(x.shape) != 4 or x.shape[0] is not shape[0] for x in inputs):
         return
+    # With dropout, torch has no fused kernel for the CPU, so each call is dear.
+    is_faster = operation.device in PACKED_ON or given["dropout_p"] != 0
     if axis == 0 and (masks := _broadcast(operation, 0, mask)) is not None:
         yield Joining([*[(x, 0) for x in inputs], *masks])
-    elif axis == 2 and not mask and shape[0].value == 1 and operation.device in PACKED_ON:
+    elif axis == 2 and not mask and shape[0].value == 1 and is_faster:
         args = [*inputs, Lengths(query.shape[2]), Lengths(key.shape[2])]
         yield Joining([(x, 2) for x in inputs], Operation(attend_packed, args, given))

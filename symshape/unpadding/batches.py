@@ -21,7 +21,7 @@ class ByRow:
         self.parts = parts
 
 
-def by_row(rows: Tensor | Iterable[Tensor]) -> Any:
+def by_row(rows: Tensor | Iterable[Any]) -> Any:
     """Marks an argument of an unpadded model, so that row `i` gets `rows[i]` as a batch of one.
 
     It takes a dense batch, such as labels, or a list of tensors of any sizes, such as images.
@@ -30,11 +30,13 @@ def by_row(rows: Tensor | Iterable[Tensor]) -> Any:
         if not rows.dim():
             raise InputError("by_row needs a tensor with a batch dimension, but got a scalar")
         return rows if _is_jagged(rows) else ByRow(rows)
-    parts = list(rows) if isinstance(rows, Iterable) else [rows]
+    parts: list[Any] = list(rows) if isinstance(rows, Iterable) else [rows]
     for row, part in enumerate(parts):
-        if not isinstance(part, Tensor) or _is_jagged(part):
+        try:
+            parts[row] = torch.as_tensor(part)
+        except (RuntimeError, TypeError, ValueError):
             kind = type(part).__name__
-            raise InputError(f"by_row takes dense tensors, but row {row} is a {kind}")
+            raise InputError(f"by_row takes tensors or numbers, but row {row} is {kind}") from None
     return ByRow(parts)
 
 

@@ -92,7 +92,7 @@ class RowDispatcher:
             self.stats.looped_rows += len(rows)
             self._obstacles = obstacles  # only now is it sure that a bad row was not the cause
         lengths = [batch.columns[at][0].shape[dim] for at, dim in batch.ragged]
-        return self._assembler.result(parts, lengths if len(groups) == 1 else ())
+        return self._assembler.result(parts, lengths if len(groups) == 1 else None)
 
     def _note(self, reason: str) -> None:
         if reason not in self.stats.fallbacks[-MAX_TRACES:]:
@@ -138,6 +138,8 @@ class RowDispatcher:
             obstacles[kind] = _Obstacle(reason, self.stats.calls + wait, wait)
             return reason
         self._plans = (plan, *self._plans)
+        for known in (obstacles, self._obstacles):
+            known.pop(kind, None)
         return plan
 
     def _specs(self, batch: Batch, waiting: Groups, groups: Groups) -> tuple[Any, dict[str, Dim]]:

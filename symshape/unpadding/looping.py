@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from symshape.errors import UnsupportedError
-from symshape.tracer.calls.trees import Tree
+from symshape.tracer.calls.holders import Holder
+from symshape.tracer.calls.trees import Tree, contents, has_parts
+from symshape.tracer.exploring.checkpoints import differs, holders_in
 from symshape.unpadding.batches import Batch
 from symshape.unpadding.results import Part
+
+_WATCHED_ROWS = 2
 
 
 def shared_write(name: str) -> UnsupportedError:
@@ -21,38 +26,71 @@ def shared_write(name: str) -> UnsupportedError:
 
 def loop(model: Callable[..., Any], batch: Batch, rows: Sequence[int]) -> Iterator[Part]:
     owner = getattr(model, "__self__", model)
-    shared = dict(owner.named_buffers()) if isinstance(owner, torch.nn.Module) else {}
-    for position, leaf in enumerate(batch.leaves):
-        if isinstance(leaf, torch.Tensor) and position not in batch.columns:
-            shared[batch.name(position)] = leaf
-    shared = {name: x for name, x in shared.items() if x.layout == torch.strided}
-    before = {name: tensor.detach().clone() for name, tensor in shared.items()}
-    for row in rows:
+    shared = _Shared(owner if isinstance(owner, torch.nn.Module) else torch.nn.Module(), batch)
+    for position, row in enumerate(rows):
         args, kwargs = batch.arguments(batch.row(row))
+        holders = [h for part in contents([*args, *kwargs.values()]) for h in _holders(part)]
+        entries = [(holder, holder.entries()) for holder in holders]
         try:
             result = model(*args, **kwargs)
         except Exception as error:
             _name_row(error, batch.describe(row))
             raise
         finally:
-            changed = _restored(shared, before) if row == rows[0] else []
+            written = shared.restored() if position < _WATCHED_ROWS else []
+            changed = [
+                (holder, then) for holder, then in entries if differs(holder.entries(), then)
+            ]
+            for holder, then in changed:
+                holder.fill(then.items())
+        if written:
+            raise shared_write(written[0])
         if changed:
-            raise shared_write(changed[0])
+            raise UnsupportedError(
+                f"the model changes a {type(changed[0][0].owner).__name__} in its arguments, which "
+                "has no meaning row by row. Call it in a function that gives it a copy and returns "
+                "that, and pass the function to unpadded"
+            )
         leaves: list[Any] = []
         yield Part([row], Tree.of(result, leaves), leaves)
 
 
-def _restored(tensors: dict[str, torch.Tensor], before: dict[str, torch.Tensor]) -> list[str]:
-    """Puts back the values of those that have changed, and gives their names."""
-    changed = [
-        name
-        for name, now in tensors.items()
-        if now.shape == (then := before[name]).shape
-        and not ((now == then) | ((now != now) & (then != then))).all()
-    ]
-    for name in changed:
-        tensors[name].detach().copy_(before[name])
-    return changed
+def _holders(value: Any) -> Sequence[Holder]:
+    return holders_in(value) if has_parts(type(value)) and not isinstance(value, Tensor) else ()
+
+
+class _Shared:
+    """The buffers, and the tensors among the arguments that all rows share, as they were."""
+
+    def __init__(self, module: torch.nn.Module, batch: Batch) -> None:
+        self._module, self._buffers = module, dict(module.named_buffers())
+        self._latest = self._buffers
+        tensors = self._buffers | {
+            batch.name(position): leaf
+            for position, leaf in enumerate(batch.leaves)
+            if isinstance(leaf, Tensor) and position not in batch.columns
+        }
+        self._tensors = {name: x for name, x in tensors.items() if x.layout == torch.strided}
+        self._values = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
+
+    def restored(self) -> list[str]:
+        """Puts back what rows have written to, and gives the names."""
+        written = [name for name, x in self._tensors.items() if _differ(x, self._values[name])]
+        for name in written:
+            self._tensors[name].detach().copy_(self._values[name])
+        # A buffer that one row replaces may be a cache, unless the next gives it other values.
+        earlier, self._latest = self._latest, dict(self._module.named_buffers())
+        for name, first in self._buffers.items():
+            then, now = earlier.get(name, first), self._latest.get(name, first)
+            if first is not then and then is not now and _differ(then, now):
+                path, _, attribute = name.rpartition(".")
+                setattr(self._module.get_submodule(path), attribute, first)
+                written.append(name)
+        return written
+
+
+def _differ(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and not ((a == b) | ((a != a) & (b != b))).all()
 
 
 def _name_row(error: Exception, row: str) -> None:

@@ -186,7 +186,7 @@ def _kind(operation: Operation) -> Varies:
     target = operation.target
     kind = max(map(varies, operands_of(operation)), default=Varies.NEVER)
     if target in runtime.GENERATOR_FUNCTIONS:
-        raise NoPlan("the model seeds or restores the random generator")
+        raise NoPlan("the model seeds the random generator, or saves it for a checkpoint")
     if kind and (operation.args[0] if target is runtime.without_grad else target) in _READS_LAYOUT:
         raise NoPlan("the model relies on the strides of a tensor")
     # Each row draws its own random numbers, and code that we do not know may draw some.

@@ -26,6 +26,8 @@ from symshape.unpadding.results import Column, Part
 
 aten = torch.ops.aten
 
+_SHORT = 2  # a length up to this often has a branch to itself
+
 
 class SharedWrite(Exception):
     """The name of a tensor that all rows share, and that the model writes to."""
@@ -128,6 +130,14 @@ def _require_rows_apart(
     for entry in guards.env._ledger.entries:
         if entry.role is Role.GUARD and entry.advice and entry.kind != "requirement":
             raise NoPlan(f"{place(entry.location)} fixes a size: {entry.advice.rstrip('.')}")
+    branches = [guard for guard in guards.env.guards if guard.kind == "branch"]
+    for symbol in guards.env.symbols.values():
+        if (
+            branches
+            and (symbol.hint or 0) > _SHORT
+            and guards.env.bounds(symbol) == (symbol.hint,) * 2
+        ):
+            raise NoPlan(f"{place(branches[-1].location)} fixes a size")
 
 
 def _has_history(guards: Guards) -> bool:

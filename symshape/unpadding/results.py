@@ -1,7 +1,7 @@
 """Puts the results of all rows together, in the structure that the model gives for one."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -45,8 +45,8 @@ class Assembler:
     def __init__(self) -> None:
         self._varied: dict[tuple[Any, ...], set[int]] = {}
 
-    def result(self, parts: Sequence[Part], lengths: Collection[int]) -> Any:
-        """`lengths` are the ragged sizes of the arguments, if all rows have the same."""
+    def result(self, parts: Sequence[Part], lengths: Collection[int] | None) -> Any:
+        """`lengths` are the ragged sizes of the arguments, or None if the rows differ in them."""
         first = parts[0]
         for part in parts:
             if part.tree != first.tree:
@@ -57,10 +57,14 @@ class Assembler:
             if (key := tuple(map(id, found))) not in made:
                 made[key] = self._leaf((position, len(first.leaves)), parts, found, lengths)
             leaves.append(made[key])
-        return first.tree.build(iter(leaves))
+        return _with_tuples(first.tree).build(iter(leaves))
 
     def _leaf(
-        self, place: Any, parts: Sequence[Part], found: Sequence[Any], lengths: Collection[int]
+        self,
+        place: Any,
+        parts: Sequence[Part],
+        found: Sequence[Any],
+        lengths: Collection[int] | None,
     ) -> Any:
         if not any(isinstance(leaf, (Column, Tensor)) for leaf in found) and all(
             leaf is found[0] or fingerprint(leaf) == fingerprint(found[0]) for leaf in found
@@ -87,12 +91,20 @@ class Assembler:
             if (value.dim(), value.dtype) != (rows[0].dim(), rows[0].dtype):
                 raise _unlike(0, row, "ranks or dtypes")
         shape = rows[0].shape
-        ragged = self._varied.setdefault((*place, len(shape)), set())
-        ragged.update(*[column.ragged or () for column in columns])
-        ragged.update(d for d, n in enumerate(shape) if any(x.shape[d] != n for x in rows))
-        if not ragged and any(column.ragged is None for column in columns):
+        known = [column.ragged for column in columns if column.ragged is not None]
+        ragged = {d for d, n in enumerate(shape) if any(x.shape[d] != n for x in rows)}.union(
+            *known
+        )
+        if (key := (*place, len(shape))) not in self._varied and lengths is not None and not known:
             return _stacked(rows, [d for d, n in enumerate(shape) if n in lengths and (d or n > 1)])
-        return _stacked(rows, sorted(ragged))
+        self._varied.setdefault(key, set()).update(ragged)
+        return _stacked(rows, sorted(self._varied[key]))
+
+
+def _with_tuples(tree: Tree) -> Tree:
+    """A `torch.Size` cannot hold a tensor of sizes."""
+    children = tuple((key, _with_tuples(child)) for key, child in tree.children)
+    return replace(tree, cls=tuple if tree.cls is torch.Size else tree.cls, children=children)
 
 
 def _unlike(first: int, second: int, what: str) -> UnsupportedError:

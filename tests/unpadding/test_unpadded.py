@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import types
 
 import pytest
 import torch
@@ -165,7 +166,41 @@ class Untraceable(nn.BatchNorm1d):
         return super().forward(x) if x.sum() < 1e9 else x
 
 
-@pytest.mark.parametrize("kind", [nn.BatchNorm1d, Untraceable])
+class Replacing(nn.BatchNorm1d):
+    def forward(self, x):
+        if self.training:
+            self.running_mean = 0.9 * self.running_mean + x.mean((0, 2))
+        return x - self.running_mean[:, None]
+
+
+def test_a_change_to_a_container_is_refused():
+    def model(batch, log):
+        log.items.append(batch["x"].sum())
+        batch["y"] = batch["x"] * len(log.items)
+        return batch["y"]
+
+    log = types.SimpleNamespace(items=[])
+    with pytest.raises(ss.UnsupportedError, match=r"changes a (dict|list) in its arguments"):
+        ss.unpadded(model)({"x": nested_tensor(rows(2, 3))}, log)
+    assert log.items == []
+
+
+def test_a_loop_gives_the_form_that_it_has_learnt():
+    fast = ss.unpadded(lambda x: (x.mean(1), x * 2, x.shape) if x.sum() < 1e9 else None)
+    for lengths in [(3, 5), (4,)]:
+        mean, double, shape = fast(nested_tensor(rows(*lengths), jagged_dim=1))
+        assert type(mean) is torch.Tensor and double.shape[2] == shape[2] == 4
+
+
+def test_dropout_in_attention_keeps_rows_apart():
+    def model(x):
+        return F.scaled_dot_product_attention(x[None], x[None], x[None], dropout_p=0.5)[0]
+
+    found = ss.unpadded(model)(nested_tensor([torch.zeros(3, 4), torch.ones(400, 4)]))
+    assert not found[0].any() and found[1].std() > 0 and abs(found[1].mean() - 1) < 0.05
+
+
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, Untraceable, Replacing])
 def test_updating_statistics_is_refused(kind):
     model, batch = kind(4), nested_tensor(rows(3, 5)).mT
     before = copy.deepcopy(model.state_dict())
@@ -183,7 +218,7 @@ def test_updating_statistics_is_refused(kind):
             ss.InputError,
             "x has 2, y has 3",
         ),
-        (lambda f: f(ss.by_row([1, 2])), ss.InputError, "row 0 is a int"),
+        (lambda f: f(ss.by_row([1, "a"])), ss.InputError, "row 1 is str"),
         (lambda f: f(ss.by_row([])), ss.InputError, "no rows"),
         (lambda f: f(nested_tensor(rows(1, 3))), ss.UnsupportedError, "rows 0 and 1.*ranks"),
     ],
