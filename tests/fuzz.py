@@ -3,6 +3,7 @@
 Run `python -m tests.fuzz FIRST_SEED COUNT`. Each seed is one case, and a fault names its seed.
 """
 
+import ast
 import itertools
 import math
 import random
@@ -82,6 +83,16 @@ def values_of(text, points):
     return [value(point) for point in points]
 
 
+def operators_in(text):
+    """A minus sign counts, and `min(a, b, c)` and `a or b or c` count as two."""
+    count = 0
+    for node in ast.walk(ast.parse(text, mode="eval")):
+        if isinstance(node, (ast.Call, ast.BoolOp)):
+            count += max(len(node.args if isinstance(node, ast.Call) else node.values) - 1, 1)
+        count += isinstance(node, (ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp))
+    return count
+
+
 class Case:
     """An environment beside the points of the box that meet its facts."""
 
@@ -138,14 +149,25 @@ class Case:
         if (parsed := self.parse(text)) is not None:
             answer = self.env.decide(parsed[0])
             assert answer is None or set(parsed[1]) == {answer}, f"decide gave {answer}"
+            if self.rng.random() < 0.2:
+                self.check_simplify(*parsed)
+
+    def check_simplify(self, value, values):
+        simpler = self.env.simplify(value)
+        # An integer has a spelling of its own, and arithmetic goes on with its canonical form.
+        for form in {str(simpler), str(+simpler if isinstance(value, ss.SymInt) else simpler)}:
+            assert values_of(form, self.points) == values, f"simplify gave {form}"
+        allowed = max(
+            operators_in(str(value)), str(simpler).startswith("-") and len(set(values)) == 1
+        )
+        assert operators_in(str(simpler)) <= allowed, f"simplify gave the larger {simpler}"
 
     def check_integer(self):
         text = self.writer.integer(self.rng.randint(1, 3))
         if (parsed := self.parse(text)) is None:
             return
         value, values = parsed
-        simpler = self.env.simplify(value)
-        assert values_of(str(simpler), self.points) == values, f"simplify gave {simpler}"
+        self.check_simplify(value, values)
         if self.rng.random() < 0.3:
             low, high = self.env.bounds(value)
             assert low is None or low <= min(values), f"the lower bound is {low}"

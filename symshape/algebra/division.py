@@ -24,8 +24,17 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     memo, key = a.algebra.memo, (floordiv, a, b)
     result: Expr | None = memo.get(key)
     if result is None:
+        first_new = a.algebra.next_serial
         result = memo[key] = _by_polynomial(a, b) if b.value is None else _by_constant(a, b.value)
+        if result.depth and result.children[-1].serial >= first_new:
+            memo[as_written, result.children[-1]] = a, b
     return result
+
+
+def as_written(atom: Quotient) -> tuple[Expr, Expr]:
+    """The operands of the division that first made `atom`. It gave `±atom` plus a whole part."""
+    operands: tuple[Expr, Expr] = atom.algebra.memo.get((as_written, atom), atom.children)
+    return operands
 
 
 def mod(a: Expr, b: Expr) -> Expr:

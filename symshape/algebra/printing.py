@@ -1,13 +1,13 @@
 """Nodes as Python text that a person would write. `parsing` reads it back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple
 
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.calls import TESTS, constant_value
-from symshape.algebra.nodes import Expr, Extremum, Monomial, Node, RealTest, Relation, Symbol, fold
+from symshape.algebra.nodes import Expr, Extremum, Node, RealTest, Relation, Symbol, fold
 from symshape.algebra.remainders import lone_remainder, with_remainders
 
 # Shared subexpressions can double the text at every level, so longer parts are elided.
@@ -21,14 +21,18 @@ class Binding(IntEnum):
 
 
 class Text(NamedTuple):
-    """A printed node, and how tightly its outermost operator binds."""
+    """A printed node, how tightly its outermost operator binds, and how many operators it has."""
 
     text: str
     binding: int
+    size: int = 0  # a minus sign counts, and `min(a, b, c)` counts as two
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
+
+# A term of a sum: a coefficient and its other factors.
+Product = tuple[int, Sequence[Text]]
 
 _INFIX = {
     **dict.fromkeys(("+", "-"), Binding.SUM),
@@ -38,7 +42,7 @@ _MIRRORED = {">=": "<=", "==": "==", "!=": "!="}
 
 
 def show(node: Node) -> str:
-    return _Printer().print(node).text
+    return Printer().print(node).text
 
 
 def quoted(name: str) -> str:
@@ -46,84 +50,62 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
 
-def _digits(number: int) -> str:
-    """Python refuses to write, or to read, a longer one in decimal."""
-    return str(number) if number.bit_length() < 14_000 else hex(number)
+def _literal(number: int) -> Text:
+    # Python refuses to write, or to read, a longer one in decimal.
+    text = str(number) if number.bit_length() < 14_000 else hex(number)
+    return Text(text, Binding.ATOM) if number >= 0 else Text(text, Binding.SIGN, 1)
 
 
 def _children(node: Node) -> Iterable[Node]:
     return with_remainders(node).children if isinstance(node, Expr) else node.children
 
 
-class _Printer:
+class Printer:
     """The texts of one expression's parts, each made once."""
 
     def __init__(self) -> None:
         self._texts: dict[Node, Text] = {}
 
     def print(self, node: Node) -> Text:
-        return fold(node, self._visit, self._texts, _children)
+        return self._texts.get(node) or fold(node, self._visit, self._texts, _children)
+
+    def products(self, expr: Expr) -> list[Product]:
+        atoms = expr.algebra.atoms
+        return [(c, [self.print(atoms[serial]) for serial in m]) for m, c in expr.terms]
+
+    def polynomial(self, expr: Expr) -> Text:
+        return self._sum(with_remainders(expr))
 
     def _visit(self, node: Node) -> Text:
         text = self._describe(node)
-        return text if len(text.text) <= MAX_TEXT else Text("...", Binding.ATOM)
+        return text if len(text.text) <= MAX_TEXT else Text("...", Binding.ATOM, text.size)
 
     def _describe(self, node: Node) -> Text:
         if isinstance(node, Symbol):
             return Text(quoted(node.name), Binding.ATOM)
         if isinstance(node, Expr):
-            return self._sum(with_remainders(node))
+            return self.polynomial(node)
         if isinstance(node, Relation):
             return self._relation(node.operator, node.expr)
         if isinstance(node, Extremum):
             return self._extremum(node)
         if not node.children:
             text = repr(constant_value(node))
-            return Text(text, Binding.SIGN if text.startswith("-") else Binding.ATOM)
-        called = _call(node.function, [self._texts[child] for child in node.children])
+            return Text(text, Binding.SIGN, 1) if text[0] == "-" else Text(text, Binding.ATOM)
+        called = applied(node.function, [self._texts[child] for child in node.children])
         if isinstance(node, RealTest) and not node.expected:
-            return Text(f"not {called.within(Binding.ATOM)}", Binding.NOT)
+            return Text(f"not {called.within(Binding.ATOM)}", Binding.NOT, called.size + 1)
         return called
 
     def _extremum(self, node: Extremum) -> Text:
         first, last = node.children[0], node.children[-1]
         if node.sign == 1 and len(node.children) == 2 and scale(first, -1) is last:
-            return _call("abs", [self._texts[first if first.terms[0][1] > 0 else last]])
+            return applied("abs", [self._texts[first if first.terms[0][1] > 0 else last]])
         operands = sorted(node.children, key=lambda operand: operand.value is not None)
-        return _call(node.function, [self._texts[o] for o in operands])
+        return applied(node.function, [self._texts[o] for o in operands])
 
     def _sum(self, expr: Expr) -> Text:
-        if expr.value is not None:
-            return Text(_digits(expr.value), Binding.ATOM if expr.value >= 0 else Binding.SIGN)
-        terms = list(expr.terms)
-        # Lead with a positive term where there is one: `m - n`, not `-n + m`.
-        leader = next((i for i, term in enumerate(terms) if term[1] > 0), 0)
-        terms.insert(0, terms.pop(leader))
-        first, *others = [(c, self._product(expr, m, abs(c))) for m, c in terms]
-        if first[0] > 0 and not others:
-            return first[1]
-        if first[0] > 0:
-            text = first[1].within(Binding.PRODUCT)
-        else:
-            # -a*b is fine, but -a // b would divide the negated value.
-            plain_product = terms[0][1] != -1 or len(terms[0][0]) > 1
-            text = "-" + (first[1].text if plain_product else first[1].within(Binding.SIGN))
-        for coefficient, product in others:
-            text += f" {'+' if coefficient > 0 else '-'} {product.within(Binding.PRODUCT)}"
-        return Text(text, Binding.SUM if others else Binding.PRODUCT)
-
-    def _product(self, expr: Expr, monomial: Monomial, coefficient: int) -> Text:
-        factors = (
-            [Text(_digits(coefficient), Binding.ATOM)] if coefficient > 1 or not monomial else []
-        )
-        for serial, repeats in groupby(monomial):
-            factor, degree = self.print(expr.algebra.atoms[serial]), len(list(repeats))
-            if degree > 1:
-                factor = Text(f"{factor.within(Binding.ATOM)}**{degree}", Binding.POWER)
-            factors.append(factor)
-        if len(factors) == 1:
-            return factors[0]
-        return Text("*".join(factor.within(Binding.POWER) for factor in factors), Binding.PRODUCT)
+        return sum_of(self.products(expr))
 
     def _relation(self, operator: str, expr: Expr) -> Text:
         if residue := self._residue(operator, expr):
@@ -138,7 +120,7 @@ class _Printer:
             operator = ">"
         else:
             right = shift(right, -offset)
-        return _call(operator, [self._sum(left), self._sum(right)])
+        return applied(operator, [self._sum(left), self._sum(right)])
 
     def _residue(self, operator: str, expr: Expr) -> Text | None:
         """Prints a test for one residue as such: `(n + 6) % 7 >= 6` is `n % 7 == 0`."""
@@ -155,16 +137,55 @@ class _Printer:
         if not 0 <= residue < modulus:
             return None
         excess = numerator.constant_term
-        remainder = _call("%", [self.print(shift(numerator, -excess)), self.print(divisor)])
-        return _call(
-            operator, [remainder, Text(_digits((residue - excess) % modulus), Binding.ATOM)]
-        )
+        remainder = applied("%", [self.print(shift(numerator, -excess)), self.print(divisor)])
+        return applied(operator, [remainder, _literal((residue - excess) % modulus)])
 
 
-def _call(function: str, parts: list[Text]) -> Text:
-    first, last = parts[0], parts[-1]
-    if function == "group":
+def sum_of(products: Sequence[Product]) -> Text:
+    if len(products) < 2 and not (products and products[0][1]):
+        return _literal(products[0][0] if products else 0)
+    terms = list(products)
+    # Lead with a positive term where there is one: `m - n`, not `-n + m`.
+    leader = next((i for i, term in enumerate(terms) if term[0] > 0), 0)
+    terms.insert(0, terms.pop(leader))
+    (sign, first), *others = [(c, _product(abs(c), factors)) for c, factors in terms]
+    if sign > 0 and not others:
         return first
+    if sign > 0:
+        text = first.within(Binding.PRODUCT)
+    else:
+        # -a*b is fine, but -a // b would divide the negated value.
+        plain_product = sign != -1 or len(terms[0][1]) > 1
+        text = "-" + (first.text if plain_product else first.within(Binding.SIGN))
+    size = first.size + (sign < 0)
+    for coefficient, product in others:
+        text += f" {'+' if coefficient > 0 else '-'} {product.within(Binding.PRODUCT)}"
+        size += product.size + 1
+    return Text(text, Binding.SUM if others else Binding.PRODUCT, size)
+
+
+def _product(coefficient: int, factors: Sequence[Text]) -> Text:
+    parts = [_literal(coefficient)] if coefficient > 1 or not factors else []
+    for factor, repeats in groupby(factors):
+        degree = len(list(repeats))
+        parts.append(applied("**", [factor, _literal(degree)]) if degree > 1 else factor)
+    if len(parts) == 1:
+        return parts[0]
+    text = "*".join(part.within(Binding.POWER) for part in parts)
+    return Text(text, Binding.PRODUCT, sum([part.size + 1 for part in parts]) - 1)
+
+
+def applied(function: str, parts: Sequence[Text]) -> Text:
+    """An operator or a function with its operands."""
+    if function == "group":
+        return parts[0]
+    own = 1 if function == "select" else max(len(parts) - 1, 1)
+    text, binding, _ = _written(function, parts)
+    return Text(text, binding, own + sum([part.size for part in parts]))
+
+
+def _written(function: str, parts: Sequence[Text]) -> Text:
+    first, last = parts[0], parts[-1]
     if function in ("and", "or"):
         text = f" {function} ".join(part.within(Binding.NOT) for part in parts)
         return Text(text, Binding[function.upper()])

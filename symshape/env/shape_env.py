@@ -247,15 +247,11 @@ class ShapeEnv:
         return interval.ends
 
     def simplify(self, x: S) -> S:
-        """An equal, simpler value under the facts."""
-        node, prover = node_of(self._ledger, x), self._ledger.prover
-        if not isinstance(x, Symbolic):
-            return x
-        if isinstance(node, Predicate) and (answer := prover.decide(node)) is not None:
-            node = node.algebra.truth(answer)
-        elif isinstance(node, Expr) and (value := prover.only_value(node)) is not None:
-            node = node.algebra.integer(value)
-        return cast(S, wrap(self._ledger, prover.simplify(node)))
+        """An equal value under the facts, with the fewest operators found, and never with more."""
+        from symshape.env.forms.simplest import simplest
+
+        node_of(self._ledger, x)
+        return cast(S, simplest(self._ledger, x)) if isinstance(x, Symbolic) else x
 
     def accepts(self, values: Mapping[str, int]) -> bool:
         """Whether a run at these sizes meets the bounds and assumptions and takes the same path.
