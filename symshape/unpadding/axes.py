@@ -15,7 +15,7 @@ import torch
 from symshape.algebra.arithmetic import multiply
 from symshape.algebra.nodes import Expr
 from symshape.bridge.internals.tracing import OpOverload
-from symshape.unpadding.attention import PACKED_ON, Lengths, attend_packed
+from symshape.unpadding.attention import PACKED_ON, Lengths, attend_packed, attend_with_dropout
 from symshape.unpadding.operations import Operation, Value, Varies, overloads, parts_of
 
 aten = torch.ops.aten
@@ -242,10 +242,10 @@ def _attention(operation: Operation, axis: int) -> Iterator[Joining]:
     mask = _tensors(given.pop("attn_mask"))
     if len(shape) != 4 or any(len(x.shape) != 4 or x.shape[0] is not shape[0] for x in inputs):
         return
-    # With dropout, torch has no fused kernel for the CPU, so each call is dear.
-    is_faster = operation.device in PACKED_ON or given["dropout_p"] != 0
     if axis == 0 and (masks := _broadcast(operation, 0, mask)) is not None:
-        yield Joining([*[(x, 0) for x in inputs], *masks])
-    elif axis == 2 and not mask and shape[0].value == 1 and is_faster:
+        is_lean = operation.device == "cpu" and given["dropout_p"] != 0 and not mask
+        instead = Operation(attend_with_dropout, inputs, given) if is_lean else None
+        yield Joining([*[(x, 0) for x in inputs], *masks], instead)
+    elif axis == 2 and not mask and shape[0].value == 1 and operation.device in PACKED_ON:
         args = [*inputs, Lengths(query.shape[2]), Lengths(key.shape[2])]
         yield Joining([(x, 2) for x in inputs], Operation(attend_packed, args, given))

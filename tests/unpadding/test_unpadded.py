@@ -319,3 +319,12 @@ def test_random_programs_equal_the_loop(steps, lengths):
     columns = [rows(*column) for column in zip(*lengths, strict=True)]
     stats = assert_like_the_loop(model, *columns, tolerance=2e-3)
     assert all("strides" in reason for reason in stats.fallbacks)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_with_next_to_no_dropout_is_attention(causal):
+    def model(x, y):
+        keys = y[None]
+        return F.scaled_dot_product_attention(x[None], keys, keys, None, 1e-9, causal, scale=0.3)[0]
+
+    assert_packed(model, rows(3, 5, 3), rows(4, 2, 4))
