@@ -24,7 +24,7 @@ plugins:
 nav:
   - index.md
   - concepts.md
-  - The engine: [environment.md, prover.md, explaining.md, testing.md, writing-a-tracer.md]
+  - The engine: [environment.md, prover.md, explaining.md, testing.md, writing-a-tracer.md, onnx.md]
   - With torch: [domain.md, tracing.md, merging.md, exporting.md, graph.md, jit.md, state.md, export-errors.md]
   - Jagged tensors: [jagged.md, unpadded.md, jagged-migration.md, jagged-operations.md, jagged-performance.md]
   - command-line.md

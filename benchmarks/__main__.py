@@ -12,8 +12,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-NAMES = ("facts", "scale", "replay", "guards", "importing", "tracing", "jit")
-NAMES += ("domain", "exporting", "jagged", "unpadded", "assist")
+NAMES = ("facts", "forms", "scale", "replay", "guards", "importing", "tracing", "jit")
+NAMES += ("domain", "exporting", "jagged", "unpadded", "onnx_shapes", "assist")
 
 
 def processor() -> str:

@@ -44,7 +44,10 @@ class Array:
 
     def transpose(self, *axes: int) -> "Array":
         axes = axes or tuple(reversed(range(len(self.shape))))
-        return Array(self.tape, tuple(self.shape[axis] for axis in axes), np.transpose, self, axes)
+        return Array(self.tape, ss.shapes.permute(self.shape, axes), np.transpose, self, axes)
+
+    def squeeze(self, axis: int) -> "Array":
+        return Array(self.tape, ss.shapes.squeeze(self.shape, [axis]), np.squeeze, self, axis)
 
     def sum(self, axis: int) -> "Array":
         shape = list(self.shape)
@@ -81,6 +84,8 @@ class Trace:
         self.pattern = ss.shapes.ShapePattern(self.env, specs, examples)
         self.inputs = {k: Array(self.tape, shape, None) for k, shape in self.pattern.shapes.items()}
         self.output = function(**self.inputs)
+        results = {"result": self.output.shape} if isinstance(self.output, Array) else {}
+        self.env.describe(inputs=self.pattern.shapes, results=results)
         self.accepts = self.env.compile_guards()
 
     def __call__(self, **arrays: np.ndarray) -> Any:

@@ -49,6 +49,8 @@ if TYPE_CHECKING:
     from symshape.ledger.ragged import RaggedDim
     from symshape.ledger.validation import Validation
     from symshape.ledger.values import SymBool, SymFloat, SymInt
+    from symshape.onnx.api import OnnxGraph as OnnxGraph
+    from symshape.onnx.api import from_onnx as from_onnx
     from symshape.paths.api import domain as domain
     from symshape.paths.domain import Domain as Domain
     from symshape.tracer import Jit as Jit
@@ -107,6 +109,7 @@ _NAMES_BY_MODULE = {
     "assisting": "assist from_torch record_compiles",
     "tracer": "Jit Trace jit load trace",
     "exporting.api": "export",
+    "onnx.api": "OnnxGraph from_onnx",
     "paths.api": "domain",
     "paths.domain": "Domain",
     "traffic.forecast": "forecast",

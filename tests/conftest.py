@@ -30,6 +30,7 @@ OPTIONAL = {
     "matplotlib",
     "ipywidgets",
     "playwright",
+    "onnx",
     "onnxruntime",
 }
 

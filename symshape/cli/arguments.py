@@ -10,7 +10,7 @@ from symshape.algebra.parsing import syntax_tree
 from symshape.errors import InputError
 
 _NAMED = re.compile(r"\s*([^\W\d]\w*)\s*=(?!=)(.*)", re.DOTALL)
-_SIZE = re.compile(r"[\s,;]*([^\W\d]\w*)\s*=\s*([+-]?\d{1,18})(?:[\s,;]+|$)")
+_SIZE = re.compile(r"[\s,;]*((?!\d)[\w:./]+)\s*=\s*([+-]?\d{1,18})(?:[\s,;]+|$)")
 
 
 class Spec(NamedTuple):

@@ -5,12 +5,15 @@ import sys
 from typing import Any
 
 from symshape.algebra.parsing import names_in
+from symshape.cli import onnx_files
 from symshape.cli.arguments import parse_constants, parse_sizes, parse_spec, parse_tensors
 from symshape.cli.outcome import Outcome, Status
 from symshape.errors import InputError
 
 
 def run(options: argparse.Namespace) -> Outcome:
+    if onnx_files.is_onnx(options.model):
+        return onnx_files.check(options)
     specs, constants = parse_tensors(options.shape), parse_constants(options.arg)
     given = parse_sizes(
         options.example, "--example", names_in(dim for spec in specs for dim in spec.dims)

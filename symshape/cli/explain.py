@@ -6,6 +6,7 @@ import zipfile
 
 import symshape
 from symshape.cli.arguments import parse_sizes
+from symshape.cli.onnx_files import is_onnx
 from symshape.cli.outcome import Outcome, Status
 from symshape.env.shape_env import ShapeEnv
 
@@ -25,7 +26,9 @@ def answer(env: ShapeEnv, at: list[str]) -> Outcome:
 
 
 def _load(path: str) -> ShapeEnv:
-    """Goes by what the file holds, not by its name. None of the three readers runs any of it."""
+    """But for ONNX, it goes by what the file holds. No reader runs any of it."""
+    if is_onnx(path):
+        return symshape.from_onnx(path).env
     try:
         with open(path, "rb") as file:
             is_archive = file.read(2) == b"PK"

@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "find the sizes at which a model works, over all its paths")
     trace = command("trace", "trace a model, and report on its guards")
     export = command("export", "write a model as .pt2 or .onnx, and check the file against eager")
-    explain = command("explain", "report on a saved trace, a saved environment or a .pt2 file")
+    explain = command("explain", "report on a saved trace, a saved environment, .pt2 or .onnx")
     forecast = command("forecast", "count the traces that observed sizes would cost jit")
     prove.add_argument("claim", help='a condition in Python syntax, such as "n // 2 <= n"')
     prove.add_argument("--signed", action="store_true", help="let symbols be negative")
@@ -70,7 +70,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--budget", type=int, metavar="STEPS", help="default 500000")
     trace.add_argument("--merge-branches", action="store_true", help="one graph for both sides")
     trace.add_argument("--save", metavar="FILE", help="also save the trace")
-    explain.add_argument("file", help="from Trace.save, ShapeEnv.save or torch.export.save")
+    explain.add_argument(
+        "file", help="from Trace.save, ShapeEnv.save or torch.export.save, or ONNX"
+    )
     for on in (trace, explain):
         repeated(on, "--at", "NAME=SIZE,...", "say whether these sizes are accepted, and why not")
     forecast.add_argument("sizes", help="a CSV or JSON Lines file with a column for each name")
@@ -119,7 +121,7 @@ def _require_writable(path: str, options: argparse.Namespace) -> None:
         problem = "it is a folder" if os.path.isdir(path) else f"there is no folder {folder}"
         raise InputError(f"cannot write {path}: {problem}")
     model_file = getattr(options, "model", "").rpartition(":")[0]
-    for read in (getattr(options, "file", ""), getattr(options, "sizes", ""), model_file):
+    for read in (*[getattr(options, name, "") for name in ("file", "sizes", "model")], model_file):
         if os.path.exists(path) and os.path.exists(read) and os.path.samefile(path, read):
             raise InputError(f"cannot write {path}: it is the input")
 

@@ -93,17 +93,18 @@ class ShapeEnv:
                     ledger.assume(operators.compare(comparison, expr, end), Role.INVARIANT)
         return SymInt(ledger, expr)
 
-    def give_example(self, values: Mapping[str, int]) -> None:
+    def give_example(self, values: Mapping[str, int], *, tentative: bool = False) -> None:
         """Give hints to symbols that had none. The asserts about just those become guards.
 
         For a front end that has sizes to choose, but no example until it knows what is accepted.
+        A `tentative` one is no hint. It only saves the prover time, until a fact refutes it.
         """
         ledger, values = self._ledger, plain_values(values)
         if hinted := values.keys() & ledger.hints.keys():
             raise InputError(f"{sorted(hinted)[0]} has a hint already")
         if broken := first_broken(ledger, point := ledger.hints | values):
             raise ContradictionError(f"that is no example: {describe_broken(broken, point)}")
-        ledger.give_example(values)
+        (ledger.try_example if tentative else ledger.give_example)(values)
 
     def _apply_shortcuts(self, name: str, expr: Expr, hint: int) -> None:
         first = self._first_with_hint.get(hint, name)

@@ -27,10 +27,11 @@ from symshape.errors import (
 )
 from symshape.ledger.entries import Answer, Entry, Kind, Origin, Role
 from symshape.ledger.location import Location, user_location
+from symshape.ledger.witness import Witness
 from symshape.prover.knowledge.facts import Contradiction
 from symshape.prover.knowledge.interval import Interval
 from symshape.prover.learning import learn
-from symshape.prover.prover import Example, Prover
+from symshape.prover.prover import Prover
 
 if TYPE_CHECKING:
     from symshape.ledger.validation import CheckedProver, Validator
@@ -85,7 +86,8 @@ class Ledger:
         self.era = Era()
         self._at_hints = Evaluator(self.hints)
         # The first prover knows the lasting facts; each later one adds a scoped assumption.
-        self._provers = [Prover.without_facts(self.algebra, _example(self._at_hints))]
+        self._witness = Witness(self._at_hints)
+        self._provers = [Prover.without_facts(self.algebra, self._witness)]
         self.validator: Validator | None = None
         self._checked: CheckedProver | None = None
         if validating or os.environ.get("SYMSHAPE_VALIDATE", "0") not in ("", "0"):
@@ -160,10 +162,14 @@ class Ledger:
             raise InputError(f"{name!r} is not an integer symbol here; declared: {known}")
         return self.symbols[name].expr
 
+    def try_example(self, point: Mapping[str, int]) -> None:
+        self._witness.guess(self.hints | dict(point), sum(self.symbols[n].symbols for n in point))
+
     def give_example(self, point: Mapping[str, int]) -> None:
         """Hints for symbols that had none. What was asserted about just those is now a guard."""
         self.hints.update(point)
         self._at_hints.start_again({})
+        self._witness.guess({}, 0)
         self.algebra.unbacked &= ~sum(self.symbols[name].symbols for name in point)
         for position, entry in enumerate(self.entries):
             is_decided = not entry.predicate.symbols & self.algebra.unbacked
@@ -347,6 +353,7 @@ class Ledger:
     def _commit(self, entry: Entry) -> None:
         self._provers = [self._learned(prover, entry.predicate) for prover in self._provers]
         self.entries.append(entry)
+        self._witness.meet(entry.predicate)
 
     def _learned(self, prover: Prover, condition: Predicate, supposing: bool = False) -> Prover:
         known = {} if self.trail is None or supposing else self.trail.provers
@@ -415,13 +422,6 @@ class Mark:
         for name in list(ledger.declared_at)[self.names :]:
             for table in (ledger.declared_at, ledger.symbols, ledger.hints, ledger.guesses):
                 table.pop(name, None)
-
-
-def _example(at_hints: Evaluator) -> Example:
-    def value(node: Node) -> Number | None:
-        return None if node.symbols & node.algebra.unbacked else at_hints.within_limits(node)
-
-    return value
 
 
 def describe_bounds(symbol: Symbol) -> str:

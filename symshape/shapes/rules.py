@@ -44,6 +44,9 @@ def _broadcast_either_way(a: Size, b: Size, shapes: Sequence[Shape]) -> Size:
     ways = [(a == b, a), (b == 1, a), (a == 1, b)]
     if not any(known(condition) for condition, _ in ways):
         possible = [condition for condition, _ in ways if decide(condition) is None]
+        for way in possible[:0:-1]:  # one that implies another adds nothing
+            others = [other for other in possible if other is not way]
+            possible = others if known(reduce(or_, others, way == 0)) else possible
         require(reduce(or_, possible, False), "cannot broadcast {}", shapes)
     for condition, result in ways:
         if known(condition):

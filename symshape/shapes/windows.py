@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from symshape.errors import InputError
 from symshape.ledger.functions import sym_min
 from symshape.shapes.arguments import as_shape, as_size, as_sizes, atomic
 from symshape.shapes.sizes import Shape, Size, require, simplified_shape
@@ -21,7 +22,8 @@ def per_axis(value: PerAxis, count: int) -> tuple[Size, ...]:
 def _margins(padding: Padding, count: int) -> Sequence[Sequence[Size] | None]:
     """For each axis, the padding before and after. None stands for "same"."""
     if isinstance(padding, str):
-        require(padding == "same", "unknown padding {!r}", padding)
+        if padding != "same":
+            raise InputError(f'padding takes sizes or "same", got {padding!r}')
         return [None] * count
     entries: Any = padding if isinstance(padding, (tuple, list)) else [padding]
     problem = "expected one value, or one for each of the {} axes, got {}"

@@ -122,7 +122,7 @@ def test_numpy_integers_do_not_overflow():
         ("matmul", [(2, None), (2,)], ss.InputError, "NoneType"),
         ("pooling", [(1, 8), 2], ss.InputError, "the kernel"),
         ("convolution", [(1, 8), (1, 1, 3), (1, 1)], ss.ShapeError, "one value, or one for each"),
-        ("convolution", [(1, 8), (1, 1, 3), 1, "same"], ss.InputError, "'same'"),
+        ("convolution", [(1, 8), (1, 1, 3), 1, "full"], ss.InputError, "'full'"),
     ],
 )
 def test_bad_arguments(rule, arguments, error, message):

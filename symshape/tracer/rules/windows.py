@@ -40,6 +40,7 @@ def convolution(call: Call, x: Meta, weight: Meta, bias: Meta | None = None, *re
         require(weight.rank == _axis_count(call) + 2, "{} cannot use the weight {}", name, weight)
     padding = named.get("padding", 0)
     if isinstance(padding, str):
+        require(padding in ("same", "valid"), "unknown padding {!r}", padding)
         padding = 0 if padding == "valid" else padding
         strides = per_axis(named.get("stride", 1), weight.rank - 2)
         fits = padding != "same" or set(strides) == {1}

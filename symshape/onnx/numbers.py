@@ -1,0 +1,182 @@
+"""Arithmetic on the elements of small tensors, as ONNX does it.
+
+An integer is an int or a `SymInt`, and a double a float or a `SymFloat`. A float of 32 bits that
+depends on sizes is a `Ratio`. Each function raises `Unknown` where a formula would not be exact.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+import symshape as ss
+from symshape.onnx.calls import Call
+from symshape.onnx.values import INTEGERS, Unknown, key
+
+WIDE_INTEGERS = (TensorProto.INT64, TensorProto.INT32)
+_PLAIN = (bool, int, float)
+_MAX_BITS = 4  # of a constant's numerator and denominator, for a result that a float holds exactly
+
+
+class Ratio(NamedTuple):
+    """`top / bottom`, with a positive `bottom`.
+
+    If it `is_rounded`, the float is only near that, but lies between the same two integers. Like
+    the rest, this holds while the numbers are below 2**24.
+    """
+
+    top: Any
+    bottom: Any = 1
+    is_rounded: bool = False
+
+
+class Scaled(NamedTuple):
+    """A size times any positive constant, rounded to 32 bits. Only its floor is known."""
+
+    size: Any
+    factor: float
+
+
+def _exact(number: Any) -> Ratio:
+    if isinstance(number, Ratio) and not number.is_rounded:
+        return number
+    if isinstance(number, _PLAIN) and math.isfinite(number):
+        top, bottom = float(number).as_integer_ratio()
+        if bottom <= 2**_MAX_BITS and abs(top) < 2**16:
+            return Ratio(top, bottom)
+    raise Unknown
+
+
+def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
+    if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
+        with np.errstate(all="ignore"):
+            return function(np.float32(a), np.float32(b)).item()
+    for size, factor in ((a, b), (b, a)) if function is operator.mul else ():
+        is_size = isinstance(size, Ratio) and key(size.bottom) == 1
+        if is_size and type(factor) is float and factor > 0 and not (factor * 16).is_integer():
+            return Scaled(size.top, factor)
+    (p, q, _), (r, s, _) = _exact(a), _exact(b)
+    if function is operator.mul:
+        return Ratio(p * r, q * s)
+    if function is operator.truediv:
+        if not call.knows(r > 0):
+            raise Unknown
+        return Ratio(p * s, q * r, not (type(r) is int and r.bit_count() == 1))
+    result = function(p * s, r * q)
+    return result if function in _COMPARISONS.values() else Ratio(result, q * s)
+
+
+def floor(number: Any) -> Any:
+    if isinstance(number, Scaled):
+        return ss.shapes.resize([number.size], [number.factor], bits=32)[0]
+    return number.top // number.bottom if isinstance(number, Ratio) else math.floor(number)
+
+
+def ceiling(number: Any) -> Any:
+    if isinstance(number, Scaled):
+        raise Unknown
+    return -(-number.top // number.bottom) if isinstance(number, Ratio) else math.ceil(number)
+
+
+def steps_between(call: Call, start: Any, limit: Any, step: Any) -> Any:
+    """`ceil((limit - start) / step)`, or None if that is not known exactly."""
+    if all(isinstance(number, _PLAIN) for number in (start, limit, step)):
+        call.require(step != 0)
+        return math.ceil((limit - start) / step)
+    try:
+        return ceiling(
+            _single(operator.truediv, call, _single(operator.sub, call, limit, start), step)
+        )
+    except Unknown:
+        return None
+
+
+def _truncated(call: Call, top: Any, bottom: Any) -> Any:
+    call.require(bottom != 0)
+    if call.knows(top >= 0) and call.knows(bottom > 0):
+        return top // bottom
+    return call.choose((top >= 0) == (bottom > 0), top // bottom, -(-top // bottom))
+
+
+def cast(call: Call, number: Any, source: int, target: int) -> Any:
+    if isinstance(number, float) and not math.isfinite(number) and target in INTEGERS:
+        raise Unknown
+    if source == target:
+        return number
+    if target == TensorProto.BOOL:
+        return (_exact(number).top if isinstance(number, (Ratio, Scaled)) else number) != 0
+    if source == TensorProto.BOOL:
+        number = call.choose(number, 1, 0)
+    if target in WIDE_INTEGERS:
+        if isinstance(number, Ratio):
+            return _truncated(call, number.top, number.bottom)
+        whole = floor(number) if isinstance(number, Scaled) else math.trunc(number)
+        if target == TensorProto.INT32 and type(whole) is int and not -(2**31) <= whole < 2**31:
+            raise Unknown
+        return whole
+    if target == TensorProto.DOUBLE:
+        is_ours = isinstance(number, (Ratio, Scaled))
+        return _exact(number).top / _exact(number).bottom if is_ours else number * 1.0
+    if target == TensorProto.FLOAT and not isinstance(number, ss.SymFloat):
+        return Ratio(number) if isinstance(number, ss.SymInt) else float(np.float32(number))
+    raise Unknown
+
+
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    **{"Equal": operator.eq, "Less": operator.lt, "LessOrEqual": operator.le},
+    **{"Greater": operator.gt, "GreaterOrEqual": operator.ge},
+}
+_BINARY: dict[str, Callable[..., Any]] = {
+    **_COMPARISONS,
+    **{"Add": operator.add, "Sum": operator.add, "Sub": operator.sub, "Mul": operator.mul},
+    **{"Max": ss.sym_max, "Min": ss.sym_min, "Div": operator.truediv},
+    **{"And": operator.and_, "Or": operator.or_, "Xor": operator.xor},
+}
+
+
+def binary(call: Call, kind: str, dtype: int, a: Any, b: Any) -> Any:
+    is_integer = dtype in WIDE_INTEGERS
+    if is_integer and kind == "Div":
+        return _truncated(call, a, b)
+    if is_integer and kind == "Mod":
+        call.require(b != 0)
+        return a - b * _truncated(call, a, b) if call.get("fmod") else a % b
+    if is_integer and kind == "Pow" and type(b) is int and 0 <= b <= 8:
+        return a**b
+    if kind not in _BINARY:
+        raise Unknown
+    function = _BINARY[kind]
+    if dtype == TensorProto.FLOAT:
+        is_extremum = kind in ("Max", "Min") and isinstance(a, _PLAIN) and isinstance(b, _PLAIN)
+        result = function(a, b) if is_extremum else _single(function, call, a, b)
+    elif is_integer or dtype in (TensorProto.BOOL, TensorProto.DOUBLE):
+        if kind == "Div" and not isinstance(b, ss.SymFloat) and not b:
+            raise Unknown
+        result = function(a, b)
+    else:
+        raise Unknown
+    if isinstance(result, ss.SymBool) and (answer := call.env.decide(result)) is not None:
+        return answer
+    return result
+
+
+def unary(kind: str, dtype: int, number: Any) -> Any:
+    if kind == "Not":
+        return not number if type(number) is bool else ~number
+    if isinstance(number, float) and not math.isfinite(number):
+        raise Unknown
+    if kind in ("Floor", "Ceil") and dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        whole = floor(number) if kind == "Floor" else ceiling(number)
+        return (
+            Ratio(whole) if dtype == TensorProto.FLOAT and type(whole) is not int else whole * 1.0
+        )
+    if kind == "Neg" and isinstance(number, Ratio):
+        return number._replace(top=-number.top)
+    if kind in ("Neg", "Abs") and not isinstance(number, (Ratio, Scaled)):
+        return -number if kind == "Neg" else abs(number)
+    if kind == "Sqrt" and type(number) is float and number >= 0 and dtype == TensorProto.FLOAT:
+        return float(np.sqrt(np.float32(number)))
+    raise Unknown

@@ -1,0 +1,177 @@
+"""The operators of onnxruntime's own that optimized and quantized transformers use."""
+
+from collections.abc import Callable
+from typing import Any
+
+from onnx import TensorProto
+
+import symshape as ss
+from symshape.onnx.calls import Call, Rule, rule, with_size
+from symshape.onnx.rules.layers import by_head
+from symshape.onnx.rules.reductions import gemm, product
+from symshape.onnx.rules.windows import convolved
+from symshape.onnx.values import Shape, Unknown, Value
+
+
+def _contributed(names: str) -> Callable[[Rule], Rule]:
+    """They have no schema here, so a result has the first input's type unless a rule says so."""
+
+    def register(function: Rule) -> Rule:
+        def typed(call: Call) -> list[Value]:
+            found, dtype = function(call), call.value(0).dtype
+            results = found if type(found) is list else [found]
+            return [x if isinstance(x, Value) else Value(x, dtype) for x in results]
+
+        return rule(names, "com.microsoft")(typed)
+
+    return register
+
+
+@_contributed("Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax")
+def _activation(call: Call) -> Shape:
+    if call.has(1) and call.kind != "BiasSoftmax":
+        call.require_same(call[1], call[0][-1:])
+    if call.has(2):
+        call.require_same(call[2], call[0])
+    return call[0]
+
+
+@_contributed("GroupNorm RotaryEmbedding")
+def _same_shape(call: Call) -> Shape:
+    if call.kind == "RotaryEmbedding":
+        length = call[0][1 if len(call[0]) == 3 else 2]
+        call.require(length <= call[2][0])
+        if len(call[1]) == 2:
+            call.require_same(call[1], (call[0][0], length))
+    else:
+        call.require_same(call[1], [call[0][-1 if call.get("channels_last", 1) else 1]])
+    return call[0]
+
+
+@_contributed("BiasSplitGelu")
+def _gated(call: Call) -> Shape:
+    call.require_same(call[1], call[0][-1:])
+    return (*call[0][:-1], call[0][-1] // 2)
+
+
+@_contributed("SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def _skip_and_norm(call: Call) -> list[Shape | Value]:
+    shape, skip, *others = call.shapes
+    call.require_same(skip[-2:], shape[-2:])
+    call.require_fit(skip, shape)
+    for other in others:
+        call.require_same(other, shape[-1:])
+    mean, deviation = (Value((*shape[:-1], 1), TensorProto.FLOAT) for _ in range(2))
+    return [shape, mean, deviation, shape]
+
+
+@_contributed("EmbedLayerNormalization")
+def _embed_and_norm(call: Call) -> list[Value]:
+    (batch, length), dtype = call.rank(0, 2), call.value(2).dtype
+    for position in filter(call.has, (1, 7)):
+        call.require_same(call[position], call[0])
+    if not call.has(8):
+        call.require(length <= call[3][0])
+    shape = batch, length, call[2][1]
+    return [Value(shape, dtype), Value((batch,), TensorProto.INT32), Value(shape, dtype)]
+
+
+def _require_mask(call: Call, position: int, batch: Any, length: Any, total: Any) -> None:
+    """A mask of lengths, or of another rank, has several meanings, and is not checked."""
+    if call.has(position) and len(mask := call[position]) in (2, 3):
+        call.require_same(mask, (batch, total) if len(mask) == 2 else (batch, length, total))
+
+
+@_contributed("Attention QAttention")
+def _attention_with_weights(call: Call) -> list[Value]:
+    (batch, length, width), (rows, columns) = call.rank(0, 3), call.rank(1, 2)
+    call.require(width == rows)
+    hidden, heads = call.get("qkv_hidden_sizes", [columns // 3])[-1], call.attribute("num_heads")
+    mask, past = (3, 4) if call.kind == "Attention" else (5, 8)
+    total = call[past][3] if call.has(past) else 0
+    if not call.get("past_present_share_buffer"):
+        _require_mask(call, mask, batch, length, total := total + length)
+    dtype = call.value(0 if call.kind == "Attention" else 2).dtype
+    present = 2, batch, heads, total, hidden // heads
+    return [Value((batch, length, hidden), dtype), Value(present, dtype)]
+
+
+@_contributed("MultiHeadAttention")
+def _multi_head_attention(call: Call) -> list[Shape]:
+    query, heads = call[0], call.attribute("num_heads")
+    if len(query) == 5:  # it has the keys and values too
+        return [(*query[:2], query[2] * query[4])]
+    batch, _, length, width = by_head(call, query, heads)
+    if len(call[1]) == 5:
+        return [query]
+    key, value = by_head(call, call[1], heads), by_head(call, call[2], heads)
+    call.require_same((key[0], key[3], *key[:3]), (batch, width, *value[:3]))
+    total = key[2] + (call[6][2] if call.has(6) else 0)
+    if call.has(8):  # the cache is one buffer
+        return [(batch, length, heads * value[3]), call[6], call[7]]
+    _require_mask(call, 4, batch, length, total)
+    if call.has(5):
+        call.require_fit(call[5][:2], (batch, heads))
+        call.require_same(call[5][2:], (length, total))
+    cache = [with_size(key, 2, total), with_size(value, 2, total)]
+    return [(batch, length, heads * value[3]), *cache, (batch, heads, length, total)]
+
+
+@_contributed("GroupQueryAttention")
+def _grouped_attention(call: Call) -> list[Shape]:
+    (batch, length, width), heads = call.rank(0, 3), call.attribute("num_heads")
+    groups = call.attribute("kv_num_heads")
+    each = width // (heads if call.has(1) else heads + 2 * groups)
+    for position in filter(call.has, (1, 2)):
+        call.require_same(call[position], (batch, length, groups * each))
+    if not call.has(6):
+        raise Unknown("the total length is missing")
+    (total,) = call.numbers(6)
+    if call.has(3):  # it may be a buffer that has room for the new items
+        call.require_same(with_size(call[3], 2), (batch, groups, each))
+        total = ss.sym_max(total, call[3][2])
+    return [(batch, length, heads * each), *[(batch, groups, total, each)] * 2]
+
+
+@_contributed("MatMulNBits MatMulBnb4")
+def _with_packed_weights(call: Call) -> Shape:
+    return product(call, call[0], (call.attribute("K"), call.attribute("N")))
+
+
+@_contributed("DynamicQuantizeMatMul MatMulIntegerToFloat")
+def _quantized_product(call: Call) -> Value:
+    return Value(product(call, call[0], call[1]), call.value(2).dtype)
+
+
+@_contributed("FusedMatMul")
+def _fused_product(call: Call) -> Shape:
+    def turned(shape: Shape, name: str) -> Shape:
+        if call.get(f"transBatch{name}"):
+            shape = (*shape[1:-1], shape[0], shape[-1])
+        return (*shape[:-2], *shape[:-3:-1]) if call.get(f"trans{name}") else shape
+
+    return product(call, turned(call[0], "A"), turned(call[1], "B"))
+
+
+_contributed("FusedGemm")(gemm)
+
+
+@_contributed("FusedConv")
+def _fused_convolution(call: Call) -> Shape:
+    shape = convolved(call, call[1], 2)
+    if call.has(3):
+        call.require_same(call[3], shape)
+    return shape
+
+
+@_contributed("QLinearAdd QLinearMul")
+def _quantized_arithmetic(call: Call) -> Shape:
+    return ss.shapes.broadcast(call[0], call[3], exact=True)
+
+
+@_contributed("GatherBlockQuantized")
+def _quantized_lookup(call: Call) -> Value:
+    shape, axis = call[0], call.axis(call.get("gather_axis", 0), len(call[0]))
+    if call.value(0).dtype == TensorProto.UINT8:  # several values share a byte
+        shape = (*shape[:-1], shape[-1] * 8 // call.get("bits", 4))
+    return Value(with_size(shape, axis, *call[1]), call.value(2).dtype)

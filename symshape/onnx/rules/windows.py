@@ -1,0 +1,179 @@
+"""Convolution, pooling, resampling and spectra."""
+
+from math import prod
+from typing import Any
+
+import symshape as ss
+from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.rules.creation import sizes_in
+from symshape.onnx.values import Shape, plain
+
+
+def _settings(call: Call, count: int) -> dict[str, Any]:
+    mode, pads = call.get("auto_pad", "NOTSET"), call.get("pads")
+    pairs = list(zip(pads[:count], pads[count:], strict=True)) if pads and mode == "NOTSET" else 0
+    return {
+        "stride": call.get("strides") or 1,
+        "padding": "same" if mode.startswith("SAME") else pairs,
+        "dilation": call.get("dilations") or 1,
+    }
+
+
+def convolved(call: Call, weight: Shape, bias: int, **options: Any) -> Shape:
+    call.require(len(call[0]) == len(weight))
+    for size in call[0][2:]:
+        call.require((size >= 1) | (call[0][0] == 0))
+    call.require_same(call.get("kernel_shape", weight[2:]), weight[2:])
+    settings = _settings(call, len(weight) - 2) | options
+    shape = ss.shapes.convolution(call[0], weight, groups=call.get("group", 1), **settings)
+    if call.has(bias):
+        call.require_same(call[bias], shape[1:2])
+    return shape
+
+
+@rule("Conv ConvInteger QLinearConv DeformConv")
+def _convolution(call: Call) -> Shape:
+    weight, bias = {"Conv": (1, 2), "QLinearConv": (3, 8), "DeformConv": (1, 3)}.get(
+        call.kind, (1, 9)
+    )
+    shape = convolved(call, call[weight], bias)
+    if call.kind == "DeformConv":
+        offsets = call.get("offset_group", 1) * prod(call[1][2:]) * (len(shape) - 2)
+        call.require_same(call[2], with_size(shape, 1, offsets))
+    return shape
+
+
+@rule("ConvTranspose")
+def _transposed_convolution(call: Call) -> Shape:
+    options = {"transposed": True, "output_padding": call.get("output_padding") or 0}
+    if (sizes := call.get("output_shape")) is None:
+        return convolved(call, call[1], 2, **options)
+    shape = convolved(call, call[1], 2, **options, padding=0)
+    call.scope.doubt("runtimes differ on which sizes suit a fixed output_shape")
+    return (*shape[:2], *sizes[2 - len(shape) :])
+
+
+@rule("MaxPool AveragePool LpPool")
+def _pool(call: Call) -> list[Shape]:
+    """A window that does not fit is no error in onnxruntime, which rounds its count towards 0."""
+    kernel = call.attribute("kernel_shape")
+    shape, settings = call.rank(0, len(kernel) + 2), _settings(call, len(kernel))
+    counts = []
+    for axis, size in enumerate(shape[2:]):
+        call.require((size >= 1) | (shape[0] == 0))
+        stride, padding, dilation = (x[axis] if type(x) is list else x for x in settings.values())
+        margin = sum(padding) if isinstance(padding, tuple) else 0
+        least = 0 if padding == "same" else dilation * (kernel[axis] - 1) + 1 - margin
+        call.require(size > least - 2 * stride)
+        if (fits := call.knows(size >= least)) or call.get("ceil_mode"):
+            whole, own = (
+                size if fits else ss.sym_max(size, least),
+                padding if padding == "same" else [padding],
+            )
+            is_up = bool(call.get("ceil_mode"))
+            (count,) = ss.shapes.pooling([whole], [kernel[axis]], stride, own, dilation, is_up)
+        else:
+            count = ss.sym_max((_without_floor(size, least) - least) // stride + 1, 1)
+        counts.append(call.choose(size <= least - stride, 0, count))
+    return [(*shape[:2], *counts)] * 2
+
+
+def _without_floor(size: Any, least: int) -> Any:
+    """All sizes up to `least` give one window, so `max(n, 1)` from an earlier pool may be `n`."""
+    kind, parts = getattr(size, "structure", ("", ()))
+    others = [part for part in parts if type(part) is not int or part > least]
+    return others[0] if kind == "max" and len(others) == 1 else size
+
+
+@rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+def _global_pool(call: Call) -> Shape:
+    return (*call[0][:2], *[1] * (len(call[0]) - 2))
+
+
+@rule("MaxUnpool")
+def _unpool(call: Call) -> Shape:
+    shape, kernel = call[0], call.attribute("kernel_shape")
+    call.require_same(shape, call[1])
+    if call.has(2):
+        return sizes_in(call, 2)
+    settings = _settings(call, len(kernel))
+    return ss.shapes.convolution(shape, (shape[1], shape[1], *kernel), transposed=True, **settings)
+
+
+@rule("Col2Im")
+def _fold(call: Call) -> Shape:
+    (batch, rows, blocks), image, block = call.rank(0, 3), sizes_in(call, 1), sizes_in(call, 2)
+    call.require(blocks == prod(ss.shapes.pooling(image, block, **_settings(call, len(image)))))
+    call.require(rows % prod(block) == 0)
+    return (batch, plain(rows // prod(block)), *image)
+
+
+@rule("Resize Upsample")
+def _resize(call: Call) -> Shape:
+    shape = list(call[0])
+    axes = [call.axis(axis, len(shape)) for axis in call.get("axes", range(len(shape)))]
+    if call.has(3) and call[3] != (0,):
+        sizes = _to_sizes(call, [shape[axis] for axis in axes])
+    else:
+        at = 1 if call.kind == "Upsample" or call.opset < 11 else 2
+        scales: Any = call.value(at).items if call.has(at) else call.attribute("scales")
+        is_plain = scales is not None and all(type(scale) is float for scale in scales)
+        if is_plain and call.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+            sizes = ss.shapes.resize([shape[axis] for axis in axes], scales, bits=32)
+        else:
+            sizes = tuple(call.fresh() for _ in axes)
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis] = size
+    return tuple(shape)
+
+
+def _to_sizes(call: Call, old: list[Any]) -> Shape:
+    wanted, policy = sizes_in(call, 3), call.get("keep_aspect_ratio_policy", "stretch")
+    for before, after in zip(old, wanted, strict=True):
+        call.require((before > 0) | (after == 0))
+    if policy == "stretch":
+        return wanted
+    call.scope.doubt("its sizes are rounded from a ratio in floats")
+    is_upper = policy == "not_larger"
+    return tuple(call.env.fresh(0, n) if is_upper else call.env.fresh(n) for n in wanted)
+
+
+@rule("GridSample")
+def _sample(call: Call) -> Shape:
+    (batch, channels, *axes), grid = call[0], call[1]
+    call.require_same((grid[0], grid[-1], len(grid)), (batch, len(axes), len(axes) + 2))
+    return (batch, channels, *grid[1:-1])
+
+
+@rule("RoiAlign")
+def _regions(call: Call) -> Shape:
+    call.require_same(call[1], (*call.rank(2, 1), 4))
+    return call[1][0], call.rank(0, 4)[1], call.get("output_height", 1), call.get("output_width", 1)
+
+
+@rule("MaxRoiPool")
+def _pooled_regions(call: Call) -> Shape:
+    return (call.rank(1, 2)[0], call.rank(0, 4)[1], *call.attribute("pooled_shape"))
+
+
+@rule("DFT")
+def _fourier(call: Call) -> Shape:
+    shape, is_half = call[0], call.get("onesided")
+    given = call.constants(2) or [call.get("axis", 1 if call.opset < 20 else -2)]
+    axis = call.axis(given[0], len(shape))
+    call.require((shape[-1] == 1) | (shape[-1] == 2))
+    if is_half and call.get("inverse"):
+        (length,) = sizes_in(call, 1) if call.has(1) else (2 * (shape[axis] - 1),)
+        return (*with_size(shape, axis, length)[:-1], 1)
+    (length,) = sizes_in(call, 1) if call.has(1) else (shape[axis],)
+    return (*with_size(shape, axis, length // 2 + 1 if is_half else length)[:-1], 2)
+
+
+@rule("STFT")
+def _short_time_fourier(call: Call) -> Shape:
+    (batch, length, *_), (step,) = call[0], sizes_in(call, 1)
+    (frame,) = sizes_in(call, 3) if call.has(3) else call[2] if call.has(2) else (length,)
+    if call.has(2):
+        call.require_same(call[2], [frame])
+    (frames,) = ss.shapes.pooling([length], [frame], step)
+    return batch, frames, frame // 2 + 1 if call.get("onesided", 1) else frame, 2
