@@ -4,10 +4,18 @@ from collections import deque
 from math import isqrt
 
 from symshape.algebra import logic
-from symshape.algebra.arithmetic import add, multiply, primitive_form, scale, shift, split_linear
+from symshape.algebra.arithmetic import (
+    add,
+    multiply,
+    primitive_form,
+    scale,
+    shift,
+    split_linear,
+    variable_terms,
+)
 from symshape.algebra.division import floordiv, split_shared_atoms
-from symshape.algebra.nodes import Expr, Predicate, Relation, Symbol, Truth
-from symshape.algebra.remainders import lone_remainder
+from symshape.algebra.nodes import Expr, Extremum, Predicate, Relation, Remainder, Symbol, Truth
+from symshape.algebra.remainders import lone_remainder, with_remainders
 from symshape.prover.knowledge.facts import Contradiction, Facts
 from symshape.prover.knowledge.interval import NATURALS, ZERO, Interval
 from symshape.prover.knowledge.lemmas import within
@@ -39,6 +47,23 @@ def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> P
 def _factors(expr: Expr) -> tuple[Expr, Expr] | None:
     """Two polynomials of lower degree, one of which is zero just when `expr` is."""
     return None if expr.constant_term else split_shared_atoms(expr)
+
+
+def _forced_parts(form: Expr, value: Interval, ranges: Ranges) -> list[Predicate]:
+    """What its one `value` says about the parts of `form`. Graphs write `or` as `min(a + b, 1)`."""
+    if isinstance(atom := form.atom, Extremum):
+        # An extremum equals one of its operands.
+        able = [operand for operand in atom.children if not ranges.of(operand).meet(value).empty]
+        return within(able[0], value) if len(able) == 1 else []
+    view = with_remainders(form)
+    terms = variable_terms(view)
+    parts = [atom.children for atom in view.children if isinstance(atom, Remainder)]
+    is_sum = len(parts) == len(view.children) == len(terms) > 1 and view.degree == 1
+    if not is_sum or len({c > 0 for _, c in terms}) > 1 or value.point != view.constant_term:
+        return []
+    # Remainders by positive divisors are never negative, so if their sum is 0, each is.
+    are_positive = all(ranges.of(b).low > 0 for _, b in parts)
+    return [logic.zero(add(a, multiply(b, floordiv(a, b)), -1)) for a, b in parts if are_positive]
 
 
 class _Learner:
@@ -91,6 +116,8 @@ class _Learner:
         self._adopt(facts, self.prover.ranges.narrowed(facts.ranges, form))
         if interval.point is None or not self._solve(shift(form, -interval.point)):
             self._propagate(form, interval)
+            if interval.point is not None:
+                self._agenda.extend(_forced_parts(form, interval, self.prover.ranges))
 
     def _reopened(self, symbols: int) -> Facts:
         """The facts without the clauses about these symbols, which go back on the agenda."""
