@@ -13,7 +13,7 @@ import symshape as ss
 from symshape.onnx import rules  # noqa: F401
 from symshape.onnx.inputs import declare_inputs
 from symshape.onnx.schemas import type_of
-from symshape.onnx.scopes import MAX_NODES, Run, Scope, opsets_of
+from symshape.onnx.scopes import MAX_NODES, Run, Scope, opsets_of, require_text
 from symshape.onnx.values import Shape, Value, key
 
 MAX_BYTES = 2**31  # protobuf reads no more
@@ -159,6 +159,8 @@ def _model(source: Any) -> tuple[onnx.ModelProto, str]:
         raise ss.InputError(f"{name} is no ONNX model, or is cut short: it has no outputs or opset")
     if len(model.graph.node) > MAX_NODES:
         raise ss.LimitError(f"a model may have at most {MAX_NODES} nodes")
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        require_text(name, value.name, *[dim.dim_param for dim in value.type.tensor_type.shape.dim])
     return model, name
 
 

@@ -105,11 +105,15 @@ class Call:
         self.require(-rank <= axis < rank)
         return axis % rank
 
-    def fresh(self, low: Any = 0, high: Any = None) -> Any:
-        """A size that depends on what is in the inputs."""
-        if not any(value.on_data for value in self.inputs if value):
+    def fresh(self, low: Any = 0, high: Any = None, source: int | None = None) -> Any:
+        """A size that depends on what is in the inputs, or in the one at `source`."""
+        inputs = self.inputs if source is None else self.inputs[source : source + 1]
+        if not any(value.on_data for value in inputs if value):
             self.scope.doubt("a size follows from values that were not worked out")
         return self.env.fresh(low, high)
+
+    def runtimes_differ(self, case: str) -> None:
+        self.scope.doubt(f"onnxruntime departs from the standard for {case}")
 
     def numbers(self, position: int) -> list[Any]:
         """The integers in an input. Those that come from data get symbols."""

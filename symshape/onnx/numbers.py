@@ -50,13 +50,17 @@ def _exact(number: Any) -> Ratio:
     raise Unknown
 
 
+def _has_many_bits(factor: float) -> bool:
+    return not factor.is_integer() and max(factor.as_integer_ratio()) > 2**_MAX_BITS
+
+
 def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
     if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
         with np.errstate(all="ignore"):
             return function(np.float32(a), np.float32(b)).item()
     for size, factor in ((a, b), (b, a)) if function is operator.mul else ():
         is_size = isinstance(size, Ratio) and key(size.bottom) == 1
-        if is_size and type(factor) is float and factor > 0 and not (factor * 16).is_integer():
+        if is_size and type(factor) is float and factor > 0 and _has_many_bits(factor):
             return Scaled(size.top, factor)
     (p, q, _), (r, s, _) = _exact(a), _exact(b)
     if function is operator.mul:
@@ -149,6 +153,10 @@ def binary(call: Call, kind: str, dtype: int, a: Any, b: Any) -> Any:
     if kind not in _BINARY:
         raise Unknown
     function = _BINARY[kind]
+    is_huge = is_integer and any(type(n) is int and abs(n) >= 2**62 for n in (a, b))
+    may_wrap = is_huge and kind in ("Add", "Sum", "Sub", "Mul")
+    if may_wrap and not call.knows(abs(function(a, b)) < 2**63):
+        raise Unknown
     if dtype == TensorProto.FLOAT:
         is_extremum = kind in ("Max", "Min") and isinstance(a, _PLAIN) and isinstance(b, _PLAIN)
         result = function(a, b) if is_extremum else _single(function, call, a, b)

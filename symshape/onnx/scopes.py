@@ -91,19 +91,21 @@ class Scope:
             run.nodes += 1
             if run.nodes > MAX_NODES:
                 raise ss.LimitError(f"a model may have at most {MAX_NODES} nodes, in all its calls")
-            own = run.place = place or f"node {node.name or ', '.join(node.output)}"
+            name, kind, outputs = node.name, node.op_type, node.output[:]
+            require_text(name, kind, *outputs)
+            own = run.place = place or f"node {name or ', '.join(outputs)}"
             try:
-                with self.env.label(own, operation=node.op_type):
+                with self.env.label(own, operation=kind):
                     results = self._results(node)
             except ss.LimitError:
                 raise
             except (*FAILURES, *_DAMAGE) as error:
                 if not hasattr(error, "node"):
-                    kind = ss.ShapeError if isinstance(error, FAILURES) else ss.InputError
-                    error = kind(f"{own} ({node.op_type}): {error}")
+                    ours = ss.ShapeError if isinstance(error, FAILURES) else ss.InputError
+                    error = ours(f"{own} ({kind}): {error}")
                     vars(error)["node"] = own
                 raise error from None
-            self.values.update(zip(node.output, results, strict=False))
+            self.values.update(zip(outputs, results, strict=False))
             self.values.pop("", None)
 
     def _results(self, node: NodeProto) -> list[Value]:
@@ -131,7 +133,8 @@ class Scope:
         results = [x if isinstance(x, Value) else Value(x) for x in found]
         for value, dtype in zip(results, result_types(call, domain), strict=False):
             value.dtype = value.dtype or dtype
-            value.on_data = value.on_data or (on_data and value.items is None and not value.span)
+            is_known = value.items is not None or (value.span and value.span.is_reached)
+            value.on_data = value.on_data or (on_data and not is_known)
             if value.shape is not None and len(value.shape) > MAX_RANK:
                 raise ss.LimitError(f"a tensor may have at most {MAX_RANK} dimensions")
         return results
@@ -161,6 +164,12 @@ class Scope:
         body = Scope(self._run, opsets, values, given, self._depth + 1)
         body._run_nodes(function.node, place)
         return [values.get(name) or Value() for name in function.output]
+
+
+def require_text(*names: object) -> None:
+    """protobuf gives bytes for a text that is not valid."""
+    if bytes in map(type, names):
+        raise ss.InputError("a name in the file is not UTF-8")
 
 
 def opsets_of(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:

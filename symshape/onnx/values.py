@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import TensorProto, numpy_helper
 
@@ -29,6 +29,14 @@ class Unknown(Exception):
     """A rule cannot tell. It has the reason, unless that is just an earlier unknown value."""
 
 
+class Span(NamedTuple):
+    """Bounds on a tensor's elements. If they are reached, they are its least and its greatest."""
+
+    low: Any
+    high: Any
+    is_reached: bool = True
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A tensor, or else a sequence of them.
@@ -37,7 +45,8 @@ class Value:
         shape: None if even the rank is not known, and for a sequence.
         dtype: ONNX's number for its type, or 0.
         items: All its elements in order, if there are few and they follow from the sizes.
-        span: Its least and its greatest element, if it has any.
+        span: For integers, the range of its elements, if it has any.
+        columns: If it was joined from single columns along its last axis, those.
         on_data: Whether its elements depend on those of an input, on chance or on unread weights.
         members: Those of a sequence, if their number is known.
         like: For another sequence, what each member is. `items` then has their number.
@@ -47,11 +56,12 @@ class Value:
     shape: Shape | None = None
     dtype: int = 0
     items: list[Any] | None = None
-    span: tuple[Any, Any] | None = None
+    span: Span | None = None
     on_data: bool = False
     members: list[Value] | None = None
     like: Value | None = None
     nonzeros: Any = None
+    columns: list[Value] | None = None
 
 
 def key(size: Any) -> Any:
@@ -84,5 +94,5 @@ def of_tensor(tensor: TensorProto) -> Value:
         value.items = numpy_helper.to_array(tensor).ravel().tolist()
     elif is_integer and count <= _MAX_SCANNED:
         array = numpy_helper.to_array(tensor)
-        value.span = int(array.min()), int(array.max())
+        value.span = Span(int(array.min()), int(array.max()))
     return value

@@ -67,7 +67,7 @@ if __name__ == "__main__":
     for name in NAMES:
         model = onnx.load(path_of(name))
         graph = ss.from_onnx(model)
-        assert graph.exact, graph.notes
+        assert graph.exact or name == "t5", graph.notes  # it finds its buckets with a logarithm
         names = [name for name, symbol in graph.env.symbols.items() if symbol.hint is not None]
         points = ss.testing.boundary_sizes(graph.env, max_size=600)
         points += [

@@ -20,6 +20,7 @@ def parsed(body, inputs="float[h, w] x", more=""):
 
 
 HEIGHT = "shape = Shape(x) hs = Gather(shape, zero) ws = Gather(shape, one) h = Squeeze(hs) "
+RANGE = HEIGHT + "z = Squeeze(zero) r = Range(z, h, i) "
 IMAGE = "axes = Constant<value_ints = [0, 1]>() image = Unsqueeze(x, axes) "
 MODELS = {
     "broadcast": "t = Transpose(x) y = Add(x, t)",
@@ -33,7 +34,16 @@ MODELS = {
     "floats": HEIGHT
     + "f = Cast<to = 1>(ws) c = Constant<value_float = 3.0>() q = Div(f, c) up = Ceil(q) "
     "n = Cast<to = 7>(up) y = ConstantOfShape(n)",
-    "a range indexes": HEIGHT + "z = Squeeze(zero) r = Range(z, h, i) y = Gather<axis = 1>(x, r)",
+    "a range indexes": RANGE + "y = Gather<axis = 1>(x, r)",
+    "a multiple of a range": RANGE + "at = Mul(r, two) y = Gather<axis = 1>(x, at)",
+    "a reversed range": RANGE + "at = Sub(h, r) y = Gather<axis = 1>(x, at)",
+    "a negated range": RANGE + "at = Neg(r) y = Gather<axis = 1>(x, at)",
+    "relative positions": RANGE
+    + "c = Unsqueeze(r, one) at = Sub(c, r) y = Gather<axis = 1>(x, at)",
+    "a diagonal": RANGE + "c = Unsqueeze(r, one) at = Concat<axis = 1>(c, c) y = GatherND(x, at)",
+    "pairs of indices": "at = Constant<value = int64[2, 2] {0, 4, 2, 1}>() y = GatherND(x, at)",
+    "resize to a half": HEIGHT + 'to = Div(shape, two) y = Resize(x, "", "", to)',
+    "crop, reflect": 'p = Constant<value_ints = [0, -2, 0, 1]>() y = Pad<mode = "reflect">(x, p)',
     "pool": IMAGE + "y = MaxPool<kernel_shape = [7, 2], strides = [2, 2], ceil_mode = 1>(image)",
     "convolution": IMAGE + "k = Constant<value = float[1, 1, 3, 2] {1, 1, 1, 1, 1, 1}>() "
     'a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(image, k) '
@@ -64,6 +74,32 @@ def test_formulas_and_accepted_sizes_agree_with_onnxruntime(name):
     assert assert_agrees(
         model, graph, [{"h": h, "w": w} for h, w in product(range(1, 9), repeat=2)]
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        RANGE + "at = CumSum(r, z) y = Gather(x, at)",
+        RANGE + "at = Sub(r, r) y = Gather<axis = 1>(x, at)",
+        RANGE + "at = Slice(r, one, two) y = Gather<axis = 1>(x, at)",
+        HEIGHT
+        + "c = Constant<value_ints = [9223372036854775807]>() e = Add(hs, c) y = Slice(x, zero, e)",
+        IMAGE
+        + 'y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2], auto_pad = "SAME_UPPER">(image)',
+        HEIGHT + 'j, y = Loop(h, "", i) <body = b (int64 at, bool on, int64 k) => (go, next, row) '
+        "{ go = Identity(on) next = Add(k, i) row = Gather(x, k) }>",
+    ],
+)
+def test_what_was_not_worked_out_is_said_and_refuses_nothing(body):
+    graph = ss.from_onnx(parsed(body))
+    assert not graph.exact and graph.notes and not graph.env.guards
+
+
+@pytest.mark.parametrize("name", [b"ws", b"Gather", b"height"])
+def test_a_name_that_is_no_text_is_damage(name):
+    content = parsed(MODELS["reshape"], "float[height, w] x").SerializeToString()
+    with pytest.raises(ss.InputError, match="UTF-8"):
+        ss.from_onnx(onnx.load_from_string(content.replace(name, b"\xd1" + name[1:])))
 
 
 @pytest.mark.parametrize("scale", [0.7, 0.29, 1.1, 1.5])

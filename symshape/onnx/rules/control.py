@@ -9,7 +9,7 @@ import symshape as ss
 from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.numbers import WIDE_INTEGERS
 from symshape.onnx.scopes import FAILURES
-from symshape.onnx.values import Unknown, Value, key, plain
+from symshape.onnx.values import Span, Unknown, Value, is_static, key, plain
 
 
 def _where(call: Call, condition: Any, run: Callable[[], Any]) -> Any:
@@ -87,7 +87,9 @@ def _carried(
                     before.shape = with_size(before.shape, dim, loose[at, dim])
         if len(loose) == count:
             break
-    final = [Value(value.shape, value.dtype, on_data=True) for value in first]
+    final = [
+        Value(a.shape, a.dtype, on_data=b.on_data) for a, b in zip(first, results, strict=False)
+    ]
     for (at, dim), symbol in loose.items():
         call.scope.doubt("a size changes from trip to trip, so later trips are not checked")
         growth, shape = (results[at].shape or ())[dim] - symbol, final[at].shape or ()
@@ -99,9 +101,10 @@ def _carried(
 
 def _stacked(value: Value, trips: Any, axis: int = 0) -> Value:
     if value.shape is None:
-        return Value(dtype=value.dtype, on_data=True)
+        return Value(dtype=value.dtype, on_data=value.on_data)
     axis %= len(value.shape) + 1
-    return Value((*value.shape[:axis], trips, *value.shape[axis:]), value.dtype, on_data=True)
+    shape = (*value.shape[:axis], trips, *value.shape[axis:])
+    return Value(shape, value.dtype, on_data=value.on_data)
 
 
 @rule("Loop")
@@ -113,7 +116,7 @@ def _loop(call: Call) -> list[Value]:
         most = most if call.knows(most >= 0) else ss.sym_max(most, 0)
     starts = _truth(call, call.value(1)) if call.has(1) else True
     runs = starts & (most is None or most >= 1)
-    counter = Value((), TensorProto.INT64, on_data=most is None)
+    counter = Value((), TensorProto.INT64, on_data=True)  # until the trips are known
     goes_on: list[Value] = []
 
     def step(state: list[Value]) -> list[Value]:
@@ -125,10 +128,16 @@ def _loop(call: Call) -> list[Value]:
 
     def run() -> tuple[Any, list[Value]]:
         step([Value(value.shape, value.dtype, on_data=True) for value in first])
+        counter.on_data = False
+        if not call.has(1) and goes_on[0].items != [True]:
+            call.runtimes_differ("a loop without a condition, whose body gives one")
         is_counted = most is not None and (not call.has(1) or goes_on[0].items == [True])
         trips = most if is_counted else call.env.fresh(1, most)
-        counter.span = (0, most - 1) if is_counted else None
-        return trips, _carried(call, first, trips, step)
+        counter.span = None if most is None else Span(0, most - 1, is_counted)
+        results = _carried(call, first, trips, step)
+        if not (is_counted or goes_on[0].on_data):
+            call.scope.doubt("the number of its trips was not worked out")
+        return trips, results
 
     found = _where(call, runs, run)
     if found is None:
@@ -137,6 +146,8 @@ def _loop(call: Call) -> list[Value]:
     scanned = [_stacked(value, call.choose(runs, trips, 0)) for value in results[len(first) :]]
     if call.knows(runs):
         return [*results[: len(first)], *scanned]
+    if not all(is_static((value.shape or ())[1:]) for value in scanned):
+        call.runtimes_differ("the results of a loop that makes no trip")
     return [*[_either(call, runs, *pair) for pair in zip(results, first, strict=False)], *scanned]
 
 
@@ -149,8 +160,11 @@ def _scan(call: Call) -> list[Value]:
     for at, given in enumerate(call.get("scan_input_axes", [0] * count), len(first)):
         axis = call.axis(given, len(call[at]))
         lengths.append(call[at][axis])
-        slices.append(Value(with_size(call[at], axis), values[at].dtype, on_data=True))
+        slices.append(
+            Value(with_size(call[at], axis), values[at].dtype, on_data=values[at].on_data)
+        )
     call.require_same(lengths, lengths[:1] * count)
+    call.require(lengths[0] >= 1)
     body = call.attribute("body")
     results = _carried(call, first, lengths[0], lambda s: call.scope.run_inner(body, [*s, *slices]))
     axes = call.get("scan_output_axes", [0] * (len(results) - len(first)))

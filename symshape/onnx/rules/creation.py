@@ -8,7 +8,16 @@ from onnx import TensorProto
 import symshape as ss
 from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule
-from symshape.onnx.values import INTEGERS, MAX_ITEMS, Shape, Value, has_few_items, of_tensor, plain
+from symshape.onnx.values import (
+    INTEGERS,
+    MAX_ITEMS,
+    Shape,
+    Span,
+    Value,
+    has_few_items,
+    of_tensor,
+    plain,
+)
 
 _LITERALS = {"int": TensorProto.INT64, "float": TensorProto.FLOAT, "string": TensorProto.STRING}
 
@@ -52,7 +61,7 @@ def _filled(call: Call) -> Value:
     if one.items and has_few_items(shape):
         result.items = one.items * prod(shape)
     elif one.items and one.dtype in INTEGERS:
-        result.span = one.items[0], one.items[0]
+        result.span = Span(one.items[0], one.items[0])
     return result
 
 
@@ -69,7 +78,7 @@ def _range(call: Call) -> Value:
     if type(count) is int and count <= MAX_ITEMS:
         result.items = [start + position * step for position in range(count)]
     elif type(step) is int:
-        result.span = (start, last) if step > 0 else (last, start)
+        result.span = Span(start, last) if step > 0 else Span(last, start)
     return result
 
 
@@ -125,6 +134,7 @@ def _one_hot(call: Call) -> Shape:
         (count,) = sizes_in(call, 1)
     else:
         count = numbers.floor(depth.items[0]) if depth.items else call.fresh()
+    call.require(count >= 1)
     return (*shape[:axis], count, *shape[axis:])
 
 

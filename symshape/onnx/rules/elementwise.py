@@ -12,6 +12,7 @@ from onnx import TensorProto
 import symshape as ss
 from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule
+from symshape.onnx.spans import combined, hull
 from symshape.onnx.values import INTEGERS, Shape, Unknown, Value, has_few_items, key
 
 
@@ -66,7 +67,10 @@ def _identity(call: Call) -> Value:
 @rule("Abs Neg Not Floor Ceil Sqrt")
 def _unary(call: Call) -> Value:
     value = call.value(0)
-    return _mapped(call, call[0], partial(numbers.unary, call.kind, value.dtype), [value])
+    result = _mapped(call, call[0], partial(numbers.unary, call.kind, value.dtype), [value])
+    if call.kind == "Neg" and value.span:
+        result.span = value.span._replace(low=-value.span.high, high=-value.span.low)
+    return result
 
 
 @rule("Cast CastLike")
@@ -86,11 +90,8 @@ def _binary(call: Call) -> Value:
     inputs = [call.value(position) for position in range(len(call.inputs))]
     combine = partial(numbers.binary, call, call.kind, inputs[0].dtype)
     result = _mapped(call, _broadcast(call), lambda *items: reduce(combine, items), inputs)
-    if call.kind in ("Add", "Sub") and inputs[0].dtype in INTEGERS:
-        ranged, shift = inputs if inputs[0].span or call.kind == "Sub" else inputs[::-1]
-        if ranged.span and shift.items is not None and len(shift.items) == 1:
-            low, high = (combine(end, shift.items[0]) for end in ranged.span)
-            result.span = low, high
+    if result.items is None and len(inputs) == 2 and inputs[0].dtype in numbers.WIDE_INTEGERS:
+        result.span = combined(call, *inputs)
     return result
 
 
@@ -101,7 +102,10 @@ def _where(call: Call) -> Value:
             raise Unknown
         return call.choose(condition, then, otherwise)
 
-    return _mapped(call, _broadcast(call), pick, call.inputs)
+    result = _mapped(call, _broadcast(call), pick, call.inputs)
+    if result.items is None:
+        result.span = hull([call.value(1), call.value(2)])
+    return result
 
 
 @rule("Clip")
@@ -112,6 +116,8 @@ def _clip(call: Call) -> Value:
     )
     if call.attributes:
         return Value(call[0])
+    for at, _ in ends:
+        call.require(prod(call[at]) == 1)
 
     def clip(number: Any, *bounds: Any) -> Any:
         for (_, kind), bound in zip(ends, bounds, strict=True):

@@ -11,30 +11,36 @@ import symshape as ss
 from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.layout import moved
+from symshape.onnx.spans import hull, span_of
 from symshape.onnx.values import Shape, Unknown, Value, has_few_items, is_static
 
 
-def _require_inside(call: Call, size: Any) -> None:
-    """For the indices that are the second input."""
-    indices = call.value(1)
+def _require_inside(call: Call, size: Any, indices: Value) -> None:
+    """`indices` has the second input's elements for one axis. Data is taken to suit the model."""
     empty = reduce(or_, [n == 0 for n in call[1] if not call.knows(n > 0)], False)
-    if indices.items and is_static(indices.items):
-        ends = [min(indices.items), max(indices.items)]
-    else:
-        ends = indices.items or list(indices.span or [0])
-    for index in [] if empty is True else ends:
-        call.require((index < size) | empty)
-        call.require((index >= -size) | empty)
+    if empty is True:
+        return
+    span = span_of(indices)
+    if span and span.is_reached:
+        call.require((span.high < size) | empty)
+        call.require((span.low >= -size) | empty)
+        return
+    call.require((size > 0) | empty)
+    fits = (
+        span and call.knows((span.high < size) | empty) and call.knows((span.low >= -size) | empty)
+    )
+    if not (fits or indices.on_data):
+        call.scope.doubt("its indices were not worked out, so they may be out of range")
 
 
 @rule("Gather")
 def _gather(call: Call) -> Value:
     shape, indices, source = call[0], call.value(1).items, call.value(0).items
     axis = call.axis(call.get("axis", 0), len(shape))
-    _require_inside(call, shape[axis])
+    _require_inside(call, shape[axis], call.value(1))
     result = with_size(shape, axis, *call[1])
     if indices is None or source is None or not is_static(indices):
-        return Value(result)
+        return Value(result, span=hull([call.value(0)]))
     if len(shape) == 1:
         return Value(result, items=[source[index] for index in indices])
     return moved(call, result, lambda places: places.take(np.array(indices, int), axis))
@@ -46,13 +52,13 @@ def _require_within(call: Call) -> None:
     call.require(len(indices) == len(shape))
     for dim, (size, own) in enumerate(zip(shape, indices, strict=True)):
         call.require(dim == axis or own <= size)
-    _require_inside(call, shape[axis])
+    _require_inside(call, shape[axis], call.value(1))
 
 
 @rule("GatherElements")
-def _gather_elements(call: Call) -> Shape:
+def _gather_elements(call: Call) -> Value:
     _require_within(call)
-    return call[1]
+    return Value(call[1], span=hull([call.value(0)]))
 
 
 @rule("ScatterElements Scatter")
@@ -68,8 +74,14 @@ def _picked(call: Call, batch: int) -> Shape:
         raise Unknown("the rank of its result depends on sizes")
     call.require(1 <= depth <= len(shape) - batch)
     call.require_same(shape[:batch], places[:batch])
-    if depth == 1:
-        _require_inside(call, shape[batch])
+    indices = call.value(1)
+    for at, size in enumerate(shape[batch : batch + depth]):
+        column = Value(None, indices.dtype, on_data=indices.on_data, span=hull([indices]))
+        if indices.items:
+            column.items, column.span = indices.items[at::depth], None
+        elif indices.columns:
+            column = indices.columns[at]
+        _require_inside(call, size, indices if depth == 1 else column)
     return (*places, *shape[batch + depth :])
 
 
@@ -103,7 +115,7 @@ def _nonzero(call: Call) -> Value:
         places = np.array(np.nonzero(np.reshape(value.items, shape or (1,))))
         items = places.ravel().tolist() if has_few_items(places.shape) else None
         return Value(places.shape, items=items)
-    if value.span and call.knows(value.span[0] > 0):  # as exporters once wrote a range
+    if value.span and call.knows(value.span.low > 0):  # as exporters once wrote a range
         return Value((max(len(shape), 1), prod(shape)))
     if value.nonzeros is None:
         value.nonzeros = call.fresh(0, prod(shape))
@@ -114,7 +126,9 @@ def _nonzero(call: Call) -> Value:
 def _compress(call: Call) -> Shape:
     shape, axis = call[0], call.get("axis")
     shape, axis = ((prod(shape),), 0) if axis is None else (shape, call.axis(axis, len(shape)))
-    return with_size(shape, axis, call.fresh(0, ss.sym_min(shape[axis], call.rank(1, 1)[0])))
+    return with_size(
+        shape, axis, call.fresh(0, ss.sym_min(shape[axis], call.rank(1, 1)[0]), source=1)
+    )
 
 
 @rule("Unique")

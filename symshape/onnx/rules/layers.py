@@ -22,6 +22,7 @@ def _batch_norm(call: Call) -> list[Shape]:
 
 @rule("InstanceNormalization")
 def _instance_norm(call: Call) -> Shape:
+    call.require(len(call[0]) >= 3)
     _require_for_each_channel(call, 1, 2)
     return call[0]
 
@@ -37,6 +38,8 @@ def _group_norm(call: Call) -> Shape:
 def _layer_norm(call: Call) -> list[Value]:
     shape, *others = call.shapes
     axis = call.axis(call.get("axis", -1), len(shape))
+    for size in shape[axis:]:
+        call.require(size >= 1)
     for other in others:
         call.require_fit(other, shape)
     statistics = (*shape[:axis], *[1] * (len(shape) - axis))
@@ -57,6 +60,8 @@ def _recurrent(call: Call) -> list[Shape]:
     for position, shape in enumerate(expected, 1):
         if call.has(position):
             call.require_same(call[position], shape)
+    for own in (call.value(4).items or ()) if call.has(4) else ():
+        call.require(own <= length)
     return [(batch, length, ways, hidden) if is_batch_first else (length, *state), state, state]
 
 
@@ -83,6 +88,8 @@ def _attention(call: Call) -> list[Shape]:
     if call.has(3):  # a mask that is too short is padded
         call.require_fit(call[3][:-1], (batch, heads, length))
         call.require(call[3][-1] <= total)
+        if len(call[3]) < 2 or not call.knows(call[3][-2] == length):
+            call.runtimes_differ("a mask that is broadcast over the queries")
     is_flat = len(call[0]) == 3
     return [
         (batch, length, heads * value[3]) if is_flat else (batch, heads, length, value[3]),

@@ -12,16 +12,19 @@ from symshape.onnx.calls import Call, rule
 from symshape.onnx.numbers import WIDE_INTEGERS
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.elementwise import spread
+from symshape.onnx.spans import hull, span_of
 from symshape.onnx.values import Shape, Value, has_few_items, key, plain
 
 
 def moved(call: Call, shape: Shape, move: Callable[[Any], Any], keeps_all: bool = False) -> Value:
     """`move` does to an array of the places of the first input's items what the operator does."""
     source = call.value(0)
-    result = Value(shape, span=source.span if keeps_all else None)
+    result = Value(shape)
     if source.items is not None and has_few_items(shape):
         places = move(np.arange(len(source.items)).reshape(call[0]))
         result.items = [source.items[place] for place in np.ravel(places)]
+    else:
+        result.span = span_of(source) if keeps_all else hull([source])
     return result
 
 
@@ -76,7 +79,11 @@ def _expand(call: Call) -> Value:
     if list(map(key, shape)) == list(map(key, call[0])):
         return source
     has_items = source.items is not None and has_few_items(shape)
-    return Value(shape, items=spread(source, shape) if has_items else None, span=source.span)
+    return (
+        Value(shape, items=spread(source, shape))
+        if has_items
+        else Value(shape, span=span_of(source))
+    )
 
 
 @rule("Tile")
@@ -101,6 +108,11 @@ def _concat(call: Call) -> Value:
             parts.append(np.arange(len(items), len(items) + prod(own)).reshape(own))
             items += each or ()
         result.items = [items[place] for place in np.concatenate(parts, axis).flat]
+    else:
+        joined = [value for value in call.inputs if value]
+        result.span = hull(joined)
+        if axis in (-1, len(shape) - 1) and all(key(own[-1]) == 1 for own in shapes):
+            result.columns = joined
     return result
 
 
@@ -138,8 +150,10 @@ def _slice(call: Call) -> Value:
         axis = call.axis(given, len(shape))
         size = shape[axis]
         if not (call.knows(step > 0) or call.knows(step < 0)):
-            shape[axis], index = call.fresh(0, size), None
+            shape[axis], index = call.fresh(0, size, source=4), None
             continue
+        if type(end) is int and end in (2**31 - 1, 2**63 - 1) and call.knows(step < 0):
+            call.runtimes_differ("a backward slice to the largest integer")
         # Unlike Python, a backward slice that starts before the tensor still has its first item.
         start = call.choose(start < -size, 0, start) if call.knows(step < 0) else start
         first, shape[axis] = ss.shapes.slice_extent(
@@ -152,11 +166,9 @@ def _slice(call: Call) -> Value:
             )
         else:
             index = None
-    return (
-        Value(tuple(shape))
-        if index is None
-        else moved(call, tuple(shape), lambda x: x[tuple(index)])
-    )
+    if index is None:
+        return Value(tuple(shape), span=hull([call.value(0)]))
+    return moved(call, tuple(shape), lambda x: x[tuple(index)])
 
 
 def _open(end: Any, step: Any, is_start: bool) -> Any:
@@ -176,7 +188,9 @@ def _pad(call: Call) -> Value:
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
         pairs[axis] = before, after
         for amount in (before, after) if mode != "constant" else ():
-            call.require((amount <= 0) | (shape[axis] > (amount if mode == "reflect" else 0)))
+            kept = shape[axis] + ss.sym_min(before, 0) + ss.sym_min(after, 0)
+            least = ss.sym_max(amount, 0) if mode == "reflect" else 0
+            call.require((amount == 0) | (kept > least))
     result, source = Value(ss.shapes.pad(shape, pairs)), call.value(0)
     fill = call.value(2).items if call.has(2) else [0] if source.dtype in WIDE_INTEGERS else None
     is_plain = mode == "constant" and all(type(n) is int and n >= 0 for n in amounts)
@@ -212,6 +226,8 @@ def _space_to_depth(call: Call) -> Shape:
 @rule("ReverseSequence")
 def _reversed(call: Call) -> Shape:
     call.require_same(call[1], [call[0][call.get("batch_axis", 1)]])
+    for length in call.value(1).items or ():
+        call.require(length <= call[0][call.get("time_axis", 0)])
     return call[0]
 
 

@@ -12,11 +12,21 @@ from symshape.onnx.values import Shape, plain
 def _settings(call: Call, count: int) -> dict[str, Any]:
     mode, pads = call.get("auto_pad", "NOTSET"), call.get("pads")
     pairs = list(zip(pads[:count], pads[count:], strict=True)) if pads and mode == "NOTSET" else 0
+    if mode.startswith("SAME") and max(call.get("dilations") or [1]) > 1:
+        call.runtimes_differ("SAME padding with dilation")
     return {
         "stride": call.get("strides") or 1,
         "padding": "same" if mode.startswith("SAME") else pairs,
         "dilation": call.get("dilations") or 1,
     }
+
+
+def _doubt_gaps(call: Call, kernel: Shape) -> None:
+    pairs = zip(call.get("strides", ()), kernel, strict=False)
+    if call.get("auto_pad", "").startswith("SAME") and not all(
+        call.knows(s <= k) for s, k in pairs
+    ):
+        call.runtimes_differ("SAME padding with a stride larger than the kernel")
 
 
 def convolved(call: Call, weight: Shape, bias: int, **options: Any) -> Shape:
@@ -46,6 +56,7 @@ def _convolution(call: Call) -> Shape:
 @rule("ConvTranspose")
 def _transposed_convolution(call: Call) -> Shape:
     options = {"transposed": True, "output_padding": call.get("output_padding") or 0}
+    _doubt_gaps(call, call[1][2:])
     if (sizes := call.get("output_shape")) is None:
         return convolved(call, call[1], 2, **options)
     shape = convolved(call, call[1], 2, **options, padding=0)
@@ -58,6 +69,7 @@ def _pool(call: Call) -> list[Shape]:
     """A window that does not fit is no error in onnxruntime, which rounds its count towards 0."""
     kernel = call.attribute("kernel_shape")
     shape, settings = call.rank(0, len(kernel) + 2), _settings(call, len(kernel))
+    _doubt_gaps(call, kernel)
     counts = []
     for axis, size in enumerate(shape[2:]):
         call.require((size >= 1) | (shape[0] == 0))
@@ -87,6 +99,8 @@ def _without_floor(size: Any, least: int) -> Any:
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def _global_pool(call: Call) -> Shape:
+    for size in call[0][2:]:
+        call.require((size >= 1) | (call[0][0] == 0))
     return (*call[0][:2], *[1] * (len(call[0]) - 2))
 
 
@@ -94,6 +108,7 @@ def _global_pool(call: Call) -> Shape:
 def _unpool(call: Call) -> Shape:
     shape, kernel = call[0], call.attribute("kernel_shape")
     call.require_same(shape, call[1])
+    call.scope.doubt("its indices were not worked out, so they may be out of range")
     if call.has(2):
         return sizes_in(call, 2)
     settings = _settings(call, len(kernel))
@@ -121,7 +136,7 @@ def _resize(call: Call) -> Shape:
         if is_plain and call.get("coordinate_transformation_mode") != "tf_crop_and_resize":
             sizes = ss.shapes.resize([shape[axis] for axis in axes], scales, bits=32)
         else:
-            sizes = tuple(call.fresh() for _ in axes)
+            sizes = tuple(call.fresh(source=at) for _ in axes)
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = size
     return tuple(shape)
@@ -131,6 +146,7 @@ def _to_sizes(call: Call, old: list[Any]) -> Shape:
     wanted, policy = sizes_in(call, 3), call.get("keep_aspect_ratio_policy", "stretch")
     for before, after in zip(old, wanted, strict=True):
         call.require((before > 0) | (after == 0))
+        call.require((after > 0) | (before == 0))
     if policy == "stretch":
         return wanted
     call.scope.doubt("its sizes are rounded from a ratio in floats")
