@@ -131,7 +131,7 @@ def matrix_transpose(call: Call, x: Meta) -> Alias:
 
 @rule("numpy_T")
 def reverse_dims(call: Call, x: Meta) -> Alias:
-    return permute(call, x, range(x.rank)[::-1])
+    return permute(call, x, [*reversed(range(x.rank))])
 
 
 @rule("mT")
