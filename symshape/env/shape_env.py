@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from symshape.explain.accepted import Accepted
     from symshape.explain.proofs import Proof
     from symshape.explain.reasons import Reasons
-    from symshape.explain.report.findings import Provenance
+    from symshape.explain.report.provenance import Provenance
     from symshape.explain.report.report import Report
     from symshape.explain.verdict import Verdict
     from symshape.ledger.validation import Validation
@@ -199,7 +199,7 @@ class ShapeEnv:
 
         Each of `inner` is a step's name, its kind, and the shapes that it gives.
         """
-        from symshape.explain.report.findings import Provenance
+        from symshape.explain.report.provenance import Provenance
 
         named = [
             (label, tuple(shape))

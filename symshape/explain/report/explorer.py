@@ -8,8 +8,9 @@ from symshape.algebra.printing import show
 from symshape.display.markup import Content, Html, code, faint, open_table, tag
 from symshape.display.sources import place, short_places
 from symshape.display.text import counted, printable, shape_text, shortened
-from symshape.explain.report.findings import Provenance, labelled_shapes
+from symshape.explain.report.findings import labelled_shapes
 from symshape.explain.report.partition import by_guards
+from symshape.explain.report.provenance import Provenance
 from symshape.explain.report.sliders import Fold, Reading, sliders
 from symshape.explain.verdict import Verdict
 from symshape.ledger.entries import Entry, Role

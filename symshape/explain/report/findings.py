@@ -12,6 +12,7 @@ from symshape.display.text import printable, shape_text
 from symshape.explain.accepted import Accepted
 from symshape.explain.fixes import Fix, assumptions_for_guards
 from symshape.explain.report.dims import export_dims
+from symshape.explain.report.provenance import Provenance
 from symshape.ledger.entries import Kind, Role
 from symshape.ledger.location import Location
 from symshape.ledger.ragged import RaggedDim
@@ -28,17 +29,6 @@ from symshape.regions.words import describe
 # Relations are followed for this many symbols, among at most this many that are tied together.
 _MAX_PROJECTED, _MAX_RELATED = 32, 12
 _SIZES = (int, SymInt, RaggedDim)
-
-
-class Provenance(NamedTuple):
-    """The shapes that a tracer leaves with the environment of a trace."""
-
-    inputs: Sequence[tuple[str, Sequence[Any]]] = ()  # a label and a shape
-    output: Any = None  # shapes, in the structure of the result
-    modules: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = ()  # path, class, output shapes
-    model: str = ""
-    notes: Sequence[str] = ()
-    is_torch: bool = True  # whether advice for `torch.export` has a place
 
 
 class Stated(NamedTuple):

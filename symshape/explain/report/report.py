@@ -10,9 +10,10 @@ from typing import Any
 from symshape.display.explanation import Explanation, plain_data
 from symshape.errors import LimitError, MissingDependencyError
 from symshape.explain.fixes import Fix
-from symshape.explain.report.findings import Findings, Provenance, investigate
+from symshape.explain.report.findings import Findings, investigate
 from symshape.explain.report.html import report_html
 from symshape.explain.report.partition import by_guards
+from symshape.explain.report.provenance import Provenance
 from symshape.explain.report.text import report_text
 from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger
