@@ -16,7 +16,7 @@ from symshape.bridge.internals import tracing as internals
 from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError
-from symshape.explain.report.findings import Provenance
+from symshape.explain.report.provenance import Provenance
 from symshape.files.atomic import FilePath
 from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.entries import Origin
@@ -25,7 +25,7 @@ from symshape.ledger.location import Location
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.calls.boundary import Boundary
 from symshape.tracer.calls.reach import is_library
-from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.functions import run_in
 from symshape.tracer.fakes.mode import FakeMode
 from symshape.tracer.guarding.guards import Guards
 from symshape.tracer.guarding.settings import grad_mode, torch_settings
@@ -153,12 +153,17 @@ class Trace:
             return None
         if not any(call_of(node)[0] in _NEED_A_LAYOUT for node in self._captured.graph.nodes):
             return None
-        with suppress(Exception), running(mode := FakeMode(Ledger())):
+        mode = FakeMode(Ledger())
+
+        def run() -> None:
+            inputs = [values[index] for index in self._guards.signature.graph_inputs()]
+            with internals.without_torch_function(), internals.without_autocast():
+                fakes = [mode.convert(v) if isinstance(v, torch.Tensor) else v for v in inputs]
+                fx.Interpreter(self.graph).run(*fakes, enable_io_processing=False)
+
+        with suppress(Exception):
             try:
-                inputs = [values[index] for index in self._guards.signature.graph_inputs()]
-                with internals.without_torch_function(), internals.without_autocast():
-                    fakes = [mode.convert(v) if isinstance(v, torch.Tensor) else v for v in inputs]
-                    fx.Interpreter(self.graph).run(*fakes, enable_io_processing=False)
+                run_in(mode, run)
             except ShapeError as error:
                 return (
                     f"the arguments' strides do not suit the program: {str(error).splitlines()[0]}"

@@ -13,6 +13,9 @@ import pytest
 import z3
 
 import symshape as ss
+from symshape.ledger.ledger import Ledger
+from symshape.tracer.fakes.functions import run_in
+from symshape.tracer.fakes.mode import FakeMode
 
 torch = pytest.importorskip("torch")
 
@@ -249,3 +252,23 @@ def test_a_thousand_traces_do_not_grow_the_process():
 
     early, late = footprint_after(range(2, 200)), footprint_after(range(200, 1002))
     assert late - early < 800  # less than one object for each trace
+
+
+def test_work_on_fake_tensors_leaves_its_mode_wherever_ctrl_c_arrives():
+    def watch(frame, event, _):
+        if event in ("call", "return") and next(events) == count:
+            raise KeyboardInterrupt
+
+    mode, keys = FakeMode(Ledger()), str(torch._C._dispatch_tls_local_exclude_set())
+    for count in itertools.count():
+        events = itertools.count()
+        try:
+            sys.setprofile(watch)
+            run_in(mode, list)
+            break
+        except KeyboardInterrupt:
+            assert str(torch._C._dispatch_tls_local_exclude_set()) == keys, count
+            assert not torch._C._len_torch_dispatch_stack(), count
+        finally:
+            sys.setprofile(None)
+    assert count > 10

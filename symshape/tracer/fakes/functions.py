@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from symshape.bridge.internals import tracing as internals
-from symshape.bridge.internals.undo import Undo
+from symshape.bridge.internals.undo import Undo, with_undo
 from symshape.bridge.internals.wrappers import TORCH_JAGGED_MODULE
 from symshape.bridge.scalars import TORCH_SCALARS
 from symshape.tracer.fakes import subscripts
@@ -267,6 +267,16 @@ def enter(mode: FakeMode, undo: Undo) -> None:
     below_autograd.__enter__()
     inside.enter_context(FunctionMode(mode))
     inside.enter_context(mode)
+
+
+def run_in(mode: FakeMode, work: Callable[[], Any]) -> Any:
+    """Unlike a `with` block, it leaves `mode` wherever Ctrl-C arrives."""
+
+    def entered(undo: Undo) -> Any:
+        enter(mode, undo)
+        return work()
+
+    return with_undo(entered)
 
 
 @contextmanager

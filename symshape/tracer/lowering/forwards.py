@@ -10,7 +10,7 @@ from symshape.bridge.internals.tracing import without_autocast
 from symshape.errors import UnsupportedError
 from symshape.ledger.ledger import Ledger
 from symshape.tracer import runtime
-from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.functions import run_in
 from symshape.tracer.ir.info import describe, info_of
 from symshape.tracer.recording.recorder import Recorder
 
@@ -59,8 +59,8 @@ def forward_of(call: fx.Node, attributes: Mapping[str, Any], ledger: Ledger) -> 
     apply, *args = list[Any](fx.map_arg(call.args, operand))
     kwargs = fx.map_arg(call.kwargs, operand)
     try:
-        with torch.no_grad(), without_autocast(), running(recorder):
-            result = apply(*args, **kwargs)
+        with torch.no_grad(), without_autocast():
+            result = run_in(recorder, lambda: apply(*args, **kwargs))
     except Exception as error:
         raise UnsupportedError(
             f"the custom autograd function {apply.__self__.__name__} cannot be followed by itself "

@@ -14,7 +14,7 @@ from symshape.tracer.calls.holders import MISSING, same
 from symshape.tracer.calls.results import Results, sources_of
 from symshape.tracer.calls.trees import Tree, contents, has_parts, is_structure
 from symshape.tracer.fakes.fake import FakeTensor
-from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.functions import run_in
 from symshape.tracer.fakes.mode import FakeMode
 from symshape.tracer.recording.inputs import Inputs
 from symshape.tracer.state.effects import Edit, edits_in, put_back
@@ -152,8 +152,7 @@ class Changes:
 
         rows = [row for edit in self._edits for row in edit.rows(self._cached)]
         try:
-            with running(mode):
-                tree = Tree.of((result, rows), leaves, opens, made)
+            tree = run_in(mode, partial(Tree.of, (result, rows), leaves, opens, made))
             sources = sources_of(leaves, self._inputs.values, self._around.existed, made)
         except (InputError, UnsupportedError):
             names = ", ".join(e.table.name_of(key) for e in self._edits[:4] for key in e.keys[:4])
