@@ -13,7 +13,7 @@ from symshape.algebra.arithmetic import (
     split_linear,
     variable_terms,
 )
-from symshape.algebra.division import floordiv, split_shared_atoms
+from symshape.algebra.division import floordiv, mod, split_shared_atoms
 from symshape.algebra.nodes import Expr, Extremum, Predicate, Relation, Remainder, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder, with_remainders
 from symshape.prover.knowledge.facts import Contradiction, Facts
@@ -63,7 +63,7 @@ def _forced_parts(form: Expr, value: Interval, ranges: Ranges) -> list[Predicate
         return []
     # Remainders by positive divisors are never negative, so if their sum is 0, each is.
     are_positive = all(ranges.of(b).low > 0 for _, b in parts)
-    return [logic.zero(add(a, multiply(b, floordiv(a, b)), -1)) for a, b in parts if are_positive]
+    return [logic.zero(mod(a, b)) for a, b in parts if are_positive]
 
 
 class _Learner:
