@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from threading import RLock
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import scale, shift
@@ -12,6 +13,8 @@ from symshape.algebra.nodes import Algebra, Expr, Node, Predicate
 from symshape.errors import InputError, LimitError, SymshapeError
 
 MAX_CHARACTERS = 50_000
+# Some releases of Python count a tree's depth in one place for all threads, and fail if two parse.
+_PARSING = RLock()
 # Python's parser warns about strings with odd escapes, and about numbers such as `1if`.
 _DRAWS_WARNING = re.compile(r"\\|\d\.?[a-zA-Z]")
 # A name that is no identifier has the separators of a path, and no sign of arithmetic but `/`.
@@ -66,11 +69,12 @@ def syntax_tree(text: str) -> ast.expr:
     if names := _QUOTED.findall(text):
         return _with_quoted_names(text, names)
     try:
-        if not _DRAWS_WARNING.search(text):
-            return ast.parse(text.strip(), mode="eval").body
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text.strip(), mode="eval").body
+        with _PARSING:
+            if not _DRAWS_WARNING.search(text):
+                return ast.parse(text.strip(), mode="eval").body
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return ast.parse(text.strip(), mode="eval").body
     except (RecursionError, MemoryError):
         raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
     except (SyntaxError, ValueError) as error:

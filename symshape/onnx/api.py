@@ -28,7 +28,8 @@ class OnnxGraph:
         shapes: The shape of each value of the main graph, by name. None if even the rank is not
             known, and for a sequence.
         exact: Whether every node was understood. If not, the model may refuse more than `env` does.
-        notes: Why it is not exact, and each declared shape that is not so.
+        notes: Why it is not exact, each declared shape that is not so, and up to which sizes the
+            formulas hold if the model computes sizes in 32 bits.
     """
 
     def __init__(
@@ -43,7 +44,16 @@ class OnnxGraph:
         self.shapes |= {value.name: values[value.name].shape for value in model.graph.input}
         self.exact = not run.doubts
         self.notes = [f"The answer is not exact. At {doubt}." for doubt in run.doubts]
-        self.notes += self._false_declarations()
+        self.notes += [*run.remarks, *self._false_declarations()]
+        self._limits = [
+            limit
+            for limit in run.limits.values()
+            if not (self.env.assumptions and self.env.decide(limit[0]))
+        ]
+        if self._limits:
+            (first, place), more = self._limits[0], len(self._limits) - 1
+            others = f", and within {more} more such limits" if more else ""
+            self.notes.append(f"The answer holds while {first}, as {place} has 32 bits{others}.")
         graph, constants = model.graph, {tensor.name for tensor in model.graph.initializer}
         inputs, results = (
             {
@@ -56,6 +66,7 @@ class OnnxGraph:
         inner = [
             (node.name or node.output[0], node.op_type, shapes)
             for node in graph.node
+            if node.input and node.op_type != "Identity"
             if (shapes := [s for name in node.output if (s := self.shapes.get(name)) is not None])
         ]
         self.env.describe(name, inputs=inputs, results=results, inner=inner, notes=self.notes)
@@ -75,7 +86,11 @@ class OnnxGraph:
 
     def explain(self, sizes: Mapping[str, int] | None = None) -> Any:
         """The report; or for `sizes`, the node that fails and the nearest sizes that work."""
-        return self.env.explain(sizes)
+        answer = self.env.explain(sizes)
+        for limit, place in self._limits if isinstance(sizes, Mapping) else ():
+            if sizes and sizes.keys() >= set(limit.symbols) and not ss.evaluate(limit, sizes):
+                raise ss.LimitError(f"{place} has 32 bits, so the answer holds only while {limit}")
+        return answer
 
     def annotated(self) -> onnx.ModelProto:
         """A copy of the model that declares each value's shape, with a formula for each size."""

@@ -6,7 +6,8 @@ depends on sizes is a `Ratio`. Each function raises `Unknown` where a formula wo
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,24 +20,26 @@ from symshape.onnx.values import INTEGERS, Unknown, key
 WIDE_INTEGERS = (TensorProto.INT64, TensorProto.INT32)
 _PLAIN = (bool, int, float)
 _MAX_BITS = 4  # of a constant's numerator and denominator, for a result that a float holds exactly
+_WHOLE_FLOATS = 2**24  # a float of 32 bits holds every integer up to this
 
 
 class Ratio(NamedTuple):
     """`top / bottom`, with a positive `bottom`.
 
-    If it `is_rounded`, the float is only near that, but lies between the same two integers. Like
-    the rest, this holds while the numbers are below 2**24.
+    If it `is_rounded`, the float is only near that, but lies between the same two integers. All
+    this holds while none of the numbers that it `passed` through is too long for a float.
     """
 
     top: Any
     bottom: Any = 1
     is_rounded: bool = False
+    passed: tuple[Any, ...] = ()
 
 
 class Scaled(NamedTuple):
     """A size times any positive constant, rounded to 32 bits. Only its floor is known."""
 
-    size: Any
+    size: Ratio
     factor: float
 
 
@@ -61,28 +64,67 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
     for size, factor in ((a, b), (b, a)) if function is operator.mul else ():
         is_size = isinstance(size, Ratio) and key(size.bottom) == 1
         if is_size and type(factor) is float and factor > 0 and _has_many_bits(factor):
-            return Scaled(size.top, factor)
-    (p, q, _), (r, s, _) = _exact(a), _exact(b)
+            if not call.knows(size.top >= 0):
+                raise Unknown
+            return Scaled(size, factor)
+    (p, q, _, ours), (r, s, _, theirs) = _exact(a), _exact(b)
+    passed = (*ours, *theirs)
     if function is operator.mul:
-        return Ratio(p * r, q * s)
+        return Ratio(p * r, q * s, passed=(*passed, p * r))
     if function is operator.truediv:
         if not call.knows(r > 0):
             raise Unknown
-        return Ratio(p * s, q * r, not (type(r) is int and r.bit_count() == 1))
+        is_rounded = not (type(r) is int and r.bit_count() == 1)
+        return Ratio(p * s, q * r, is_rounded, (*passed, p * s) if is_rounded else passed)
     result = function(p * s, r * q)
-    return result if function in _COMPARISONS.values() else Ratio(result, q * s)
+    if function in _COMPARISONS.values():
+        _rely_on(call, passed)
+        return result
+    return Ratio(result, q * s, passed=(*passed, result))
 
 
-def floor(number: Any) -> Any:
+def _rely_on(call: Call, passed: Sequence[Any]) -> None:
+    for number in passed:
+        call.scope.hold_while(number, _WHOLE_FLOATS)
+
+
+def scaled(call: Call, size: Any, factor: float) -> Any:
+    """The floor of `size * factor`, where both and their product are floats of 32 bits."""
+    call.require(0 < factor < math.inf)
+    if type(size) is int:
+        return int(np.float32(size) * np.float32(factor))
+    exact = Fraction(factor)
+    near = exact.limit_denominator(2**_MAX_BITS)
+    if near == exact and (odd := near.numerator // (near.numerator & -near.numerator)) < 2**8:
+        if factor != 1:  # onnxruntime leaves such an axis alone
+            _rely_on(call, [size * odd])
+        return size * near.numerator // near.denominator
+    if -(2**-25) <= exact / (near or 1) - 1 <= 2**-24 and near.numerator < 2**_MAX_BITS:
+        # A whole product is rounded back to itself, and another stays short of the next integer.
+        call.scope.hold_while(size * near.numerator, _WHOLE_FLOATS // 4)
+        return size * near.numerator // near.denominator
+    _rely_on(call, [size * math.ceil(factor)])
+    # Veltkamp's split rounds to 24 bits. The nudge sends a tie up to the integer, which is even.
+    product = size * factor * (1 + 2**-50)
+    spread = product * (2**29 + 1.0)
+    return math.trunc(spread - (spread - product))
+
+
+def floor(call: Call, number: Any) -> Any:
     if isinstance(number, Scaled):
-        return ss.shapes.resize([number.size], [number.factor], bits=32)[0]
-    return number.top // number.bottom if isinstance(number, Ratio) else math.floor(number)
+        return scaled(call, floor(call, number.size), number.factor)
+    if isinstance(number, Ratio):
+        _rely_on(call, number.passed)
+        return number.top // number.bottom
+    return math.floor(number)
 
 
-def ceiling(number: Any) -> Any:
+def ceiling(call: Call, number: Any) -> Any:
     if isinstance(number, Scaled):
         raise Unknown
-    return -(-number.top // number.bottom) if isinstance(number, Ratio) else math.ceil(number)
+    if isinstance(number, Ratio):
+        return -floor(call, number._replace(top=-number.top))
+    return math.ceil(number)
 
 
 def steps_between(call: Call, start: Any, limit: Any, step: Any) -> Any:
@@ -92,7 +134,7 @@ def steps_between(call: Call, start: Any, limit: Any, step: Any) -> Any:
         return math.ceil((limit - start) / step)
     try:
         return ceiling(
-            _single(operator.truediv, call, _single(operator.sub, call, limit, start), step)
+            call, _single(operator.truediv, call, _single(operator.sub, call, limit, start), step)
         )
     except Unknown:
         return None
@@ -110,6 +152,8 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
         raise Unknown
     if source == target:
         return number
+    if isinstance(number, Ratio):
+        _rely_on(call, number.passed)
     if target == TensorProto.BOOL:
         return (_exact(number).top if isinstance(number, (Ratio, Scaled)) else number) != 0
     if source == TensorProto.BOOL:
@@ -117,15 +161,18 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
     if target in WIDE_INTEGERS:
         if isinstance(number, Ratio):
             return _truncated(call, number.top, number.bottom)
-        whole = floor(number) if isinstance(number, Scaled) else math.trunc(number)
+        whole = floor(call, number) if isinstance(number, Scaled) else math.trunc(number)
         if target == TensorProto.INT32 and type(whole) is int and not -(2**31) <= whole < 2**31:
             raise Unknown
+        if target == TensorProto.INT32:
+            call.scope.hold_while(whole, 2**31 - 1)
         return whole
     if target == TensorProto.DOUBLE:
         is_ours = isinstance(number, (Ratio, Scaled))
         return _exact(number).top / _exact(number).bottom if is_ours else number * 1.0
     if target == TensorProto.FLOAT and not isinstance(number, ss.SymFloat):
-        return Ratio(number) if isinstance(number, ss.SymInt) else float(np.float32(number))
+        is_plain = not isinstance(number, ss.SymInt)
+        return float(np.float32(number)) if is_plain else Ratio(number, passed=(number,))
     raise Unknown
 
 
@@ -171,13 +218,13 @@ def binary(call: Call, kind: str, dtype: int, a: Any, b: Any) -> Any:
     return result
 
 
-def unary(kind: str, dtype: int, number: Any) -> Any:
+def unary(call: Call, kind: str, dtype: int, number: Any) -> Any:
     if kind == "Not":
         return not number if type(number) is bool else ~number
     if isinstance(number, float) and not math.isfinite(number):
         raise Unknown
     if kind in ("Floor", "Ceil") and dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
-        whole = floor(number) if kind == "Floor" else ceiling(number)
+        whole = (floor if kind == "Floor" else ceiling)(call, number)
         return (
             Ratio(whole) if dtype == TensorProto.FLOAT and type(whole) is not int else whole * 1.0
         )

@@ -20,15 +20,22 @@ MAX_NODES, MAX_DEPTH, MAX_RANK = 200_000, 50, 64
 FAILURES = (ss.ShapeError, ss.ContradictionError, ss.DivisionByZeroError)
 # What a rule runs into on attributes or inputs of the wrong kind.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_TYPES = set(onnx.TensorProto.DataType.values())
 
 
 @dataclass
 class Run:
-    """What all the scopes of one model share. `doubts` say why the answer is not exact."""
+    """What all the scopes of one model share.
+
+    `doubts` say why the answer is not exact, and `remarks` where a runtime is laxer than the
+    standard. `limits` has what must hold for the formulas to be right, each with its node.
+    """
 
     env: ss.ShapeEnv
     functions: dict[tuple[str, str, str], FunctionProto]
     doubts: dict[str, None] = field(default_factory=dict)
+    remarks: dict[str, None] = field(default_factory=dict)
+    limits: dict[Any, tuple[Any, str]] = field(default_factory=dict)
     symbols: dict[Value, list[Any]] = field(default_factory=dict)
     nodes: int = 0
     place: str = ""
@@ -52,6 +59,17 @@ class Scope:
 
     def doubt(self, reason: str) -> None:
         self._run.doubts[f"{self._run.place}: {reason}"] = None
+
+    def remark(self, text: str) -> None:
+        self._run.remarks[f"At {self._run.place}, {text}."] = None
+
+    def hold_while(self, number: Any, most: int) -> None:
+        """The formulas are right only while `number` is no further from 0 than `most`."""
+        if type(number) is int and abs(number) > most:
+            self.doubt(f"{number} is too long for its type")
+        elif type(number) is not int and (number.key, most) not in self._run.limits:
+            size = number if self.env.decide(number >= 0) else abs(number)
+            self._run.limits[number.key, most] = size <= most, self._run.place
 
     def symbols_for(self, value: Value) -> list[Any]:
         """One for each of its elements, and the same ones each time."""
@@ -133,6 +151,8 @@ class Scope:
         results = [x if isinstance(x, Value) else Value(x) for x in found]
         for value, dtype in zip(results, result_types(call, domain), strict=False):
             value.dtype = value.dtype or dtype
+            if value.dtype not in _TYPES:
+                raise ss.InputError(f"there is no element type {value.dtype!r}")
             is_known = value.items is not None or (value.span and value.span.is_reached)
             value.on_data = value.on_data or (on_data and not is_known)
             if value.shape is not None and len(value.shape) > MAX_RANK:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import or_
 from typing import Any
 
 import symshape as ss
@@ -14,6 +15,23 @@ def span_of(value: Value) -> Span | None:
         return value.span
     least, most = (min, max) if is_static(value.items) else (ss.sym_min, ss.sym_max)
     return Span(reduce(least, value.items), reduce(most, value.items))
+
+
+def require_between(
+    call: Call, position: int, low: Any, high: Any, part: Value | None = None
+) -> None:
+    """That the elements of an input, or of a `part` of it, are in range. Data is taken to be."""
+    empty = reduce(or_, [n == 0 for n in call[position] if not call.knows(n > 0)], False)
+    if empty is True:
+        return
+    value = part or call.value(position)
+    span = span_of(value)
+    ends = [(span.high <= high) | empty, (span.low >= low) | empty] if span else []
+    is_exact = span and span.is_reached
+    for condition in ends if is_exact else [(low <= high) | empty]:
+        call.require(condition)
+    if not (is_exact or value.on_data or (ends and all(map(call.knows, ends)))):
+        call.scope.doubt("its indices were not worked out, so they may be out of range")
 
 
 def hull(values: Sequence[Value]) -> Span | None:

@@ -1,6 +1,7 @@
 """Adds a fact: narrows ranges, solves equalities, and revisits whatever those touch."""
 
 from collections import deque
+from collections.abc import Container
 from math import isqrt
 
 from symshape.algebra import logic
@@ -11,9 +12,10 @@ from symshape.algebra.arithmetic import (
     scale,
     shift,
     split_linear,
+    subtract,
     variable_terms,
 )
-from symshape.algebra.division import floordiv, mod, split_shared_atoms
+from symshape.algebra.division import as_quotient, floordiv, mod, split_shared_atoms
 from symshape.algebra.nodes import Expr, Extremum, Predicate, Relation, Remainder, Symbol, Truth
 from symshape.algebra.remainders import lone_remainder, with_remainders
 from symshape.prover.knowledge.facts import Contradiction, Facts
@@ -161,17 +163,26 @@ class _Learner:
         if offset and divisor.value is None:
             return False
         # a % b == r  gives  a - r == b*q  for a new symbol q
-        algebra = equation.algebra
-        low, high = self.prover.ranges.of(floordiv(multiple, divisor)).ends
-        backed = not equation.symbols & algebra.unbacked
-        quotient = Symbol(algebra, f"<quotient {algebra.next_serial}>", low, high, backed=backed)
-        solution = _isolate(add(multiple, multiply(divisor, quotient.expr), -1), skip=quotient)
+        quotient = self._name_quotient(multiple, divisor)
+        made, product = {quotient: (multiple, divisor)}, multiply(divisor, quotient.expr)
+        solution = _isolate(subtract(multiple, product), skip=made)
+        if solution is None and divisor.value and (inner := as_quotient(multiple)):
+            # x // c == p  gives  x == c*p + s  for a new symbol s, which is x % c
+            dividend, unit = inner
+            below = mod(dividend, equation.algebra.integer(unit)), equation.algebra.integer(1)
+            made[rest := self._name_quotient(*below)] = below
+            solution = _isolate(subtract(dividend, add(rest.expr, product, unit)), skip=made)
         if solution is None:
             return False
-        quotients = {**self._facts.quotients, quotient: (multiple, divisor)}
-        self._adopt(self._facts._replace(quotients=quotients))
+        self._adopt(self._facts._replace(quotients={**self._facts.quotients, **made}))
         self._replace(*solution)
         return True
+
+    def _name_quotient(self, dividend: Expr, divisor: Expr) -> Symbol:
+        algebra = dividend.algebra
+        low, high = self.prover.ranges.of(floordiv(dividend, divisor)).ends
+        backed = not (dividend.symbols | divisor.symbols) & algebra.unbacked
+        return Symbol(algebra, f"<quotient {algebra.next_serial}>", low, high, backed=backed)
 
     def _replace(self, symbol: Symbol, value: Expr) -> None:
         # What was known about the symbol must be learned again about its value.
@@ -186,14 +197,14 @@ class _Learner:
         )
 
 
-def _isolate(equation: Expr, skip: Symbol | None = None) -> tuple[Symbol, Expr] | None:
+def _isolate(equation: Expr, skip: Container[Symbol] = ()) -> tuple[Symbol, Expr] | None:
     """Solve `equation == 0` for its newest symbol, preferring one without an example value.
 
     A symbol with an example value is never written in terms of one without: guards need hints.
     """
     unbacked = equation.algebra.unbacked
     for symbol in reversed(equation.children):
-        if not isinstance(symbol, Symbol) or symbol is skip:
+        if not isinstance(symbol, Symbol) or symbol in skip:
             continue
         parts = split_linear(equation, symbol)
         if parts is None or parts[0].value is None or parts[1].symbols & symbol.symbols:

@@ -138,6 +138,8 @@ class Normalizer:
         numerator, divisor = atom.children
         if self._ranges.of(divisor).low < 1:
             return None
+        if (point := self._ranges.of_atom(atom.serial).point) is not None:
+            return atom.algebra.integer(point)
         if self._proves is not None and self._is_related(atom):
             guess = self._ranges.of(atom.expr).nearest(0)
             if self._is_remainder(add(numerator, divisor, -guess), divisor):

@@ -67,26 +67,20 @@ def split(shape: Shape, parts: int | Sequence[Size], dim: int = 0) -> list[tuple
     return [simplified_shape(with_size(shape, dim, size)) for size in sizes]
 
 
-def resize(shape: Shape, scales: Sequence[float], *, bits: int = 64) -> tuple[Size, ...]:
-    """The last dimensions times `scales`, rounded down. Each product is a float of `bits`."""
+def resize(shape: Shape, scales: Sequence[float]) -> tuple[Size, ...]:
+    """The last dimensions times `scales`, as Python multiplies them, rounded down."""
     shape, factors = as_shape(shape), as_sequence(scales, "the scales")
-    if bits not in (32, 64) or not all(isinstance(f, (int, float)) for f in factors):
-        raise InputError(f"resize takes plain numbers, and 32 or 64 bits; got {scales} and {bits}")
+    if not all(isinstance(factor, (int, float)) for factor in factors):
+        raise InputError(f"resize takes plain numbers as scales, got {scales}")
     kept = len(shape) - len(scales)
     fits = kept >= 0 and all(0 < scale < math.inf for scale in scales)
     require(fits, "cannot resize {} by {}", shape, scales)
-    sizes = [_scaled(size, f, bits) for size, f in zip(shape[kept:], scales, strict=True)]
-    return simplified_shape((*shape[:kept], *sizes))
+    return simplified_shape((*shape[:kept], *map(_scaled, shape[kept:], scales)))
 
 
-def _scaled(size: Any, scale: float, bits: int) -> Any:
+def _scaled(size: Any, scale: float) -> Any:
     numerator, denominator = scale.as_integer_ratio()
     # A scale such as 2 or 0.75 has so few bits that its product with any real size is exact.
-    if numerator // (numerator & -numerator) < 2 ** (10 if bits == 64 else 4):
+    if numerator // (numerator & -numerator) < 2**10:
         return size * numerator // denominator
-    if bits == 64:
-        return math.trunc(size * scale)
-    # Veltkamp's split rounds to 24 bits. The nudge sends a tie up to the integer, which is even.
-    product = size * scale * (1 + 2**-50)
-    spread = product * (2**29 + 1.0)
-    return math.trunc(spread - (spread - product))
+    return math.trunc(size * scale)

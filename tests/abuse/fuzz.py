@@ -14,6 +14,7 @@ import sys
 import tempfile
 import traceback
 import zipfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -181,7 +182,47 @@ def cache_entry(rng, folder):
         raise AssertionError("a damaged entry was no miss") from error
 
 
-TARGETS = {f.__name__: f for f in (expression, spec, environment, trace, cache_entry)}
+@cache
+def _onnx_models():
+    from tests.onnx.small_models import FUNCTION, MODELS, parsed
+
+    return [parsed(body, more=FUNCTION).SerializeToString() for body in MODELS.values()]
+
+
+def damaged_message(rng, model):
+    """Still a message, so that the damage reaches the rules."""
+    places, pending = [], [model.graph, *model.functions]
+    for message in pending:
+        for field, value in message.ListFields():
+            items = value if field.is_repeated else [value]
+            if field.message_type:
+                pending.extend(items)
+            elif field.is_repeated:
+                places += [(value.__setitem__, at, item) for at, item in enumerate(items)]
+            else:
+                places.append((message.__setattr__, field.name, value))
+    for write, where, old in rng.sample(places, rng.choice([1, 1, 2, 4])):
+        options = [item for *_, item in places if type(item) is type(old)]
+        options += [item for item in VALUES if type(item) is type(old)] * 3
+        with suppress(ValueError):  # protobuf has no room for it
+            write(where, rng.choice(options))
+    return model.SerializeToString()
+
+
+def onnx_file(rng, folder):
+    import onnx
+
+    data = rng.choice(_onnx_models())
+    is_torn = rng.random() < 0.25
+    data = (
+        damaged_bytes(rng, data) if is_torn else damaged_message(rng, onnx.load_from_string(data))
+    )
+    (folder / "damaged.onnx").write_bytes(data)
+    graph = ss.from_onnx(folder / "damaged.onnx")
+    str(graph.shapes), str(graph.explain()), graph.annotated()
+
+
+TARGETS = {f.__name__: f for f in (expression, spec, environment, trace, cache_entry, onnx_file)}
 
 
 class OutOfTime(BaseException):
@@ -196,7 +237,7 @@ def _cap_memory():
     statm = Path("/proc/self/statm")
     if statm.exists():
         limit = int(statm.read_text().split()[0]) * resource.getpagesize() + EXTRA_MEMORY
-        resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (limit, resource.getrlimit(resource.RLIMIT_AS)[1]))
 
 
 def main(first, count, names):

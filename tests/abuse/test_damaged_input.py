@@ -27,3 +27,9 @@ def test_saved_traces_and_cache_entries():
     traces, entries = fuzz(150, "trace", "cache_entry")
     assert 0 < traces < 150
     assert entries == 0
+
+
+def test_onnx_files():
+    pytest.importorskip("onnx")
+    (refused,) = fuzz(300, "onnx_file")
+    assert 0 < refused < 300

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from bisect import bisect_left
 from itertools import product
 
+import numpy as np
 import onnx
 import pytest
 
@@ -11,66 +13,14 @@ import symshape as ss
 from symshape.cli.program import main
 from tests.onnx import node_cases
 from tests.onnx.oracle import assert_agrees
-
-
-def parsed(body, inputs="float[h, w] x", more=""):
-    header = '<ir_version: 9, opset_import: ["" : 18, "own" : 1, "com.microsoft" : 1]>'
-    constants = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64 i = {1}>"
-    return onnx.parser.parse_model(f"{header} g ({inputs}) => (y) {constants} {{ {body} }} {more}")
-
-
-HEIGHT = "shape = Shape(x) hs = Gather(shape, zero) ws = Gather(shape, one) h = Squeeze(hs) "
-RANGE = HEIGHT + "z = Squeeze(zero) r = Range(z, h, i) "
-IMAGE = "axes = Constant<value_ints = [0, 1]>() image = Unsqueeze(x, axes) "
-MODELS = {
-    "broadcast": "t = Transpose(x) y = Add(x, t)",
-    "reshape": HEIGHT + "m = Neg(one) to = Concat<axis = 0>(two, m) y = Reshape(x, to)",
-    "a zero copies": HEIGHT
-    + "less = Sub(hs, one) to = Concat<axis = 0>(less, ws) y = Reshape(x, to)",
-    "div truncates": HEIGHT
-    + "c = Constant<value_ints = [4]>() d = Sub(hs, c) q = Div(d, two) y = Slice(x, q, ws, one)",
-    "backward slice": HEIGHT
-    + "m = Neg(one) from = Neg(hs) to = Neg(two) y = Slice(x, from, to, one, m)",
-    "floats": HEIGHT
-    + "f = Cast<to = 1>(ws) c = Constant<value_float = 3.0>() q = Div(f, c) up = Ceil(q) "
-    "n = Cast<to = 7>(up) y = ConstantOfShape(n)",
-    "a range indexes": RANGE + "y = Gather<axis = 1>(x, r)",
-    "a multiple of a range": RANGE + "at = Mul(r, two) y = Gather<axis = 1>(x, at)",
-    "a reversed range": RANGE + "at = Sub(h, r) y = Gather<axis = 1>(x, at)",
-    "a negated range": RANGE + "at = Neg(r) y = Gather<axis = 1>(x, at)",
-    "relative positions": RANGE
-    + "c = Unsqueeze(r, one) at = Sub(c, r) y = Gather<axis = 1>(x, at)",
-    "a diagonal": RANGE + "c = Unsqueeze(r, one) at = Concat<axis = 1>(c, c) y = GatherND(x, at)",
-    "pairs of indices": "at = Constant<value = int64[2, 2] {0, 4, 2, 1}>() y = GatherND(x, at)",
-    "resize to a half": HEIGHT + 'to = Div(shape, two) y = Resize(x, "", "", to)',
-    "crop, reflect": 'p = Constant<value_ints = [0, -2, 0, 1]>() y = Pad<mode = "reflect">(x, p)',
-    "pool": IMAGE + "y = MaxPool<kernel_shape = [7, 2], strides = [2, 2], ceil_mode = 1>(image)",
-    "convolution": IMAGE + "k = Constant<value = float[1, 1, 3, 2] {1, 1, 1, 1, 1, 1}>() "
-    'a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(image, k) '
-    "b = Conv<pads = [1, 0, 0, 0]>(a, k) y = ConvTranspose<strides = [2, 3]>(b, k)",
-    "split": "y, z = Split<num_outputs = 2>(x)",
-    "reflect": 'p = Constant<value_ints = [0, 1, 0, 2]>() y = Pad<mode = "edge">(x, p)',
-    "branch": HEIGHT + "big = Greater(hs, two) y = If(big) <"
-    "then_branch = a () => (u) { t = Transpose(x) u = MatMul(x, x) }, "
-    "else_branch = b () => (v) { v = Concat<axis = 0>(x, x) }>",
-    "loop": HEIGHT
-    + 'y, all = Loop(h, "", x) <body = b (int64 at, bool on, float[?, ?] s) => (go, next, row) '
-    "{ go = Identity(on) next = Relu(s) row = Gather<axis = 1>(x, at) }>",
-    "function": "y = own.Twice<along = 1>(x)",
-    "contrib": "y = com.microsoft.FusedMatMul<transB = 1>(x, x)",
-    "data": "n = NonZero(x) y = Cast<to = 1>(n)",
-}
-FUNCTION = (
-    '<domain: "own", opset_import: ["" : 18]> '
-    "Twice <along> (a) => (b) { b = Concat<axis: int = @along>(a, a) }"
-)
+from tests.onnx.small_models import CUT, FUNCTION, HEIGHT, IMAGE, MODELS, RANGE, parsed
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_formulas_and_accepted_sizes_agree_with_onnxruntime(name):
     model = parsed(MODELS[name], more=FUNCTION)
     graph = ss.from_onnx(model)
-    assert graph.exact and not graph.notes and None not in graph.shapes.values()
+    assert graph.exact and None not in graph.shapes.values()
     assert assert_agrees(
         model, graph, [{"h": h, "w": w} for h, w in product(range(1, 9), repeat=2)]
     )
@@ -80,10 +30,15 @@ def test_formulas_and_accepted_sizes_agree_with_onnxruntime(name):
     "body",
     [
         RANGE + "at = CumSum(r, z) y = Gather(x, at)",
+        HEIGHT + "d = Sub(hs, ws) f = Cast<to = 1>(d) k = Constant<value_float = 0.7>() "
+        "p = Mul(f, k) n = Cast<to = 7>(p) y = Slice(x, zero, n)",
         RANGE + "at = Sub(r, r) y = Gather<axis = 1>(x, at)",
         RANGE + "at = Slice(r, one, two) y = Gather<axis = 1>(x, at)",
         HEIGHT
         + "c = Constant<value_ints = [9223372036854775807]>() e = Add(hs, c) y = Slice(x, zero, e)",
+        IMAGE + "s = Constant<value_floats = [1., 2., 1., 1.]>() "
+        'y = Resize<mode = "cubic">(image, "", s)',
+        "m = Neg(one) end = Constant<value_ints = [2147483647]>() y = Slice(x, m, end, one, m)",
         IMAGE
         + 'y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2], auto_pad = "SAME_UPPER">(image)',
         HEIGHT + 'j, y = Loop(h, "", i) <body = b (int64 at, bool on, int64 k) => (go, next, row) '
@@ -106,6 +61,44 @@ def test_a_name_that_is_no_text_is_damage(name):
 def test_resize_scales_in_32_bits(scale):
     model = parsed(f's = Constant<value_floats = [1.0, {scale}]>() y = Resize(x, "", s)')
     assert assert_agrees(model, ss.from_onnx(model), [{"h": 1, "w": w} for w in range(4, 400)])
+
+
+@pytest.mark.parametrize("scale", [0.6, 0.7, 0.29, 0.9, 1 / 3, 1.1, 1.5, 2.0, 3.0, 1 / 7, 2.6])
+def test_a_formula_in_floats_is_right_up_to_the_limit_that_it_states(scale):
+    model = parsed(f's = Constant<value_floats = [1.0, {scale}]>() y = Resize(x, "", s)')
+    graph = ss.from_onnx(model)
+    assert "holds while" in str(graph.explain())
+
+    def is_refused(width):
+        try:
+            graph.explain({"h": 1, "w": width})
+        except ss.LimitError:
+            return True
+        return False
+
+    limit = bisect_left(range(2**25), True, 1, key=is_refused)
+    assert 2**18 < limit < 2**25
+    for width in (*range(limit - 300, limit), *range(1, limit, 10_007)):
+        expected = int(np.float32(width) * np.float32(scale))
+        assert ss.evaluate(graph.shapes["y"][1], {"w": width}) == expected
+    assert not ss.from_onnx(model, assume="w <= 4096").notes
+
+
+def test_a_simple_scale_prints_as_a_fraction():
+    model = parsed('s = Constant<value_floats = [0.6, 0.7]>() y = Resize(x, "", s)')
+    assert str(ss.from_onnx(model).shapes["y"]) == "(3*h // 5, 7*w // 10)"
+
+
+def test_a_size_that_is_only_data_in_floats_has_no_limit():
+    assert not ss.from_onnx(parsed(HEIGHT + "f = Cast<to = 1>(h) y = Div(x, f)")).notes
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["t = Transpose(x) y = PRelu(x, t)", CUT + "t = Transpose(x) y = Concat<axis = 0>(t, cut)"],
+)
+def test_a_note_says_where_onnxruntime_is_laxer(body):
+    assert "onnxruntime" in str(ss.from_onnx(parsed(body)).notes)
 
 
 def test_a_size_that_grows_in_a_loop():

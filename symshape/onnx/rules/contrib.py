@@ -10,6 +10,7 @@ from symshape.onnx.calls import Call, Rule, rule, with_size
 from symshape.onnx.rules.layers import by_head
 from symshape.onnx.rules.reductions import gemm, product
 from symshape.onnx.rules.windows import convolved
+from symshape.onnx.spans import require_between
 from symshape.onnx.values import Shape, Unknown, Value
 
 
@@ -43,6 +44,8 @@ def _same_shape(call: Call) -> Shape:
         call.require(length <= call[2][0])
         if len(call[1]) == 2:
             call.require_same(call[1], (call[0][0], length))
+        # A single position is that of the first item.
+        require_between(call, 1, 0, call[2][0] - (1 if len(call[1]) == 2 else length))
     else:
         call.require_same(call[1], [call[0][-1 if call.get("channels_last", 1) else 1]])
     return call[0]
@@ -70,7 +73,9 @@ def _embed_and_norm(call: Call) -> list[Value]:
     (batch, length), dtype = call.rank(0, 2), call.value(2).dtype
     for position in filter(call.has, (1, 7)):
         call.require_same(call[position], call[0])
-    if not call.has(8):
+    if call.has(8):
+        require_between(call, 8, 0, call[3][0] - 1)
+    else:
         call.require(length <= call[3][0])
     shape = batch, length, call[2][1]
     return [Value(shape, dtype), Value((batch,), TensorProto.INT32), Value(shape, dtype)]
@@ -174,4 +179,5 @@ def _quantized_lookup(call: Call) -> Value:
     shape, axis = call[0], call.axis(call.get("gather_axis", 0), len(call[0]))
     if call.value(0).dtype == TensorProto.UINT8:  # several values share a byte
         shape = (*shape[:-1], shape[-1] * 8 // call.get("bits", 4))
+    require_between(call, 1, -shape[axis], shape[axis] - 1)
     return Value(with_size(shape, axis, *call[1]), call.value(2).dtype)

@@ -133,7 +133,7 @@ def _one_hot(call: Call) -> Shape:
     if depth.dtype in INTEGERS:
         (count,) = sizes_in(call, 1)
     else:
-        count = numbers.floor(depth.items[0]) if depth.items else call.fresh()
+        count = numbers.floor(call, depth.items[0]) if depth.items else call.fresh()
     call.require(count >= 1)
     return (*shape[:axis], count, *shape[axis:])
 

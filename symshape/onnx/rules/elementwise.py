@@ -12,8 +12,17 @@ from onnx import TensorProto
 import symshape as ss
 from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule
-from symshape.onnx.spans import combined, hull
-from symshape.onnx.values import INTEGERS, Shape, Unknown, Value, has_few_items, key
+from symshape.onnx.spans import combined, hull, span_of
+from symshape.onnx.values import (
+    INTEGERS,
+    Shape,
+    Span,
+    Unknown,
+    Value,
+    has_few_items,
+    is_static,
+    key,
+)
 
 
 def spread(value: Value, shape: Shape) -> list[Any]:
@@ -47,7 +56,7 @@ def _plainly_fits(shape: Shape, target: Shape) -> bool:
 
 
 @rule(
-    "Acos Acosh Asin Asinh Atan Atanh BitCast BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp "
+    "Acos Acosh Asin Asinh Atan Atanh BitCast BitwiseNot Celu Cos Cosh CumProd Elu Erf Exp "
     "Expm1 Gelu HardSigmoid HardSwish Hardmax IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp "
     "LogSoftmax LpNormalization MeanVarianceNormalization Mish Reciprocal RegexFullMatch Relu "
     "Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Swish Tan Tanh "
@@ -55,6 +64,18 @@ def _plainly_fits(shape: Shape, target: Shape) -> bool:
 )
 def same_shape(call: Call) -> Shape:
     return call[0]
+
+
+@rule("CumSum")
+def _running_sum(call: Call) -> Value:
+    """Positions are often made as the running sum of a mask that is all ones."""
+    result, span, axes = Value(call[0]), span_of(call.value(0)), call.value(1).items
+    if span and axes and is_static(axes) and call.knows(span.low >= 0):
+        first = 0 if call.get("exclusive") else 1
+        last = call[0][call.axis(axes[0], len(call[0]))] - 1 + first
+        is_uniform = span.is_reached and key(span.low) == key(span.high)
+        result.span = Span(span.low * first, span.high * last, is_uniform)
+    return result
 
 
 @rule("Identity Optional OptionalGetElement")
@@ -67,7 +88,7 @@ def _identity(call: Call) -> Value:
 @rule("Abs Neg Not Floor Ceil Sqrt")
 def _unary(call: Call) -> Value:
     value = call.value(0)
-    result = _mapped(call, call[0], partial(numbers.unary, call.kind, value.dtype), [value])
+    result = _mapped(call, call[0], partial(numbers.unary, call, call.kind, value.dtype), [value])
     if call.kind == "Neg" and value.span:
         result.span = value.span._replace(low=-value.span.high, high=-value.span.low)
     return result
@@ -129,6 +150,8 @@ def _clip(call: Call) -> Value:
 
 @rule("PRelu")
 def _with_slope(call: Call) -> Shape:
+    if not _plainly_fits(call[1], call[0]):
+        call.scope.remark("onnxruntime also takes a slope that is larger than the input")
     call.require_fit(call[1], call[0])
     return call[0]
 

@@ -1,9 +1,6 @@
 """Operators that pick or put elements by index. An index that follows from sizes must fit."""
 
-from functools import reduce
 from math import prod
-from operator import or_
-from typing import Any
 
 import numpy as np
 
@@ -11,33 +8,15 @@ import symshape as ss
 from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.layout import moved
-from symshape.onnx.spans import hull, span_of
+from symshape.onnx.spans import hull, require_between
 from symshape.onnx.values import Shape, Unknown, Value, has_few_items, is_static
-
-
-def _require_inside(call: Call, size: Any, indices: Value) -> None:
-    """`indices` has the second input's elements for one axis. Data is taken to suit the model."""
-    empty = reduce(or_, [n == 0 for n in call[1] if not call.knows(n > 0)], False)
-    if empty is True:
-        return
-    span = span_of(indices)
-    if span and span.is_reached:
-        call.require((span.high < size) | empty)
-        call.require((span.low >= -size) | empty)
-        return
-    call.require((size > 0) | empty)
-    fits = (
-        span and call.knows((span.high < size) | empty) and call.knows((span.low >= -size) | empty)
-    )
-    if not (fits or indices.on_data):
-        call.scope.doubt("its indices were not worked out, so they may be out of range")
 
 
 @rule("Gather")
 def _gather(call: Call) -> Value:
     shape, indices, source = call[0], call.value(1).items, call.value(0).items
     axis = call.axis(call.get("axis", 0), len(shape))
-    _require_inside(call, shape[axis], call.value(1))
+    require_between(call, 1, -shape[axis], shape[axis] - 1)
     result = with_size(shape, axis, *call[1])
     if indices is None or source is None or not is_static(indices):
         return Value(result, span=hull([call.value(0)]))
@@ -52,7 +31,7 @@ def _require_within(call: Call) -> None:
     call.require(len(indices) == len(shape))
     for dim, (size, own) in enumerate(zip(shape, indices, strict=True)):
         call.require(dim == axis or own <= size)
-    _require_inside(call, shape[axis], call.value(1))
+    require_between(call, 1, -shape[axis], shape[axis] - 1)
 
 
 @rule("GatherElements")
@@ -81,7 +60,7 @@ def _picked(call: Call, batch: int) -> Shape:
             column.items, column.span = indices.items[at::depth], None
         elif indices.columns:
             column = indices.columns[at]
-        _require_inside(call, size, indices if depth == 1 else column)
+        require_between(call, 1, -size, size - 1, indices if depth == 1 else column)
     return (*places, *shape[batch + depth :])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from onnx import TensorProto
 
 from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.spans import require_between
 from symshape.onnx.values import Shape, Value
 
 
@@ -60,8 +61,8 @@ def _recurrent(call: Call) -> list[Shape]:
     for position, shape in enumerate(expected, 1):
         if call.has(position):
             call.require_same(call[position], shape)
-    for own in (call.value(4).items or ()) if call.has(4) else ():
-        call.require(own <= length)
+    if call.has(4):
+        require_between(call, 4, 0, length)
     return [(batch, length, ways, hidden) if is_batch_first else (length, *state), state, state]
 
 
@@ -142,6 +143,8 @@ def _rotary(call: Call) -> Shape:
     call.require_same(call[1], call[2])
     call.require(call[1][-1] == half)
     call.require_same(call[3] if call.has(3) else call[1][:-1], (batch, length))
+    if call.has(3):
+        require_between(call, 3, 0, call[1][0] - 1)
     return call[0]
 
 

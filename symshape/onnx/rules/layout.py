@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import symshape as ss
-from symshape.onnx.calls import Call, rule
+from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.numbers import WIDE_INTEGERS
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.elementwise import spread
-from symshape.onnx.spans import hull, span_of
+from symshape.onnx.spans import hull, require_between, span_of
 from symshape.onnx.values import Shape, Value, has_few_items, key, plain
 
 
@@ -101,6 +101,9 @@ def _concat(call: Call) -> Value:
     if None not in lists and all(len(shape) == 1 for shape in shapes) and axis in (0, -1):
         items = [item for each in lists for item in each or ()]
         return Value((len(items),), items=items if has_few_items((len(items),)) else None)
+    others = {tuple(map(key, with_size(own, call.axis(axis, len(own))))) for own in shapes}
+    if len(others) > 1 and not all(call.knows(size > 0) for own in shapes for size in own):
+        call.scope.remark("onnxruntime does not check the shape of an operand that is empty")
     result = Value(shape := ss.shapes.concatenate(shapes, axis))
     if None not in lists and has_few_items(shape):
         items, parts = list[Any](), []
@@ -226,8 +229,7 @@ def _space_to_depth(call: Call) -> Shape:
 @rule("ReverseSequence")
 def _reversed(call: Call) -> Shape:
     call.require_same(call[1], [call[0][call.get("batch_axis", 1)]])
-    for length in call.value(1).items or ():
-        call.require(length <= call[0][call.get("time_axis", 0)])
+    require_between(call, 1, 0, call[0][call.get("time_axis", 0)])
     return call[0]
 
 

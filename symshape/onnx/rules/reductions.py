@@ -6,6 +6,7 @@ from typing import Any
 import symshape as ss
 from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule
+from symshape.onnx.spans import require_between
 from symshape.onnx.values import Shape, Unknown, Value
 
 _ON_ITEMS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
@@ -102,4 +103,6 @@ def _loss(call: Call) -> list[Shape]:
     call.require_same(call[1], (batch, *others))
     if call.has(2):
         call.require_same(call[2], [classes])
+    if "ignore_index" not in call.attributes:
+        require_between(call, 1, 0, classes - 1)
     return [call[1] if call.get("reduction") == "none" else (), call[0]]

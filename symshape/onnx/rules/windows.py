@@ -4,9 +4,16 @@ from math import prod
 from typing import Any
 
 import symshape as ss
+from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
-from symshape.onnx.values import Shape, plain
+from symshape.onnx.values import Shape, key, plain
+
+# By mode and rank: onnxruntime resizes only if one of these sets of axes stays as it is.
+_NOT_INTERPOLATED: dict[tuple[str, int], list[tuple[int, ...]]] = {
+    **{("linear", 2): [()], ("linear", 3): [()], ("linear", 4): [(0, 1), (0, 3)]},
+    **{("linear", 5): [(0, 1)], ("cubic", 2): [()], ("cubic", 4): [(0, 1)]},
+}
 
 
 def _settings(call: Call, count: int) -> dict[str, Any]:
@@ -134,11 +141,20 @@ def _resize(call: Call) -> Shape:
         scales: Any = call.value(at).items if call.has(at) else call.attribute("scales")
         is_plain = scales is not None and all(type(scale) is float for scale in scales)
         if is_plain and call.get("coordinate_transformation_mode") != "tf_crop_and_resize":
-            sizes = ss.shapes.resize([shape[axis] for axis in axes], scales, bits=32)
+            pairs = zip(axes, scales, strict=True)
+            sizes = tuple(numbers.scaled(call, shape[axis], scale) for axis, scale in pairs)
         else:
             sizes = tuple(call.fresh(source=at) for _ in axes)
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = size
+    mode = call.get("mode", "nearest")
+    kept = {axis for axis, size in enumerate(call[0]) if key(size) == key(shape[axis])}
+    options = _NOT_INTERPOLATED.get((mode, len(shape)), [])
+    if mode != "nearest" and not any(
+        all(axis in kept or call.knows(shape[axis] == call[0][axis]) for axis in option)
+        for option in options
+    ):
+        call.runtimes_differ(f"{mode} interpolation along these axes")
     return tuple(shape)
 
 
