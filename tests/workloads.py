@@ -49,6 +49,14 @@ def chain_of_equalities(count):
     return [env.decide(size == sizes[-1]) for size in sizes]
 
 
+def five_guards_each(count):
+    env, answers = ss.ShapeEnv(), []
+    for index in range(count):
+        x = env.symbol(f"x{index}", 128)
+        answers += map(bool, (x > 2, x % 4 == 0, x % 8 == 0, x < 999, x != 64))
+    return answers
+
+
 def down_and_up(count):
     """Pooling and upsampling by turns, with factors that do not cancel, never gain a pixel."""
     env = ss.ShapeEnv()
@@ -84,6 +92,7 @@ SIZES = {
     offsets_under_a_sum: 1000,
     chain_of_inequalities: 1000,
     chain_of_equalities: 1000,
+    five_guards_each: 200,
     down_and_up: 1000,
     nested_extrema: 1000,
     product_of_sums: 100,

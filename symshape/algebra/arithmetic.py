@@ -1,9 +1,12 @@
 """Ring operations on polynomials, and the ways to take one apart."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import gcd
+from typing import Any
 
+from symshape.algebra import blocks
+from symshape.algebra.blocks import WideTerms
 from symshape.algebra.nodes import (
     Algebra,
     Atom,
@@ -26,10 +29,15 @@ _FAR_LONGER = 8
 
 def linear_combination(algebra: Algebra, parts: Iterable[tuple[Expr, int]]) -> Expr:
     coefficients: dict[Monomial, int] = {}
+    wide = None
     for expr, factor in parts:
+        if type(expr.terms) is WideTerms:
+            wide = add(wide or algebra.zero, expr, factor)
+            continue
         for monomial, coefficient in expr.terms:
             coefficients[monomial] = coefficients.get(monomial, 0) + coefficient * factor
-    return algebra.polynomial(coefficients)
+    narrow = algebra.polynomial(coefficients)
+    return narrow if wide is None else add(wide, narrow)
 
 
 def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
@@ -40,14 +48,28 @@ def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
         return shift(scale(b, factor), a.value)
     memo, key = a.algebra.memo, (add, a, b, factor)
     result: Expr | None = memo.get(key)
+    if result is not None:
+        return result
+    if type(a.terms) is WideTerms or type(b.terms) is WideTerms:
+        result = _wide_sum(a, b, factor)
     if result is None and len(a.terms) > _FAR_LONGER * len(b.terms):
-        result = memo[key] = _with_terms_inserted(a, b, factor)
+        result = _with_terms_inserted(a, b, factor)
     elif result is None:
         coefficients = dict(a.terms)
         for monomial, coefficient in b.terms:
             coefficients[monomial] = coefficients.get(monomial, 0) + coefficient * factor
-        result = memo[key] = a.algebra.polynomial(coefficients)
+        result = a.algebra.polynomial(coefficients)
+    memo[key] = result
     return result
+
+
+def _wide_sum(a: Expr, b: Expr, factor: int) -> Expr | None:
+    algebra = a.algebra
+    ours, theirs = algebra.block_of(a.terms), algebra.block_of(b.terms)
+    if not (ours and theirs and factor):
+        return None
+    multiple = blocks.plus(algebra.blocks, ours, (theirs[0], theirs[1] * factor))
+    return algebra.sum_of(multiple, a.constant_term + factor * b.constant_term)
 
 
 def _with_terms_inserted(a: Expr, b: Expr, factor: int) -> Expr:
@@ -65,7 +87,9 @@ def subtract(a: Expr, b: Expr) -> Expr:
     return add(a, b, -1)
 
 
-def variable_terms(a: Expr) -> tuple[Term, ...]:
+def variable_terms(a: Expr) -> Sequence[Term]:
+    if type(a.terms) is WideTerms:
+        return shift(a, -a.constant_term).terms
     return a.terms[:-1] if a.constant_term else a.terms
 
 
@@ -79,7 +103,9 @@ def shift(a: Expr, amount: int) -> Expr:
     if not amount:
         return a
     constant = a.constant_term + amount
-    terms = a.terms[:-1] if a.constant_term else a.terms
+    if type(a.terms) is WideTerms:
+        return a.algebra.sum_of((a.terms.block, a.terms.factor), constant)
+    terms: Any = a.terms[:-1] if a.constant_term else a.terms
     return a.algebra.ordered((*terms, ((), constant)) if constant else terms, a)
 
 
@@ -88,6 +114,8 @@ def scale(a: Expr, factor: int) -> Expr:
         return a if factor else a.algebra.zero
     if a.value is not None:
         return a.algebra.integer(a.value * factor)
+    if type(a.terms) is WideTerms:
+        return a.algebra.sum_of((a.terms.block, a.terms.factor * factor), a.constant_term * factor)
     memo, key = a.algebra.memo, (scale, a, factor)
     result: Expr | None = memo.get(key)
     if result is None:
@@ -97,6 +125,8 @@ def scale(a: Expr, factor: int) -> Expr:
 
 def complement(a: Expr) -> Expr:
     """`-a - 1`, which is non-negative just when `a` is not."""
+    if type(a.terms) is WideTerms:
+        return a.algebra.sum_of((a.terms.block, -a.terms.factor), -a.constant_term - 1)
     terms = [(m, -c) for m, c in a.terms if m]
     if a.constant_term != -1:
         terms.append(((), -a.constant_term - 1))
@@ -203,7 +233,7 @@ def extremum(sign: int, operands: Iterable[Expr]) -> Expr:
 
 def _contenders(sign: int, operands: list[Expr]) -> tuple[Expr, ...]:
     """Of operands that differ by a constant, only one can win."""
-    best: dict[tuple[Term, ...], Expr] = {}
+    best: dict[Sequence[Term], Expr] = {}
     for operand in operands:
         variable_part = variable_terms(operand)
         rival = best.setdefault(variable_part, operand)
@@ -223,6 +253,8 @@ def _opened(sign: int, operand: Expr) -> list[Expr]:
 
 def content(a: Expr) -> int:
     """The gcd of the coefficients of the non-constant terms; 0 for a constant."""
+    if type(a.terms) is WideTerms:
+        return abs(a.terms.factor)
     common = 0
     for monomial, coefficient in a.terms:
         if monomial and (common := gcd(common, coefficient)) == 1:
@@ -232,11 +264,13 @@ def content(a: Expr) -> int:
 
 def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     """Write a non-constant `a` as `factor*form + offset`, with one form for all such multiples."""
+    if type(a.terms) is WideTerms:
+        return a.algebra.sum_of((a.terms.block, 1), 0), a.terms.factor, a.constant_term
     memo, key = a.algebra.memo, (primitive_form, a)
     result: tuple[Expr, int, int] | None = memo.get(key)
     if result is None:
         factor = content(a) if a.terms[0][1] > 0 else -content(a)
-        terms = variable_terms(a)
+        terms: Any = variable_terms(a)
         if factor != 1:
             terms = tuple([(m, c // factor) for m, c in terms])
         result = memo[key] = a.algebra.ordered(terms, a), factor, a.constant_term

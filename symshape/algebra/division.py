@@ -107,7 +107,7 @@ def _by_polynomial(a: Expr, b: Expr) -> Expr:
     if len(variable_terms(rest)) >= len(variable_terms(a)):
         whole, rest = a.algebra.integer(0), a
     # (f*x) // (f*y) == x // y, and f is not zero because f*y is not
-    factor = _common_factor(a.algebra, rest.terms + b.terms)
+    factor = _common_factor(a.algebra, (*rest.terms, *b.terms))
     if factor.value != 1:
         return add(whole, floordiv(long_division(rest, factor)[0], long_division(b, factor)[0]))
     return add(whole, a.algebra.intern(Quotient, (rest, b)).expr)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from symshape.algebra.blocks import Block, WideTerms
 from symshape.algebra.calls import Number, compute, constant_value
 from symshape.algebra.nodes import Expr, Junction, Node, RealTest, Relation, Symbol, fold
 from symshape.errors import LimitError
@@ -16,10 +17,10 @@ class Evaluator:
 
     def __init__(self, values: Mapping[str, int]) -> None:
         self._values = values
-        self._results: dict[Node, Any] = {}
+        self._results: dict[Any, Any] = {}  # of nodes and blocks
 
     def __call__(self, node: Node) -> Number | None:
-        result: Number | None = fold(node, self._visit, self._results)
+        result: Number | None = fold(node, self._visit, self._results, _parts)
         return result
 
     def start_again(self, given: Mapping[Node, Any]) -> None:
@@ -29,7 +30,7 @@ class Evaluator:
     def within_limits(self, node: Node) -> Number | None:
         """The value, with None also for one that is too large to work out."""
         try:
-            result: Number | None = fold(node, self._visit, self._results)
+            result: Number | None = fold(node, self._visit, self._results, _parts)
         except LimitError:
             return None
         return result
@@ -39,6 +40,9 @@ class Evaluator:
             return self._values.get(node.name)
         if not node.children:
             return constant_value(node)
+        if type(node) is Expr and type(node.terms) is WideTerms:
+            total = self._block(node.algebra.symbols, node.terms.block)
+            return None if total is None else total * node.terms.factor + node.constant_term
         operands = [self._results[child] for child in node.children]
         if isinstance(node, Expr):
             return None if None in operands else self._polynomial(node)
@@ -51,6 +55,16 @@ class Evaluator:
         value = operands[0] if node.function == "group" else compute(node.function, operands)
         return value == node.expected if isinstance(node, RealTest) and value is not None else value
 
+    def _block(self, symbols: list[Symbol], block: Block) -> int | None:
+        if not block.level:
+            return self._values.get(symbols[block.start].name)
+        if block not in self._results:
+            (left, p), (right, q) = block.halves
+            a, b = self._block(symbols, left), self._block(symbols, right)
+            self._results[block] = None if a is None or b is None else a * p + b * q
+        total: int | None = self._results[block]
+        return total
+
     def _polynomial(self, expr: Expr) -> int:
         atoms, total = expr.algebra.atoms, 0
         for monomial, product in expr.terms:
@@ -60,3 +74,8 @@ class Evaluator:
         if expr.degree > 1 and total.bit_length() > MAX_VALUE_BITS:
             raise LimitError(f"a product may have a value of at most {MAX_VALUE_BITS} bits")
         return total
+
+
+def _parts(node: Node) -> tuple[Node, ...]:
+    """A wide sum is evaluated block by block."""
+    return node.children if type(node.children) is tuple else ()

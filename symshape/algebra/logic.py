@@ -27,7 +27,8 @@ def nonnegative(expr: Expr) -> Predicate:
             result = algebra.truth(expr.value >= 0)
         elif (common := content(expr)) > 1:
             # g*x + c >= 0  iff  x + c // g >= 0
-            expr = algebra.polynomial({m: c // common for m, c in expr.terms})
+            form, factor, offset = primitive_form(expr)
+            expr = shift(scale(form, factor // common), offset // common)
         elif quotient := as_quotient(expr):
             expr = quotient[0]  # x // d >= 0  iff  x >= 0, for positive d
         else:

@@ -12,6 +12,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from symshape.algebra import blocks
+from symshape.algebra.blocks import MAX_NARROW, Multiple, WideAtoms, WideTerms
+
 # Serial numbers of atoms in ascending order, repeated for powers. () is the constant monomial.
 Monomial = tuple[int, ...]
 Term = tuple[Monomial, int]
@@ -33,7 +36,7 @@ class Node:
         algebra.next_serial += 1
         symbols = depth = 0
         for child in children:
-            symbols |= child.symbols
+            symbols = symbols | child.symbols if symbols else child.symbols
             if child.depth > depth:
                 depth = child.depth
         self.symbols: int = symbols  # a bit set: one bit for each symbol below this node
@@ -41,12 +44,15 @@ class Node:
 
 
 class Expr(Node):
-    """An integer polynomial. No coefficient is zero; terms run from the highest degree down."""
+    """An integer polynomial. No coefficient is zero; terms run from the highest degree down.
+
+    The terms and children of a wide sum of symbols are views of its `blocks`, and else tuples.
+    """
 
     __slots__ = ("constant_term", "degree", "terms", "value")
     children: tuple[Atom, ...]
 
-    def __init__(self, algebra: Algebra, terms: tuple[Term, ...], like: Expr | None) -> None:
+    def __init__(self, algebra: Algebra, terms: Sequence[Term], like: Expr | None) -> None:
         # Most nodes are polynomials, so this does without `Node.__init__`.
         self.algebra, self.serial, self.terms = algebra, algebra.next_serial, terms
         algebra.next_serial += 1
@@ -63,7 +69,7 @@ class Expr(Node):
         for monomial, _ in monomials:
             if monomial:
                 children.append(atom := algebra.atoms[monomial[0]])
-                symbols |= atom.symbols
+                symbols = symbols | atom.symbols if symbols else atom.symbols
                 if atom.depth > depth:
                     depth = atom.depth
         self.children, self.symbols, self.depth = tuple(children), symbols, depth
@@ -83,7 +89,7 @@ class Atom(Node):
 
     def __init__(self, algebra: Algebra, children: tuple[Node, ...], bit: int = 0) -> None:
         super().__init__(algebra, children)
-        self.symbols |= bit
+        self.symbols = self.symbols or bit
         self.depth += bool(children)
         algebra.atoms[self.serial] = self
         self.expr = algebra.ordered((((self.serial,), 1),))
@@ -92,13 +98,14 @@ class Atom(Node):
 class Symbol(Atom):
     """A named unknown with inclusive declared bounds. A backed one has an example value."""
 
-    __slots__ = ("high", "low", "name")
+    __slots__ = ("high", "low", "name", "position")
 
     def __init__(
         self, algebra: Algebra, name: str, low: int | None, high: int | None, *, backed: bool
     ) -> None:
         super().__init__(algebra, (), bit=1 << len(algebra.symbols))
         self.name, self.low, self.high = name, low, high
+        self.position = len(algebra.symbols)
         algebra.symbols.append(self)
         if not backed:
             algebra.unbacked |= self.symbols
@@ -256,7 +263,8 @@ class Algebra:
         self.factors: dict[Expr, tuple[Expr, Expr]] = {}  # how products of sums were made
         self.memo: dict[Hashable, Any] = {}
         self._nodes: dict[Hashable, Any] = {}
-        self._polynomials: dict[tuple[Term, ...], Expr] = {}
+        self.blocks: blocks.Interned = {}
+        self._polynomials: dict[Hashable, Expr] = {}
         self._constants: dict[int, Expr] = {}
         self.zero = self.ordered(())
         self.true, self.false = Truth(self, True), Truth(self, False)
@@ -285,7 +293,35 @@ class Algebra:
         """The polynomial of terms that are in order. `like` has the same atoms, if it is given."""
         expr = self._polynomials.get(terms)
         if expr is None:
+            is_wide = len(terms) > MAX_NARROW and terms[MAX_NARROW][0]
+            if is_wide and (multiple := self.block_of(terms)):
+                return self.sum_of(multiple, 0 if terms[-1][0] else terms[-1][1])
             expr = self._polynomials[terms] = Expr(self, terms, like)
+        return expr
+
+    def block_of(self, terms: Sequence[Term]) -> Multiple | None:
+        """The variable terms as a tree, if each is a multiple of a symbol."""
+        if type(terms) is WideTerms:
+            return terms.block, terms.factor
+        if len(terms[0][0]) != 1:
+            return None
+        pairs: list[Any] = [(self.atoms[monomial[0]], c) for monomial, c in terms if monomial]
+        if any(atom.depth for atom, _ in pairs):
+            return None
+        singles = [(blocks.single(self.blocks, symbol.position), c) for symbol, c in pairs]
+        return blocks.total(self.blocks, singles)
+
+    def sum_of(self, multiple: Multiple | None, constant: int) -> Expr:
+        if multiple is None:
+            return self.integer(constant)
+        expr = self._polynomials.get(key := (*multiple, constant))
+        if expr is None:
+            block, terms = multiple[0], WideTerms(self.symbols, multiple, constant)
+            if block.length <= MAX_NARROW:
+                return self.ordered(tuple(terms))
+            expr = self._polynomials[key] = Expr(self, terms, self.zero)
+            expr.children = WideAtoms(self.symbols, block)  # type: ignore[assignment]
+            expr.symbols = block.bits << block.start if block.start else block.bits
         return expr
 
     def integer(self, value: int) -> Expr:

@@ -101,7 +101,7 @@ class Symbolic:
     @property
     def structure(self) -> tuple[str, tuple[Any, ...]]:
         """Its outermost operator and the operands: values, plain numbers, or a symbol's name."""
-        from symshape.algebra.structure import structure
+        from symshape.ledger.structure import structure
 
         operator, parts = structure(self._node)
         return operator, tuple(_operand(self._ledger, part) for part in parts)

@@ -5,7 +5,7 @@ linear in its length: `a <= c` becomes `a <= b` by the fact `b <= c`, and `max(x
 `x <= c` and `y <= c`. It proves less than the search does, and uses no Python stack.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, MutableMapping
 from heapq import nsmallest
 from itertools import islice
 from math import inf
@@ -48,11 +48,13 @@ class Way(NamedTuple):
 class Chase:
     """A search for a proof that replaces terms by their bounds, under one set of facts."""
 
-    def __init__(self, facts: Facts, ranges: Ranges, proved: dict[Predicate, bool]) -> None:
+    def __init__(
+        self, facts: Facts, ranges: Ranges, proved: MutableMapping[Predicate, bool]
+    ) -> None:
         self._facts, self._ranges, self._proved = facts, ranges, proved
         self._recurring = 0
         # The lower bounds proved so far, for polynomials without a constant term.
-        self.floors: dict[Expr, int] = {}
+        self.floors: MutableMapping[Expr, int] = {}
         self._dead_ends: set[Predicate] = set()
 
     def proves(self, claim: Predicate) -> bool:
@@ -159,13 +161,22 @@ class Chase:
 
     def _by_facts(self, goal: Expr) -> Iterator[Way]:
         """Bounds one column, by a fact or by its range. A rare column leaves the least choice."""
-        index, algebra = self._facts.mentions, goal.algebra
+        facts, algebra = self._facts, goal.algebra
+        wide = list(islice(facts.in_force(facts.wide), _FACTS_TRIED))
+        if len(goal.terms) > _WIDE:
+            # Part of a sum is most often bounded by the whole, and this reads few of the terms.
+            column = goal.terms[0][0]
+            for fact in wide[:2]:
+                if isinstance(fact, Expr):
+                    yield from _bounded(goal, column, fact, facts.ranges[fact])
         ranked = []
-        for column, _ in variable_terms(goal) if index else ():
+        for column, _ in variable_terms(goal) if goal.symbols & facts.related else ():
             symbols = algebra.atoms[column[-1]].symbols
             symbol = algebra.symbols[symbols.bit_length() - 1]
-            if mentions := index.get(symbol):
-                ranked.append((bool(symbols & self._recurring), mentions.length, column, symbol))
+            if symbol.symbols & facts.related:
+                count = mentions.length if (mentions := facts.mentions.get(symbol)) else 0
+                count += sum([bool(fact.symbols & symbol.symbols) for fact in wide]) if wide else 0
+                ranked.append((bool(symbols & self._recurring), count, column, symbol))
         tried = _FACTS_TRIED if len(goal.terms) <= _WIDE else 2
         for _, _, column, symbol in nsmallest(_COLUMNS_TRIED, ranked):
             ways = [
@@ -203,11 +214,10 @@ def without_loose_symbols(claim: Relation, facts: Facts, ranges: Ranges) -> Pred
     expr = claim.expr
     if claim.operator != ">=" or expr.depth or expr.degree > 1:
         return claim
-    loose = [atom for atom in expr.children if atom not in facts.mentions]
-    if not loose:
-        return claim
-    if len(loose) == len(expr.children):
+    if not expr.symbols & facts.related:
         return claim.algebra.truth(ranges.of(expr).low >= 0)
+    if not (loose := claim.algebra.symbols_in(expr.symbols & ~facts.related)):
+        return claim
     part = claim.algebra.polynomial({(a.serial,): coefficient_of(expr, (a.serial,)) for a in loose})
     worst = ranges.of(part).low
     if not isinstance(worst, int):

@@ -16,12 +16,22 @@ from symshape.algebra.arithmetic import (
     variable_terms,
 )
 from symshape.algebra.division import as_quotient, floordiv, mod, split_shared_atoms
-from symshape.algebra.nodes import Expr, Extremum, Predicate, Relation, Remainder, Symbol, Truth
+from symshape.algebra.nodes import (
+    Expr,
+    Extremum,
+    Node,
+    Predicate,
+    Relation,
+    Remainder,
+    Symbol,
+    Truth,
+)
 from symshape.algebra.remainders import lone_remainder, with_remainders
 from symshape.prover.knowledge.facts import Contradiction, Facts
 from symshape.prover.knowledge.interval import NATURALS, ZERO, Interval
 from symshape.prover.knowledge.lemmas import within
 from symshape.prover.knowledge.ranges import Ranges
+from symshape.prover.knowledge.tables import forked, with_entry
 from symshape.prover.prover import Prover
 
 # Bounds are passed on to the terms of sums up to this width. Wider sums are left to the search.
@@ -39,7 +49,8 @@ def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> P
         raise Contradiction
     learner = _Learner(prover)
     learner.run(predicate)
-    proved = prover.proved | {predicate: True, logic.negate(predicate): False}
+    proved = with_entry(prover.proved, predicate, True)
+    proved[logic.negate(predicate)] = False
     facts, ranges = learner.prover.facts, learner.prover.ranges
     result = Prover(facts, ranges, proved, None if supposing else prover.example)
     result.inherit(prover)
@@ -114,20 +125,21 @@ class _Learner:
         if interval.empty:
             raise Contradiction
         # Clauses that share a symbol may now be settled, or down to one option.
-        facts = self._reopened(form.symbols).with_range(form, interval)
+        facts = self._reopened(form).with_range(form, interval)
         self._adopt(facts, self.prover.ranges.narrowed(facts.ranges, form))
         if interval.point is None or not self._solve(shift(form, -interval.point)):
             self._propagate(form, interval)
             if interval.point is not None:
                 self._agenda.extend(_forced_parts(form, interval, self.prover.ranges))
 
-    def _reopened(self, symbols: int) -> Facts:
-        """The facts without the clauses about these symbols, which go back on the agenda."""
-        touched = [clause for clause in self._facts.clauses if clause.symbols & symbols]
-        if not touched:
+    def _reopened(self, node: Node) -> Facts:
+        """The facts without the clauses about its symbols, which go back on the agenda."""
+        if not (touched := self._facts.clauses_about(node)):
             return self._facts
         self._agenda.extend(touched)
-        kept = {clause: None for clause in self._facts.clauses if not clause.symbols & symbols}
+        kept = forked(self._facts.clauses)
+        for clause in touched:
+            del kept[clause]
         return self._facts._replace(clauses=kept)
 
     def _propagate(self, form: Expr, interval: Interval) -> None:
@@ -174,7 +186,9 @@ class _Learner:
             solution = _isolate(subtract(dividend, add(rest.expr, product, unit)), skip=made)
         if solution is None:
             return False
-        self._adopt(self._facts._replace(quotients={**self._facts.quotients, **made}))
+        quotients = forked(self._facts.quotients)
+        quotients.update(made)
+        self._adopt(self._facts._replace(quotients=quotients))
         self._replace(*solution)
         return True
 
@@ -190,8 +204,8 @@ class _Learner:
         for form in self._facts.about(symbol):
             if isinstance(form, Expr):
                 self._agenda.extend(within(form, self._facts.ranges[form]))
-        facts = self._reopened(symbol.symbols)
-        replacements = {**facts.replacements, symbol: value}
+        facts = self._reopened(symbol)
+        replacements = with_entry(facts.replacements, symbol, value)
         self._adopt(
             facts._replace(replacements=replacements, replaced=facts.replaced | symbol.symbols)
         )

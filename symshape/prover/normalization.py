@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from math import gcd
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ from symshape.algebra.substitution import rebuild
 from symshape.prover.knowledge.facts import Facts
 from symshape.prover.knowledge.floats import integer_rounding, integer_test
 from symshape.prover.knowledge.ranges import Ranges
+from symshape.prover.knowledge.tables import forked
 
 N = TypeVar("N", bound=Node)
 
@@ -49,13 +50,12 @@ class Normalizer:
     ) -> None:
         self._facts, self._ranges, self._inspect, self._proves = facts, ranges, inspect, proves
         self._results: dict[Node, Any] = {}
-        self._deep_results: dict[Node, Any] = {}
+        self._deep_results: MutableMapping[Node, Any] = {}
 
     def inherit(self, earlier: Normalizer) -> None:
         """Keep the deep results, so that a long program is not redone from its start each time."""
         if earlier._deep_results and earlier._facts.replaced == self._facts.replaced:
-            self._deep_results = dict(earlier._deep_results)
-            self._results.update(self._deep_results)
+            self._deep_results = forked(earlier._deep_results)
 
     def __call__(self, node: N) -> N:
         normal: N | None = self._results.get(node)
@@ -74,9 +74,12 @@ class Normalizer:
     def _parts(self, node: Node) -> Iterable[Node]:
         if type(node) is Symbol:
             return (self._facts.replacements[node],) if node.symbols & self._facts.replaced else ()
-        return () if self._is_plain(node) else node.children
+        is_done = node.depth > _MAX_PROVED_DEPTH and node in self._deep_results
+        return () if is_done or self._is_plain(node) else node.children
 
     def _visit(self, node: Node) -> Node:
+        if node.depth > _MAX_PROVED_DEPTH and (earlier := self._deep_results.get(node)):
+            return earlier  # type: ignore[no-any-return]
         if type(node) is Symbol:
             value = self._facts.replacements.get(node)
             result: Node = node.expr if value is None else self._results[value]
@@ -159,14 +162,11 @@ class Normalizer:
         """Whether more than ranges could pin its value."""
         if atom.children[1].value is None:
             return True
-        index = self._facts.mentions
-        return len(atom.children[0].children) > 1 and any(
-            symbol in index for symbol in atom.algebra.symbols_in(atom.symbols)
-        )
+        return len(atom.children[0].children) > 1 and bool(atom.symbols & self._facts.related)
 
     def _is_remainder(self, rest: Expr, divisor: Expr) -> bool:
         below = logic.nonnegative(shift(subtract(divisor, rest), -1))
-        if divisor.value is not None and rest.children[1:] == ():
+        if divisor.value is not None and len(rest.children) < 2:
             return bool(self._inspect(logic.nonnegative(rest)) and self._inspect(below))
         return self._holds(below) and self._holds(logic.nonnegative(rest))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -14,9 +14,10 @@ from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover.chase import Chase, without_loose_symbols
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
-from symshape.prover.knowledge.facts import Facts, symbols_of
+from symshape.prover.knowledge.facts import Facts
 from symshape.prover.knowledge.interval import End, Interval
 from symshape.prover.knowledge.ranges import Ranges
+from symshape.prover.knowledge.tables import forked
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.proportions import is_zero_by_factors
@@ -52,7 +53,7 @@ class Prover:
         self,
         facts: Facts,
         ranges: Ranges,
-        proved: dict[Predicate, bool],
+        proved: MutableMapping[Predicate, bool],
         example: Example | None = None,
     ) -> None:
         self.facts, self.ranges, self.example = facts, ranges, example
@@ -125,7 +126,7 @@ class Prover:
         if "_normalize_fully" in vars(earlier):
             self._normalize_fully.inherit(earlier._normalize_fully)
         if "_chase" in vars(earlier):
-            self._chase.floors.update(earlier._chase.floors)
+            self._chase.floors = forked(earlier._chase.floors)
 
     @cached_property
     def _chase(self) -> Chase:
@@ -169,7 +170,11 @@ class Prover:
         if type(claim) is Relation and self._holds_when_factored(claim):
             return True
         searchable = is_searchable(claim)
-        large = not searchable or claim.depth > _SHALLOW or len(self.facts.mentions) > _FEW_SYMBOLS
+        large = (
+            not searchable
+            or claim.depth > _SHALLOW
+            or self.facts.related.bit_count() > _FEW_SYMBOLS
+        )
         if (large and self._chase.proves(claim)) or (
             searchable and self._refutes(logic.negate(claim))
         ):
@@ -224,8 +229,7 @@ class Prover:
 
     def _has_exact_range(self, expr: Expr) -> bool:
         """A weighted sum of unrelated symbols reaches both ends of its interval."""
-        related = any(symbol in self.facts.mentions for symbol in symbols_of(expr))
-        return expr.degree < 2 and not expr.depth and not related
+        return expr.degree < 2 and not expr.depth and not expr.symbols & self.facts.related
 
     def _least(self, expr: Expr, known: Interval) -> End:
         """The greatest provable lower bound, by doubling steps and then bisection."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from symshape.algebra.blocks import MAX_NARROW
 from symshape.algebra.evaluation import Evaluator
-from symshape.algebra.nodes import Expr, Node, Predicate, Symbol
+from symshape.algebra.nodes import Expr, Node, Predicate, Symbol, by_serial
 from symshape.prover.knowledge.interval import Interval
+from symshape.prover.knowledge.tables import forked, with_entry
 
 # A primitive form that has a range, or a clause.
 Fact = Expr | Predicate
@@ -31,9 +33,14 @@ class Facts(NamedTuple):
     # Inequalities and equalities, as the range of a primitive form.
     ranges: Mapping[Expr, Interval] = {}
     # Everything else: disequalities, disjunctions and tests on floats. An ordered set.
-    clauses: Mapping[Predicate, None] = {}
-    # Every fact but the ranges of lone symbols, under each of its symbols.
+    clauses: Mapping[Predicate, bool] = {}
+    # Every fact but the ranges of lone symbols, under each of its symbols, or in one list if wide.
     mentions: Mapping[Symbol, Mentions] = {}
+    wide: Mentions | None = None
+    # Bit sets of the symbols that those facts mention: all of them, the wide ones, and the clauses.
+    related: int = 0
+    in_wide: int = 0
+    in_clauses: int = 0
     # Solved equalities. A value may mention symbols that were replaced after it.
     replacements: Mapping[Symbol, Expr] = {}
     # The bit set of replaced symbols. Facts about them have been learned again in solved form.
@@ -44,19 +51,36 @@ class Facts(NamedTuple):
 
     def with_range(self, form: Expr, interval: Interval) -> Facts:
         listed = form in self.ranges or isinstance(form.atom, Symbol)
-        index = self.mentions if listed else self._indexed(form)
-        return self._replace(ranges={**self.ranges, form: interval}, mentions=index)
+        ranges = with_entry(self.ranges, form, interval)
+        return (self if listed else self._indexed(form))._replace(ranges=ranges)
 
     def with_clause(self, clause: Predicate) -> Facts:
-        return self._replace(clauses={**self.clauses, clause: None}, mentions=self._indexed(clause))
+        clauses, in_clauses = (
+            with_entry(self.clauses, clause, True),
+            self.in_clauses | clause.symbols,
+        )
+        return self._indexed(clause)._replace(clauses=clauses, in_clauses=in_clauses)
 
     def about(self, symbol: Symbol) -> Iterator[Fact]:
-        """The facts in force that mention `symbol`, newest first."""
-        link = self.mentions.get(symbol)
+        """The facts in force that mention `symbol`: the narrow and then the wide, newest first."""
+        yield from self.in_force(self.mentions.get(symbol))
+        if symbol.symbols & self.in_wide:
+            yield from (fact for fact in self.in_force(self.wide) if fact.symbols & symbol.symbols)
+
+    def in_force(self, link: Mentions | None) -> Iterator[Fact]:
         while link is not None:
             fact, link, _ = link
             if not fact.symbols & self.replaced and (type(fact) is Expr or fact in self.clauses):
                 yield fact
+
+    def clauses_about(self, node: Node) -> list[Predicate]:
+        """Those that share a symbol with `node`, oldest first."""
+        if not (shared := node.symbols & self.in_clauses):
+            return []
+        if len(self.clauses) <= MAX_NARROW:
+            return [clause for clause in self.clauses if clause.symbols & shared]
+        facts = {fact for symbol in node.algebra.symbols_in(shared) for fact in self.about(symbol)}
+        return list(by_serial(fact for fact in facts if isinstance(fact, Predicate)))
 
     def holds_at(self, fact: Fact, point: Evaluator) -> bool:
         value = point.within_limits(fact)
@@ -65,12 +89,20 @@ class Facts(NamedTuple):
             return low <= value <= high
         return bool(value)
 
-    def _indexed(self, fact: Fact) -> Mapping[Symbol, Mentions]:
-        index = dict(self.mentions)
+    def _indexed(self, fact: Fact) -> Facts:
+        related = self.related | fact.symbols
+        if fact.symbols.bit_count() > MAX_NARROW:
+            wide, in_wide = self._before(fact, self.wide), self.in_wide | fact.symbols
+            return self._replace(wide=wide, in_wide=in_wide, related=related)
+        index = forked(self.mentions)
         for symbol in symbols_of(fact):
-            earlier = index.get(symbol)
-            index[symbol] = Mentions(fact, earlier, earlier.length + 1 if earlier else 1)
-        return index
+            index[symbol] = self._before(fact, index.get(symbol))
+        return self._replace(mentions=index, related=related)
+
+    def _before(self, fact: Fact, earlier: Mentions | None) -> Mentions:
+        while earlier is not None and earlier.fact.symbols & self.replaced:
+            earlier = earlier.earlier
+        return Mentions(fact, earlier, earlier.length + 1 if earlier else 1)
 
 
 def symbols_of(node: Node) -> tuple[Symbol, ...]:

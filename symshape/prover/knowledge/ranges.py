@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from itertools import groupby
 from math import inf
 
 from symshape.algebra.arithmetic import MAX_POWER_BITS, primitive_form
+from symshape.algebra.blocks import Block, WideTerms
 from symshape.algebra.nodes import Algebra, Atom, Expr, IntCall, Monomial, Node, Symbol, Term, fold
 from symshape.algebra.remainders import with_remainders
 from symshape.prover.knowledge.interval import EVERYTHING, End, Interval
 from symshape.prover.knowledge.rounding import ROUNDING_FUNCTIONS, integer_operands, rounding_range
+from symshape.prover.knowledge.tables import forked
 
 
 def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -> Interval:
@@ -22,6 +24,9 @@ def product_range(monomial: Monomial, factor_range: Callable[[int], Interval]) -
 
 
 _OF_TWO = {"//": Interval.floordiv, "%": Interval.mod, "select": Interval.join}
+# Of more atoms than this, only the deep ones keep their ranges when a fact is learned.
+_MAX_KEPT_ATOMS, _SHALLOW = 128, 3
+_MAX_LEVEL = 24  # no memory holds the bit sets of so many symbols
 
 
 class Ranges:
@@ -31,15 +36,26 @@ class Ranges:
         self._algebra, self._known = algebra, known
         self._atoms: dict[int, Interval] = {}  # by serial
         self._polynomials: dict[Expr, Interval] = {}
+        # By level and start, so that a symbol's new range finds the blocks that it outdates.
+        self._blocks: MutableMapping[tuple[int, int], dict[Block, Interval]] = {}
 
     def narrowed(self, known: Mapping[Expr, Interval], form: Expr) -> Ranges:
         """The analysis once `form` has a new range. Only atoms that may contain it are redone."""
         ranges = Ranges(self._algebra, known)
         atoms, newest = self._algebra.atoms, form.children[-1].serial
-        ranges._atoms = cache = dict(self._atoms)
-        for serial in [serial for serial in cache if serial >= newest]:
-            if atoms[serial].symbols & form.symbols:
-                del cache[serial]
+        least_depth = _SHALLOW if len(self._atoms) > _MAX_KEPT_ATOMS else 0
+        ranges._atoms = {
+            serial: interval
+            for serial, interval in self._atoms.items()
+            if (serial < newest or not atoms[serial].symbols & form.symbols)
+            and atoms[serial].depth >= least_depth
+        }
+        if self._blocks and isinstance(symbol := form.atom, Symbol):
+            ranges._blocks = forked(self._blocks)
+            for level in range(1, _MAX_LEVEL):
+                ranges._blocks[level, symbol.position >> level << level] = {}
+        elif self._blocks:
+            ranges._blocks = self._blocks
         return ranges
 
     def of(self, expr: Expr) -> Interval:
@@ -85,7 +101,18 @@ class Ranges:
         view = with_remainders(form)
         return interval if view is form else interval.meet(self._sum(view.terms))
 
+    def _of_block(self, block: Block) -> Interval:
+        if not block.level:
+            return self.of_atom(self._algebra.symbols[block.start].serial)
+        known = self._blocks.setdefault((block.level, block.start), {})
+        if (interval := known.get(block)) is None:
+            left, right = [self._of_block(half).affine(factor) for half, factor in block.halves]
+            interval = known[block] = left.plus(right)
+        return interval
+
     def _sum(self, terms: Iterable[Term]) -> Interval:
+        if type(terms) is WideTerms:
+            return self._of_block(terms.block).affine(terms.factor, terms.constant)
         # The hottest loop of wide problems, so it does without `Interval.plus`.
         low: int | None = 0
         high: int | None = 0

@@ -62,7 +62,7 @@ def refute(
     predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget, tactic: Tactic
 ) -> bool | None:
     """True only if `predicate` cannot hold with the facts. None if products used up the budget."""
-    connected = connected_facts(facts, predicate) if facts.mentions else []
+    connected = connected_facts(facts, predicate) if predicate.symbols & facts.related else []
     points = Points(predicate, connected, facts, ranges)
     case = _Case(predicate, facts, ranges, budget, points, tactic)
     try:
