@@ -56,14 +56,18 @@ class Expr(Node):
         # Most nodes are polynomials, so this does without `Node.__init__`.
         self.algebra, self.serial, self.terms = algebra, algebra.next_serial, terms
         algebra.next_serial += 1
-        self.degree: int = len(terms[0][0]) if terms else 0
-        self.constant_term: int = terms[-1][1] if terms and not terms[-1][0] else 0
-        self.value = None if self.degree else self.constant_term
+        degree, constant = 0, 0
+        if terms:
+            degree, (last, coefficient) = len(terms[0][0]), terms[-1]
+            constant = 0 if last else coefficient
+        self.degree: int = degree
+        self.constant_term: int = constant
+        self.value = None if degree else constant
         if like is not None:
             self.children, self.symbols, self.depth = like.children, like.symbols, like.depth
             return
-        monomials: Sequence[Term] = terms
-        if self.degree > 1:
+        monomials = terms
+        if degree > 1:
             monomials = sorted({((serial,), 1) for monomial, _ in terms for serial in monomial})
         children, symbols, depth = [], 0, 0
         for monomial, _ in monomials:
@@ -89,8 +93,10 @@ class Atom(Node):
 
     def __init__(self, algebra: Algebra, children: tuple[Node, ...], bit: int = 0) -> None:
         super().__init__(algebra, children)
-        self.symbols = self.symbols or bit
-        self.depth += bool(children)
+        if children:
+            self.depth += 1
+        else:
+            self.symbols = bit
         algebra.atoms[self.serial] = self
         self.expr = algebra.ordered((((self.serial,), 1),))
 
@@ -280,12 +286,10 @@ class Algebra:
         terms = sorted(coefficients.items())
         if 0 in coefficients.values():
             terms = [term for term in terms if term[1]]
-        for monomial in coefficients:
-            if len(monomial) > 1:
+        if len(terms) > 1:
+            if max(map(len, coefficients)) > 1:
                 terms.sort(key=term_order)
-                break
-        else:
-            if terms and not terms[0][0]:
+            elif not terms[0][0]:
                 terms.append(terms.pop(0))
         return self.ordered(tuple(terms))
 

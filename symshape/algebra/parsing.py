@@ -5,11 +5,12 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from threading import RLock
+from typing import Any
 
 from symshape.algebra import logic, operators
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.calls import MATH_FUNCTIONS, constant
-from symshape.algebra.nodes import Algebra, Expr, Node, Predicate
+from symshape.algebra.nodes import Algebra, Expr, Monomial, Node, Predicate
 from symshape.errors import InputError, LimitError, SymshapeError
 
 MAX_CHARACTERS = 50_000
@@ -28,12 +29,14 @@ _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
 }
-# These save making a node for the constant.
-_WITH_CONSTANT: dict[str, Callable[[Expr, int], Expr]] = {
-    "+": shift,
-    "-": lambda expr, amount: shift(expr, -amount),
-    "*": scale,
+# `a <operator> b` holds just when `sign*(a - b) + constant >= 0`.
+_MARGINS: dict[type[ast.AST], tuple[int, int]] = {
+    **{ast.GtE: (1, 0), ast.Gt: (1, -1), ast.LtE: (-1, 0), ast.Lt: (-1, -1)}
 }
+# An integer as it is read: a plain one, a node, or the coefficients of a sum that is still open.
+# Partial sums and constants are most of a text, and so they never become nodes.
+_Sum = dict[Monomial, int]
+_INTEGERS = (int, Expr, dict)
 _UNARY_FUNCTIONS = {
     **{name: name for name in ("abs", "floor", "ceil", "trunc", "round", "float", *MATH_FUNCTIONS)},
     "int": "trunc",
@@ -66,7 +69,7 @@ def syntax_tree(text: str) -> ast.expr:
         raise InputError(f"expected the text of an expression, got {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise LimitError(f"an expression may have at most {MAX_CHARACTERS} characters")
-    if names := _QUOTED.findall(text):
+    if "`" in text and (names := _QUOTED.findall(text)):
         return _with_quoted_names(text, names)
     try:
         with _PARSING:
@@ -129,15 +132,27 @@ class _TextReader:
         return _TextReader(self._algebra, self._lookup, self._domain, reached)
 
     def read(self, tree: ast.expr) -> Node:
+        return self._node(self._part(tree))
+
+    def _node(self, part: Any) -> Node:
+        if type(part) is dict:
+            return self._algebra.polynomial(part)
+        return self._algebra.integer(part) if type(part) is int else part
+
+    def _part(self, tree: ast.expr) -> Node | _Sum | int:
         # The common parts come first, since a class pattern takes several times as long.
         if type(tree) is ast.Name:
             return self._lookup(tree.id)
         if type(tree) is ast.BinOp:
             return self._binary(tree)
-        if type(tree) is ast.Constant and isinstance(tree.value, (int, float)):
-            return constant(self._algebra, tree.value)
+        if type(tree) is ast.Constant and isinstance(value := tree.value, (int, float)):
+            return value if type(value) is int else constant(self._algebra, value)
         if type(tree) is ast.Compare:
             return self._comparison(tree)
+        if type(tree) is ast.UnaryOp and type(tree.op) is ast.USub:
+            part = self._part(tree.operand)
+            is_integer = type(part) in _INTEGERS
+            return _times(part, -1) if is_integer else operators.unary("neg", self._node(part))
         match tree:
             case ast.UnaryOp(op=op, operand=operand):
                 value_node = self.read(operand)
@@ -164,31 +179,36 @@ class _TextReader:
                     return operators.round_to(self.read(number), places.value)
         raise _refusal(tree)
 
-    def _binary(self, tree: ast.expr) -> Node:
+    def _binary(self, tree: ast.expr) -> Node | _Sum | int:
         # A long sum nests to the left. Walking down that side in a loop keeps the stack flat.
         spine = []
-        while isinstance(tree, ast.BinOp):
+        while type(tree) is ast.BinOp:
             spine.append(tree)
             tree = tree.left
-        result = self.read(tree)
+        result: Any = self._part(tree)
         for step in reversed(spine):
-            operator, right = _operator(step.op, step), step.right
-            if (
-                operator in _WITH_CONSTANT
-                and type(right) is ast.Constant
-                and type(right.value) is int
-                and type(result) is Expr
-            ):
-                result = _WITH_CONSTANT[operator](result, right.value)
+            operator = _operator(step.op, step)
+            right: Any = self._part(step.right)
+            are_integers = type(result) in _INTEGERS and type(right) in _INTEGERS
+            if are_integers and operator in "+-":
+                result = _plus(result, right, 1 if operator == "+" else -1)
+            elif are_integers and operator == "*" and int in (type(result), type(right)):
+                result = _times(result, right) if type(right) is int else _times(right, result)
             else:
-                result = operators.binary(operator, result, self.read(right), self)
-        return result
+                result = operators.binary(operator, self._node(result), self._node(right), self)
+        return result  # type: ignore[no-any-return]
 
     def _comparison(self, tree: ast.Compare) -> Node:
         if len(tree.ops) == 1 and type(tree.ops[0]) in (ast.In, ast.NotIn):
             holds = self._membership(self.read(tree.left), tree.comparators[0])
             return holds if type(tree.ops[0]) is ast.In else logic.negate(holds)
-        left, right = self.read(tree.left), self.read(tree.comparators[0])
+        first, second = self._part(tree.left), self._part(tree.comparators[0])
+        if len(tree.ops) == 1 and type(first) in _INTEGERS and type(second) in _INTEGERS:
+            sign, least = _MARGINS.get(type(tree.ops[0]), (0, 0))
+            gap = _plus(second, first, -1) if sign < 0 else _plus(first, second, -1)
+            test = ">=" if sign else _operator(tree.ops[0], tree)
+            return logic.relation(test, self._node(_plus(gap, least, 1) if least else gap))  # type: ignore[arg-type]
+        left, right = self._node(first), self._node(second)
         holds = operators.compare(_operator(tree.ops[0], tree), left, right)
         for position in range(1, len(tree.ops)):
             left, right = right, self._when(holds).read(tree.comparators[position])
@@ -223,6 +243,22 @@ class _TextReader:
             else:
                 result = operators.if_else(goes_on, operand, result)
         return result
+
+
+def _plus(a: Any, b: Any, sign: int) -> _Sum | int:
+    """`a + sign*b`. This uses `a` up."""
+    if type(a) is int and type(b) is int:
+        return a + sign * b
+    total: _Sum = a if type(a) is dict else {(): a} if type(a) is int else dict(a.terms)
+    for monomial, c in (((), b),) if type(b) is int else b.items() if type(b) is dict else b.terms:
+        total[monomial] = total.get(monomial, 0) + sign * c
+    return total
+
+
+def _times(a: Any, factor: int) -> _Sum | int:
+    if type(a) is int:
+        return a * factor
+    return {monomial: c * factor for monomial, c in (a.items() if type(a) is dict else a.terms)}
 
 
 def _operator(op: ast.AST, tree: ast.expr) -> str:

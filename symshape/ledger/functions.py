@@ -54,12 +54,8 @@ def _ledger_of(values: Iterable[object]) -> Ledger | None:
 
 
 def _extremum(function: str, first: Any, second: Any, others: tuple[Any, ...]) -> Any:
-    if not others:
-        forward, reflected = _OF_TWO_INTEGERS[function]
-        if type(first) is SymInt and (type(second) is int or type(second) is SymInt):
-            return forward(first, second)
-        if type(first) is int and type(second) is SymInt:
-            return reflected(second, first)
+    if not others and type(first) is int and type(second) is SymInt:
+        return _OF_TWO_INTEGERS[function][1](second, first)
     values = first, second, *others
     ledger = _ledger_of(values)
     if ledger is None:
@@ -69,11 +65,15 @@ def _extremum(function: str, first: Any, second: Any, others: tuple[Any, ...]) -
 
 def sym_max(first: N | int, second: N | int, *others: N | int) -> N:
     """`max` without a guard."""
+    if type(first) is SymInt and type(second) in (int, SymInt) and not others:
+        return _OF_TWO_INTEGERS["max"][0](first, second)  # type: ignore[no-any-return]
     return _extremum("max", first, second, others)  # type: ignore[no-any-return]
 
 
 def sym_min(first: N | int, second: N | int, *others: N | int) -> N:
     """`min` without a guard."""
+    if type(first) is SymInt and type(second) in (int, SymInt) and not others:
+        return _OF_TWO_INTEGERS["min"][0](first, second)  # type: ignore[no-any-return]
     return _extremum("min", first, second, others)  # type: ignore[no-any-return]
 
 

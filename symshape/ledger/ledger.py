@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -70,7 +71,8 @@ class Ledger:
         self.entries: list[Entry] = []  # in order: each may rely on those before it
         self.suppositions: tuple[Entry, ...] = ()  # the scoped assumptions now in force
         self.answers: dict[tuple[Predicate, tuple[Entry, ...]], Answer] = {}  # for `validate`
-        self.results: dict[Hashable, Any] = {}  # of operators that depend on no fact
+        # Of operators that depend on no fact: by one operand, the operator, and the other operand.
+        self.results: defaultdict[Node, dict[str, dict[Hashable, Any]]] = defaultdict(dict)
         # What the lasting facts have answered. The hottest callers look here first, to save a call.
         self.settled: dict[Predicate, bool] = {}
         self.frozen = False

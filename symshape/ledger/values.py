@@ -37,19 +37,16 @@ def _operator(symbol: str, *, reflected: bool = False) -> Any:
         left, right = (operand, self._node) if reflected else (self._node, operand)
         result = wrap(ledger, operators.binary(symbol, left, right, ledger))
         if total or (total_with_a_constant and type(other) is int):
-            ledger.results[name, self._node, other if type(other) is int else operand] = result
+            self._results.setdefault(name, {})[other if type(other) is int else operand] = result
         return result
 
     def method(self: Symbolic, other: Any) -> Any:
         # A model's layers repeat the same arithmetic, so nearly every call ends in a look-up.
-        kind = type(other)
-        if kind is int:
-            result = self._ledger.results.get((name, self._node, other))
-        elif kind is SymInt or kind is SymBool:
-            result = self._ledger.results.get((name, self._node, other._node))
-        else:
-            result = None
-        return compute(self, other) if result is None else result
+        try:
+            return self._results[name][other if type(other) is int else other._node]
+        except (KeyError, AttributeError, TypeError):
+            pass
+        return compute(self, other)
 
     return method
 
@@ -78,10 +75,10 @@ _signed = cast("Callable[[str], Signed]", _function)
 class Symbolic:
     """A number that depends on symbols. Get one from a `ShapeEnv`, not from its constructor."""
 
-    __slots__ = ("_ledger", "_node")
+    __slots__ = ("_ledger", "_node", "_results")
 
     def __init__(self, ledger: Ledger, node: Node) -> None:
-        self._ledger, self._node = ledger, node
+        self._ledger, self._node, self._results = ledger, node, ledger.results[node]
 
     @property
     def hint(self) -> Any:

@@ -68,23 +68,30 @@ class Normalizer:
 
     def _is_plain(self, node: Node) -> bool:
         """Whether it is a polynomial in symbols that all stay as they are."""
-        changed = self._facts.replaced | node.algebra.fixed
-        return type(node) is Expr and not node.depth and not node.symbols & changed
+        if node.depth or type(node) is not Expr:
+            return False
+        return not node.symbols & (self._facts.replaced | node.algebra.fixed)
 
     def _parts(self, node: Node) -> Iterable[Node]:
+        if node.depth:
+            is_done = node.depth > _MAX_PROVED_DEPTH and node in self._deep_results
+            return () if is_done else node.children
         if type(node) is Symbol:
             return (self._facts.replacements[node],) if node.symbols & self._facts.replaced else ()
-        is_done = node.depth > _MAX_PROVED_DEPTH and node in self._deep_results
-        return () if is_done or self._is_plain(node) else node.children
+        return () if self._is_plain(node) else node.children
 
     def _visit(self, node: Node) -> Node:
+        if not node.symbols and type(node) is Expr and not node.depth:
+            return node
         if node.depth > _MAX_PROVED_DEPTH and (earlier := self._deep_results.get(node)):
             return earlier  # type: ignore[no-any-return]
         if type(node) is Symbol:
             value = self._facts.replacements.get(node)
             result: Node = node.expr if value is None else self._results[value]
+        elif not node.depth and self._is_plain(node):
+            result = node
         else:
-            result = node if self._is_plain(node) else rebuild(node, self._results, node.algebra)
+            result = rebuild(node, self._results, node.algebra)
         if isinstance(result, RealTest):
             result = integer_test(result, self._ranges) or result
         if isinstance(result, Expr) and result.value is None:

@@ -21,6 +21,7 @@ from symshape.prover.knowledge.tables import forked
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.proportions import is_zero_by_factors
+from symshape.prover.refuting.probes import Probes
 from symshape.prover.refuting.residues import is_nonlinear, residue_cases
 from symshape.prover.refuting.restating import refute_restated
 from symshape.prover.refuting.search import Tactic, is_searchable, refute
@@ -61,6 +62,7 @@ class Prover:
         self.normalize = Normalizer(facts, ranges, self._inspect)
         self._unproved: set[Predicate] = set()
         self._bounds: dict[Expr, Interval] = {}
+        self._probes: Probes | None = None
         self._steps_left = _STEPS_PER_QUESTION
 
     @staticmethod
@@ -80,6 +82,13 @@ class Prover:
         if answer is not None or claim in self._unproved:
             return bool(answer)
         if self.example is not None and self.example(claim) is False:
+            return False
+        if (
+            claim.depth
+            and not claim.symbols & self.facts.replaced
+            and self._is_possible(logic.negate(claim))
+        ):
+            self._unproved.add(claim)
             return False
         self._steps_left = _STEPS_PER_QUESTION
         normal = self.normalize(claim)
@@ -191,8 +200,16 @@ class Prover:
         product = Interval.times(*map(self.ranges.of, factors))
         return bool(_answer_within(claim, product.affine(1, claim.expr.constant_term)))
 
+    def _is_possible(self, predicate: Predicate) -> bool:
+        """Whether one of a few points shows that it can hold. It has no replaced symbol."""
+        if self._probes is None:
+            self._probes = Probes(self.facts, self.ranges)
+        return self._probes.satisfy(predicate)
+
     def _refutes(self, predicate: Predicate) -> bool:
-        cases = residue_cases(predicate) if predicate.depth else None
+        if self._is_possible(predicate):
+            return False
+        cases = residue_cases(predicate) if predicate.depth and is_nonlinear(predicate) else None
         if cases is not None and self._search(cases, *_ATTEMPTS[0]):
             return True
         for tactic, steps in _ATTEMPTS:

@@ -111,3 +111,11 @@ def test_repeated_squaring_ends_in_unknown(depth):
         size = ss.sym_max(size * size, n)
     assert env.decide(size < 5) is None
     assert env.decide(size >= n)
+
+
+def test_a_wide_fact_counts_for_a_narrow_claim():
+    env = ss.ShapeEnv()
+    size, *lengths = [env.symbol(f"u{index}") for index in range(100)]
+    env.assume(ss.sym_sum(lengths) <= size)
+    assert env.decide(ss.sym_min(lengths[7], size) == lengths[7])
+    assert env.decide(ss.sym_min(lengths[7], size) == size) is None

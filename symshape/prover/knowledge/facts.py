@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from symshape.algebra.blocks import MAX_NARROW
@@ -63,9 +64,10 @@ class Facts(NamedTuple):
 
     def about(self, symbol: Symbol) -> Iterator[Fact]:
         """The facts in force that mention `symbol`: the narrow and then the wide, newest first."""
-        yield from self.in_force(self.mentions.get(symbol))
-        if symbol.symbols & self.in_wide:
-            yield from (fact for fact in self.in_force(self.wide) if fact.symbols & symbol.symbols)
+        narrow = self.in_force(self.mentions.get(symbol))
+        if not symbol.symbols & self.in_wide:
+            return narrow
+        return chain(narrow, (x for x in self.in_force(self.wide) if x.symbols & symbol.symbols))
 
     def in_force(self, link: Mentions | None) -> Iterator[Fact]:
         while link is not None:

@@ -8,7 +8,18 @@ from math import inf
 
 from symshape.algebra.arithmetic import MAX_POWER_BITS, primitive_form
 from symshape.algebra.blocks import Block, WideTerms
-from symshape.algebra.nodes import Algebra, Atom, Expr, IntCall, Monomial, Node, Symbol, Term, fold
+from symshape.algebra.nodes import (
+    Algebra,
+    Atom,
+    Expr,
+    IntCall,
+    Monomial,
+    Node,
+    Quotient,
+    Symbol,
+    Term,
+    fold,
+)
 from symshape.algebra.remainders import with_remainders
 from symshape.prover.knowledge.interval import EVERYTHING, End, Interval
 from symshape.prover.knowledge.rounding import ROUNDING_FUNCTIONS, integer_operands, rounding_range
@@ -34,6 +45,7 @@ class Ranges:
 
     def __init__(self, algebra: Algebra, known: Mapping[Expr, Interval]) -> None:
         self._algebra, self._known = algebra, known
+        self._tied = 0  # the symbols of the known forms that are more than one atom
         self._atoms: dict[int, Interval] = {}  # by serial
         self._polynomials: dict[Expr, Interval] = {}
         # By level and start, so that a symbol's new range finds the blocks that it outdates.
@@ -42,6 +54,7 @@ class Ranges:
     def narrowed(self, known: Mapping[Expr, Interval], form: Expr) -> Ranges:
         """The analysis once `form` has a new range. Only atoms that may contain it are redone."""
         ranges = Ranges(self._algebra, known)
+        ranges._tied = self._tied if form.atom else self._tied | form.symbols
         atoms, newest = self._algebra.atoms, form.children[-1].serial
         least_depth = _SHALLOW if len(self._atoms) > _MAX_KEPT_ATOMS else 0
         ranges._atoms = {
@@ -77,7 +90,7 @@ class Ranges:
         if len(monomial) == 1:
             return self.of_atom(monomial[0])
         interval = product_range(monomial, self.of_atom)
-        if not (self._known and monomial):
+        if not (self._tied and monomial):
             return interval
         return self._met_with_fact(interval, self._algebra.ordered(((monomial, 1),)))
 
@@ -92,7 +105,8 @@ class Ranges:
             return self.of_atom(expr.children[0].serial).affine(
                 expr.terms[0][1], expr.constant_term
             )
-        if not (self._known or expr.depth):
+        has_quotients = expr.depth and Quotient in map(type, expr.children)
+        if not has_quotients and expr.symbols & self._tied != expr.symbols:
             return self._sum(expr.terms)
         form, factor, offset = primitive_form(expr)
         if form is not expr:
@@ -118,8 +132,10 @@ class Ranges:
         high: int | None = 0
         cached = self._atoms.get
         for monomial, coefficient in terms:
-            ends = cached(monomial[0]) if len(monomial) == 1 else None
-            least, greatest = ends or self.of_column(monomial)
+            if len(monomial) == 1:
+                least, greatest = cached(monomial[0]) or self.of_atom(monomial[0])
+            else:
+                least, greatest = self.of_column(monomial) if monomial else (1, 1)
             if coefficient < 0:
                 least, greatest = greatest, least
             if low is not None:

@@ -19,15 +19,16 @@ _MAX_CASES = 256
 
 def is_nonlinear(predicate: Predicate) -> bool:
     """Whether it multiplies or divides by anything but constants."""
-    seen: set[Node] = {predicate}
-    pending = list(seen)
+    seen: set[Node] = set()
+    pending: list[Node] = [predicate]
     for node in pending:
-        if isinstance(node, Expr) and node.degree > 1:
+        if type(node) is Expr and node.degree > 1:
             return True
-        if isinstance(node, Quotient) and node.children[1].value is None:
+        if type(node) is Quotient and node.children[1].value is None:
             return True
-        pending += [child for child in node.children if child not in seen]
-        seen.update(node.children)
+        if node not in seen and (node.depth or type(node) is not Expr):
+            seen.add(node)
+            pending += node.children
     return False
 
 

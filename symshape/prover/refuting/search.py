@@ -62,7 +62,7 @@ def refute(
     predicate: Predicate, facts: Facts, ranges: Ranges, budget: Budget, tactic: Tactic
 ) -> bool | None:
     """True only if `predicate` cannot hold with the facts. None if products used up the budget."""
-    connected = connected_facts(facts, predicate) if predicate.symbols & facts.related else []
+    connected = connected_facts(facts, predicate)
     points = Points(predicate, connected, facts, ranges)
     case = _Case(predicate, facts, ranges, budget, points, tactic)
     try:
@@ -81,6 +81,8 @@ def refute(
 
 def connected_facts(facts: Facts, question: Node) -> list[Fact]:
     """The facts that share symbols with the question, directly or not, nearest first."""
+    if not question.symbols & facts.related:
+        return []
     found: dict[Fact, None] = {}
     reached = question.symbols
     frontier = list(symbols_of(question))
