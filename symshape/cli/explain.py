@@ -5,14 +5,15 @@ import os
 import zipfile
 
 import symshape
+from symshape.cli import onnx_files
 from symshape.cli.arguments import parse_sizes
-from symshape.cli.onnx_files import is_onnx
 from symshape.cli.outcome import Outcome, Status
 from symshape.env.shape_env import ShapeEnv
+from symshape.errors import InputError
 
 
 def run(options: argparse.Namespace) -> Outcome:
-    outcome = answer(_load(options.file), options.at)
+    outcome = answer(_load(options), options.at)
     outcome.answer._about(outcome.answer._model or os.path.basename(options.file))
     return outcome
 
@@ -22,13 +23,17 @@ def answer(env: ShapeEnv, at: list[str]) -> Outcome:
     if not at:
         return Outcome(env.explain())
     verdict = env.explain(env._ledger.hints | parse_sizes(at, "--at", list(env.symbols)))
-    return Outcome(verdict, Status.YES if verdict.accepted else Status.NO)
+    if verdict.accepted:
+        return Outcome(verdict, Status.YES if verdict.exact else Status.UNKNOWN)
+    return Outcome(verdict, Status.NO)
 
 
-def _load(path: str) -> ShapeEnv:
+def _load(options: argparse.Namespace) -> ShapeEnv:
     """But for ONNX, it goes by what the file holds. No reader runs any of it."""
-    if is_onnx(path):
-        return symshape.from_onnx(path).env
+    if onnx_files.is_onnx(path := options.file):
+        return onnx_files.read(path, options).env
+    if options.shape or options.assume:
+        raise InputError("explain takes --shape and --assume only for an ONNX file")
     try:
         with open(path, "rb") as file:
             is_archive = file.read(2) == b"PK"

@@ -14,11 +14,15 @@ def is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
+def read(path: str, options: argparse.Namespace) -> "symshape.OnnxGraph":
+    return symshape.from_onnx(path, _shapes(options.shape), options.assume)
+
+
 def check(options: argparse.Namespace) -> Outcome:
     for flag in ("arg", "example", "returns", "budget"):
         if getattr(options, flag):
             raise InputError(f"--{flag} is not for an ONNX file")
-    graph = symshape.from_onnx(options.model, _shapes(options.shape), options.assume)
+    graph = read(options.model, options)
     report = graph.explain()
     if report.guards:
         return Outcome(report, Status.NO)

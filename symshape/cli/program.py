@@ -73,6 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument(
         "file", help="from Trace.save, ShapeEnv.save or torch.export.save, or ONNX"
     )
+    repeated(explain, "--shape", "[NAME=]SPEC", "for ONNX: another spec for one input")
+    repeated(explain, "--assume", "CONDITION", "for ONNX: a precondition, such as past >= 0")
     for on in (trace, explain):
         repeated(on, "--at", "NAME=SIZE,...", "say whether these sizes are accepted, and why not")
     forecast.add_argument("sizes", help="a CSV or JSON Lines file with a column for each name")

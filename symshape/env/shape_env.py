@@ -26,8 +26,8 @@ from symshape.ledger.values import Symbolic, SymBool, SymInt, wrap
 if TYPE_CHECKING:
     from symshape.explain.accepted import Accepted
     from symshape.explain.proofs import Proof
+    from symshape.explain.provenance import Provenance
     from symshape.explain.reasons import Reasons
-    from symshape.explain.report.provenance import Provenance
     from symshape.explain.report.report import Report
     from symshape.explain.verdict import Verdict
     from symshape.ledger.validation import Validation
@@ -194,19 +194,22 @@ class ShapeEnv:
         results: Mapping[str, Sequence[Any]] | None = None,
         inner: Sequence[tuple[str, str, Sequence[Sequence[Any]]]] = (),
         notes: Sequence[str] = (),
+        exact: Condition = True,
     ) -> None:
         """Give reports the program's name, its shapes, and `notes` on what the answer leaves out.
 
-        Each of `inner` is a step's name, its kind, and the shapes that it gives.
+        Each of `inner` is a step's name, its kind, and the shapes that it gives. Where `exact`
+        is false, verdicts and plots say that the program may refuse more.
         """
-        from symshape.explain.report.provenance import Provenance
+        from symshape.explain.provenance import Provenance
 
         named = [
             (label, tuple(shape))
             for shapes in (inputs, results)
             for label, shape in (shapes or {}).items()
         ]
-        self._provenance = Provenance(named, None, list(inner), name, list(notes), is_torch=False)
+        where = self._predicate(exact)
+        self._provenance = Provenance(named, None, list(inner), name, list(notes), False, where)
 
     def check(self, cond: Condition) -> None:
         """Require `cond`: a guard if it has hints, a runtime assert if not. It becomes a fact."""
@@ -289,7 +292,7 @@ class ShapeEnv:
         if isinstance(subject, Mapping):  # a refusal is common, so it loads no solver
             from symshape.explain.verdict import Verdict
 
-            return Verdict(self._ledger, subject)._about(model)
+            return Verdict(self._ledger, subject, None, self._provenance)._about(model)
         if isinstance(subject, (SymBool, bool)):
             from symshape.explain.reasons import Reasons
 

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Symbol
 from symshape.algebra.printing import show
 from symshape.display.explanation import Explanation
 from symshape.display.markup import Html, code, faint, panel, table, tag
 from symshape.display.sources import asked_by, place, source
-from symshape.display.text import describe_point, listing, shortened
+from symshape.display.text import describe_point, listing, printable, shortened
 from symshape.explain.filling import filled
+from symshape.explain.provenance import Provenance
 from symshape.ledger.acceptance import describe_broken, first_broken, plain_values
 from symshape.ledger.entries import Entry, Kind
 from symshape.ledger.ledger import Ledger
@@ -24,19 +26,28 @@ _STEPS = 200_000
 class Verdict(Explanation):
     """Whether `values` are `accepted`, and if not, the `reason` and the `nearest` that are.
 
-    `kind` is that of the first guard that fails, if one does.
+    `kind` is that of the first guard that fails, if one does. `exact` is false if a front end said
+    that its answer leaves something out at these sizes.
     """
 
     kind: Kind | None = None
+    exact = True
 
     def __init__(
-        self, ledger: Ledger, values: Mapping[str, int], snapshot: Snapshot | None = None
+        self,
+        ledger: Ledger,
+        values: Mapping[str, int],
+        snapshot: Snapshot | None = None,
+        provenance: Provenance | None = None,
     ) -> None:
         broken = first_broken(ledger, values)
         self.values, self.accepted = plain_values(values), broken is None
         self.nearest: dict[str, int] | None = self.values
         self._details: dict[str, str] = {}
         self.reason = None if broken is None else self._blame(ledger, broken)
+        if provenance and provenance.exact and Evaluator(self.values)(provenance.exact) is False:
+            self.exact = False
+            self._details["not exact"] = printable(" ".join(provenance.notes[:1]))
         if self.accepted:
             return
         self.nearest, words = quickly_nearest(snapshot or Snapshot(ledger), self.values, "accepted")
@@ -71,9 +82,8 @@ class Verdict(Explanation):
         return self.accepted
 
     def __repr__(self) -> str:
-        if self.reason is None:
-            return f"accepted: {describe_point(self.values)}"
-        return "\n  ".join([self.reason, *[f"{k}: {text}" for k, text in self._details.items()]])
+        head = self.reason or f"accepted: {describe_point(self.values)}"
+        return "\n  ".join([head, *[f"{k}: {text}" for k, text in self._details.items()]])
 
     def _repr_html_(self) -> Html:
         word = tag("span.good", "Accepted") if self.accepted else tag("span.bad", "Refused")
@@ -84,6 +94,7 @@ class Verdict(Explanation):
         return {
             "values": self.values,
             "accepted": self.accepted,
+            "exact": self.exact,
             "reason": self.reason,
             "kind": self.kind,
             "nearest": self.nearest,

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import count
+from operator import and_
 from typing import Any
 
 import onnx
@@ -13,7 +15,7 @@ import symshape as ss
 from symshape.onnx import rules  # noqa: F401
 from symshape.onnx.inputs import declare_inputs
 from symshape.onnx.schemas import type_of
-from symshape.onnx.scopes import MAX_NODES, Run, Scope, opsets_of, require_text
+from symshape.onnx.scopes import MAX_NODES, Missing, Run, Scope, opsets_of, require_text
 from symshape.onnx.values import Shape, Value, key
 
 MAX_BYTES = 2**31  # protobuf reads no more
@@ -43,17 +45,17 @@ class OnnxGraph:
         self.shapes = _simplified(values)
         self.shapes |= {value.name: values[value.name].shape for value in model.graph.input}
         self.exact = not run.doubts
-        self.notes = [f"The answer is not exact. At {doubt}." for doubt in run.doubts]
-        self.notes += [*run.remarks, *self._false_declarations()]
-        self._limits = [
-            limit
-            for limit in run.limits.values()
-            if not (self.env.assumptions and self.env.decide(limit[0]))
+        limits = [
+            (limit, place)
+            for limit, place in run.limits.values()
+            if not (self.env.assumptions and self.env.decide(limit))
         ]
-        if self._limits:
-            (first, place), more = self._limits[0], len(self._limits) - 1
-            others = f", and within {more} more such limits" if more else ""
-            self.notes.append(f"The answer holds while {first}, as {place} has 32 bits{others}.")
+        self.notes = [f"The answer is not exact. At {doubt}." for doubt in run.doubts]
+        if limits:
+            (first, place), more = limits[0], len(limits) - 1
+            others = f" There are {more + 1} such limits in all." if more else ""
+            self.notes.append(f"The answer holds while {first}, as {place} has 32 bits.{others}")
+        self.notes += [*run.remarks, *self._false_declarations()]
         graph, constants = model.graph, {tensor.name for tensor in model.graph.initializer}
         inputs, results = (
             {
@@ -63,13 +65,21 @@ class OnnxGraph:
             }
             for side in (graph.input, graph.output)
         )
+
+        def is_tensor(name: str) -> bool:
+            """And no mere list of sizes."""
+            return name in values and values[name].items is None
+
         inner = [
             (node.name or node.output[0], node.op_type, shapes)
             for node in graph.node
-            if node.input and node.op_type != "Identity"
+            if node.input and node.op_type != "Identity" and is_tensor(node.output[0])
             if (shapes := [s for name in node.output if (s := self.shapes.get(name)) is not None])
         ]
-        self.env.describe(name, inputs=inputs, results=results, inner=inner, notes=self.notes)
+        exact = self.exact and reduce(and_, [limit for limit, _ in limits], True)
+        self.env.describe(
+            name, inputs=inputs, results=results, inner=inner, notes=self.notes, exact=exact
+        )
 
     def _false_declarations(self) -> Iterator[str]:
         symbols = self.env.symbols
@@ -81,16 +91,17 @@ class OnnxGraph:
             claims = [symbols.get(dim) if type(dim) is str else dim for dim in dims]
             pairs = [(a, b) for a, b in zip(claims, shape, strict=False) if a is not None]
             is_open = [a == b for a, b in pairs if key(a) not in (key(b), -1)]
-            if len(dims) != len(shape) or not all(map(self.env.decide, is_open)):
+            if len(dims) != len(shape) or any(map(self._may_fail, is_open)):
                 yield f"The file declares {value.name} as {tuple(dims)}, but it is {shape}."
+
+    def _may_fail(self, claim: Any) -> bool:
+        """A claim about a size that was not worked out is let stand, unless it never holds."""
+        answer = self.env.decide(claim)
+        return answer is False or (answer is None and claim.hint is not None)
 
     def explain(self, sizes: Mapping[str, int] | None = None) -> Any:
         """The report; or for `sizes`, the node that fails and the nearest sizes that work."""
-        answer = self.env.explain(sizes)
-        for limit, place in self._limits if isinstance(sizes, Mapping) else ():
-            if sizes and sizes.keys() >= set(limit.symbols) and not ss.evaluate(limit, sizes):
-                raise ss.LimitError(f"{place} has 32 bits, so the answer holds only while {limit}")
-        return answer
+        return self.env.explain(sizes)
 
     def annotated(self) -> onnx.ModelProto:
         """A copy of the model that declares each value's shape, with a formula for each size."""
@@ -145,6 +156,8 @@ def from_onnx(
         Scope(run, opsets, values).run_graph(model.graph)
     except ss.ShapeError as error:
         raise ss.ShapeError(f"{name} accepts none of these sizes: {error}") from None
+    except Missing as missing:
+        raise ss.InputError(f"{name} is damaged: no node gives the value {missing}") from None
     except ss.LimitError:
         raise
     except (ValueError, TypeError) as error:

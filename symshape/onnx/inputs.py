@@ -13,6 +13,7 @@ from symshape.onnx.values import Value, plain
 
 # A name that is not being called, or one between backticks.
 _NAME = re.compile(r"`([^`]+)`|(?<![\w.])([^\W\d]\w*)(?![\w(])")
+_DERIVED = re.compile(r"\d+\*[^\W\d]\w*( [-+] \d+)?")  # as torch writes `4*Dim("k") + 1`
 _ARITHMETIC = re.compile(r"[-+*(]|//")
 
 
@@ -45,7 +46,7 @@ def _entries(spec: Any) -> list[str]:
 
 
 def _declared(value: ValueInfoProto, named: set[str]) -> list[str] | None:
-    """A formula counts as one if the file names its symbols elsewhere."""
+    """A formula counts as one if the file names its symbols elsewhere, or if it is a multiple."""
     kind = _inner(value.type)
     if not (kind.HasField("tensor_type") and kind.tensor_type.HasField("shape")):
         return None
@@ -54,7 +55,9 @@ def _declared(value: ValueInfoProto, named: set[str]) -> list[str] | None:
         text = dim.dim_param
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             entries.append(str(dim.dim_value))
-        elif _ARITHMETIC.search(text) and named.issuperset(_names_in(text) or [""]):
+        elif _DERIVED.fullmatch(text) or (
+            _ARITHMETIC.search(text) and named.issuperset(_names_in(text) or [""])
+        ):
             entries.append(text)
         else:
             is_named = any(map(str.isalpha, text))
@@ -102,8 +105,8 @@ def declare_inputs(
     specs = _specs(inputs, shapes)
     texts = [entry for entries in specs.values() for entry in entries or ()]
     names = list(dict.fromkeys(name for text in texts for name in _names_in(text)))
-    with env.label("the inputs"):
-        for name, least in _least_values(names, assume).items():
+    for name, least in _least_values(names, assume).items():
+        with env.label(f"the inputs (assume {name} >= 0 to allow 0)" if least else "the inputs"):
             env.symbol(name, min=least)
     with env.label("assume"):
         for text in assume:

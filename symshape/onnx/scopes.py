@@ -14,13 +14,17 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 import symshape as ss
 from symshape.onnx.calls import RULES, Call
 from symshape.onnx.schemas import body_of, result_types
-from symshape.onnx.values import Unknown, Value, of_tensor
+from symshape.onnx.values import INTEGERS, Unknown, Value, of_tensor
 
 MAX_NODES, MAX_DEPTH, MAX_RANK = 200_000, 50, 64
 FAILURES = (ss.ShapeError, ss.ContradictionError, ss.DivisionByZeroError)
 # What a rule runs into on attributes or inputs of the wrong kind.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _TYPES = set(onnx.TensorProto.DataType.values())
+
+
+class Missing(Exception):
+    """No node so far has given the value of this name."""
 
 
 @dataclass
@@ -99,32 +103,50 @@ class Scope:
 
     def _value(self, name: str) -> Value:
         if name not in self.values:
-            raise ss.InputError(f"nothing before it gives the value {name!r}")
+            raise Missing(name)
         return self.values[name]
 
     def _run_nodes(self, nodes: Iterable[NodeProto], place: str = "") -> None:
+        """A node that comes too early waits for its input. onnxruntime's tools write such files."""
+        waiting: dict[str, list[NodeProto]] = {}
+        for first in nodes:
+            ready = [first]
+            for node in ready:
+                try:
+                    self._run_node(node, place)
+                except Missing as missing:
+                    waiting.setdefault(missing.args[0], []).append(node)
+                else:
+                    ready += (
+                        [x for name in node.output for x in waiting.pop(name, ())]
+                        if waiting
+                        else ()
+                    )
+        if waiting:
+            raise Missing(next(iter(waiting)))
+
+    def _run_node(self, node: NodeProto, place: str) -> None:
         """The nodes of a standard operator's own definition have the `place` of its call."""
         run = self._run
-        for node in nodes:
-            run.nodes += 1
-            if run.nodes > MAX_NODES:
-                raise ss.LimitError(f"a model may have at most {MAX_NODES} nodes, in all its calls")
-            name, kind, outputs = node.name, node.op_type, node.output[:]
-            require_text(name, kind, *outputs)
-            own = run.place = place or f"node {name or ', '.join(outputs)}"
-            try:
-                with self.env.label(own, operation=kind):
-                    results = self._results(node)
-            except ss.LimitError:
-                raise
-            except (*FAILURES, *_DAMAGE) as error:
-                if not hasattr(error, "node"):
-                    ours = ss.ShapeError if isinstance(error, FAILURES) else ss.InputError
-                    error = ours(f"{own} ({kind}): {error}")
-                    vars(error)["node"] = own
-                raise error from None
-            self.values.update(zip(outputs, results, strict=False))
-            self.values.pop("", None)
+        run.nodes += 1
+        if run.nodes > MAX_NODES:
+            raise ss.LimitError(f"a model may have at most {MAX_NODES} nodes, in all its calls")
+        name, kind, outputs = node.name, node.op_type, node.output[:]
+        require_text(name, kind, *outputs)
+        own = run.place = place or f"node {name or ', '.join(outputs)}"
+        try:
+            with self.env.label(own, operation=kind):
+                results = self._results(node)
+        except ss.LimitError:
+            raise
+        except (*FAILURES, *_DAMAGE) as error:
+            if not hasattr(error, "node"):
+                ours = ss.ShapeError if isinstance(error, FAILURES) else ss.InputError
+                error = ours(f"{own} ({kind}): {error}")
+                vars(error)["node"] = own
+            raise error from None
+        self.values.update(zip(outputs, results, strict=False))
+        self.values.pop("", None)
 
     def _results(self, node: NodeProto) -> list[Value]:
         domain = "" if node.domain == "ai.onnx" else node.domain
@@ -135,6 +157,7 @@ class Scope:
             return self._call(function, inputs, attributes, "")
         call = Call(self, kind, inputs, attributes, count, opset)
         on_data = any(value.on_data for value in inputs if value)
+        counts = on_data and any(value.is_count for value in inputs if value)
         try:
             if (rule := RULES.get((domain, kind))) is not None:
                 found = rule(call)
@@ -155,6 +178,7 @@ class Scope:
                 raise ss.InputError(f"there is no element type {value.dtype!r}")
             is_known = value.items is not None or (value.span and value.span.is_reached)
             value.on_data = value.on_data or (on_data and not is_known)
+            value.is_count = value.is_count or (counts and value.dtype in INTEGERS)
             if value.shape is not None and len(value.shape) > MAX_RANK:
                 raise ss.LimitError(f"a tensor may have at most {MAX_RANK} dimensions")
         return results

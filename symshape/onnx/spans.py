@@ -30,7 +30,12 @@ def require_between(
     is_exact = span and span.is_reached
     for condition in ends if is_exact else [(low <= high) | empty]:
         call.require(condition)
-    if not (is_exact or value.on_data or (ends and all(map(call.knows, ends)))):
+    if is_exact or (value.on_data and not value.is_count) or (ends and all(map(call.knows, ends))):
+        return
+    if value.on_data:
+        reach = f"reach {span.high}" if span else "grow with the sizes"
+        call.scope.doubt(f"its indices count data and may {reach}, but only up to {high} fit")
+    else:
         call.scope.doubt("its indices were not worked out, so they may be out of range")
 
 

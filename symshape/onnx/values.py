@@ -48,6 +48,7 @@ class Value:
         span: For integers, the range of its elements, if it has any.
         columns: If it was joined from single columns along its last axis, those.
         on_data: Whether its elements depend on those of an input, on chance or on unread weights.
+        is_count: Whether they count places in data, and so grow with the sizes.
         members: Those of a sequence, if their number is known.
         like: For another sequence, what each member is. `items` then has their number.
         nonzeros: The symbol for how many of its elements are not 0, once a node has asked.
@@ -62,6 +63,7 @@ class Value:
     like: Value | None = None
     nonzeros: Any = None
     columns: list[Value] | None = None
+    is_count: bool = False
 
 
 def key(size: Any) -> Any:

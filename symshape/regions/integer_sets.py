@@ -135,9 +135,9 @@ class IntegerSet:
         return IntegerSet(parts)
 
 
-def union(stretches: Iterable[Stretch]) -> IntegerSet:
+def union(stretches: Iterable[Stretch], budget: Budget | None = None) -> IntegerSet:
     """The set of stretches that may overlap and come in any order."""
-    budget, parts = Budget(_MAX_LISTED_MEMBERS), []
+    budget, parts = budget or Budget(_MAX_LISTED_MEMBERS), []
     for low, high, active in _sweep([s for s in dict.fromkeys(stretches) if s.low <= s.high]):
         parts += _overlay(low, high, list(active.values()), [], budget)
     return IntegerSet(parts)

@@ -68,10 +68,11 @@ class _Shadow:
     def _add(self, stretches: list[Stretch]) -> None:
         self._sure = tidy(union([*self._sure.stretches, *stretches]))
 
-    def _add_if_simple(self, stretches: list[Stretch]) -> bool:
+    def _add_if_simple(self, stretches: list[Stretch], budget: Budget) -> bool:
         """A steep line adds few values, in a long pattern that would only burden the solver."""
         with suppress(OutOfBudget):
-            joined = tidy(union([*self._sure.stretches, *stretches]))
+            joined = union([*self._sure.stretches, *stretches], budget)
+            joined = tidy(joined) if _terms(joined) <= 10 * _MAX_SHADOW_TERMS else joined
             if _terms(joined) <= _MAX_SHADOW_TERMS:
                 self._sure = joined
                 return True
@@ -116,8 +117,10 @@ class _Shadow:
                 allowance = Budget(_STEPS_PER_LINE)
                 line = {s: (point[s.name], d) for s, d in zip(symbols, direction, strict=True)}
                 stretches = region.along(line, symbol, allowance)[0]
-                budget.steps -= _STEPS_PER_LINE - allowance.steps
-                if self._add_if_simple(stretches) and any(s.size == inf for s in stretches):
+                listing = Budget(_STEPS_PER_LINE)
+                is_added = self._add_if_simple(stretches, listing)
+                budget.steps -= 2 * _STEPS_PER_LINE - allowance.steps - max(listing.steps, 0)
+                if is_added and any(s.size == inf for s in stretches):
                     endless[direction] = None
             points.append(point)
         return self._is_everything()

@@ -16,7 +16,7 @@ from symshape.bridge.internals import tracing as internals
 from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError
-from symshape.explain.report.provenance import Provenance
+from symshape.explain.provenance import Provenance
 from symshape.files.atomic import FilePath
 from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.entries import Origin

@@ -69,14 +69,9 @@ def test_a_formula_in_floats_is_right_up_to_the_limit_that_it_states(scale):
     graph = ss.from_onnx(model)
     assert "holds while" in str(graph.explain())
 
-    def is_refused(width):
-        try:
-            graph.explain({"h": 1, "w": width})
-        except ss.LimitError:
-            return True
-        return False
-
-    limit = bisect_left(range(2**25), True, 1, key=is_refused)
+    limit = bisect_left(
+        range(2**25), True, 1, key=lambda w: not graph.explain({"h": 1, "w": w}).exact
+    )
     assert 2**18 < limit < 2**25
     for width in (*range(limit - 300, limit), *range(1, limit, 10_007)):
         expected = int(np.float32(width) * np.float32(scale))

@@ -8,9 +8,9 @@ from symshape.algebra.printing import show
 from symshape.display.markup import Content, Html, code, faint, open_table, tag
 from symshape.display.sources import place, short_places
 from symshape.display.text import counted, printable, shape_text, shortened
+from symshape.explain.provenance import Provenance
 from symshape.explain.report.findings import labelled_shapes
 from symshape.explain.report.partition import by_guards
-from symshape.explain.report.provenance import Provenance
 from symshape.explain.report.sliders import Fold, Reading, sliders
 from symshape.explain.verdict import Verdict
 from symshape.ledger.entries import Entry, Role
@@ -32,7 +32,7 @@ def explorer(
     modules = [(path, shape) for path, shapes in calls for shape in shapes]
 
     def read(sizes: dict[str, int]) -> Reading:
-        verdict, evaluate = Verdict(ledger, sizes, snapshot), Evaluator(sizes)
+        verdict, evaluate = Verdict(ledger, sizes, snapshot, provenance), Evaluator(sizes)
         # Past a failing guard the program takes another path, where the formulas do not hold.
         valid = evaluate if verdict.accepted else None
         by_module = f"The shapes from {counted(len(calls), 'module call')}"

@@ -11,8 +11,8 @@ from symshape.display.sources import place, source
 from symshape.display.text import printable, shape_text
 from symshape.explain.accepted import Accepted
 from symshape.explain.fixes import Fix, assumptions_for_guards
+from symshape.explain.provenance import Provenance
 from symshape.explain.report.dims import export_dims
-from symshape.explain.report.provenance import Provenance
 from symshape.ledger.entries import Kind, Role
 from symshape.ledger.location import Location
 from symshape.ledger.ragged import RaggedDim

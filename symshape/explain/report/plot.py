@@ -68,7 +68,11 @@ class _Panel(NamedTuple):
 
 
 def plot(
-    partition: Partition, names: Sequence[str], ranges: Mapping[str, range], at: Mapping[str, int]
+    partition: Partition,
+    names: Sequence[str],
+    ranges: Mapping[str, range],
+    at: Mapping[str, int],
+    is_exact: bool = True,
 ) -> Figure:
     snapshot = partition.snapshot
     shown = named_symbols(snapshot, names) or _usual_symbols(partition)
@@ -86,6 +90,7 @@ def plot(
     }
     notes = [f"at {describe_point(relevant)}"] * bool(relevant)
     notes += [f"the limit at {describe_point(unreached)} is too far to draw"] * bool(unreached)
+    notes += [] if is_exact else ["not exact: more may be refused"]
     return _draw(partition, grid.causes, shown, panels, "; ".join(notes))
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from symshape.display.explanation import Explanation, plain_data
 from symshape.errors import LimitError, MissingDependencyError
 from symshape.explain.fixes import Fix
+from symshape.explain.provenance import Provenance
 from symshape.explain.report.findings import Findings, investigate
 from symshape.explain.report.html import report_html
 from symshape.explain.report.partition import by_guards
-from symshape.explain.report.provenance import Provenance
 from symshape.explain.report.text import report_text
 from symshape.ledger.guard import Guard, guard_for
 from symshape.ledger.ledger import Ledger
@@ -83,7 +83,8 @@ class Report(Explanation):
         """
         with notebook_extra("plot"):
             from symshape.explain.report.plot import plot
-        return plot(by_guards(self._snapshot), names, ranges or {}, at or {})
+        is_exact = self._provenance.exact is not self._ledger.algebra.false
+        return plot(by_guards(self._snapshot), names, ranges or {}, at or {}, is_exact)
 
     def explore(self, *names: str, ranges: Mapping[str, range] | None = None) -> Any:
         """An ipywidgets explorer, with a slider for each symbol that has an example, or `names`."""

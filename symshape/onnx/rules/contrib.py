@@ -1,14 +1,16 @@
 """The operators of onnxruntime's own that optimized and quantized transformers use."""
 
 from collections.abc import Callable
+from functools import partial
+from math import prod
 from typing import Any
 
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.onnx.calls import Call, Rule, rule, with_size
+from symshape.onnx.calls import RULES, Call, Rule, rule, with_size
 from symshape.onnx.rules.layers import by_head
-from symshape.onnx.rules.reductions import gemm, product
+from symshape.onnx.rules.reductions import product
 from symshape.onnx.rules.windows import convolved
 from symshape.onnx.spans import require_between
 from symshape.onnx.values import Shape, Unknown, Value
@@ -61,6 +63,8 @@ def _gated(call: Call) -> Shape:
 def _skip_and_norm(call: Call) -> list[Shape | Value]:
     shape, skip, *others = call.shapes
     call.require_same(skip[-2:], shape[-2:])
+    if len(skip) == len(shape) == 3 and not call.knows((skip[0] == shape[0]) | (skip[0] == 1)):
+        call.scope.remark("onnxruntime may also take a skip input with another batch")
     call.require_fit(skip, shape)
     for other in others:
         call.require_same(other, shape[-1:])
@@ -68,12 +72,15 @@ def _skip_and_norm(call: Call) -> list[Shape | Value]:
     return [shape, mean, deviation, shape]
 
 
-@_contributed("EmbedLayerNormalization")
+@_contributed("EmbedLayerNormalization QEmbedLayerNormalization")
 def _embed_and_norm(call: Call) -> list[Value]:
-    (batch, length), dtype = call.rank(0, 2), call.value(2).dtype
+    (batch, length), is_quantized = call.rank(0, 2), call.kind.startswith("Q")
+    dtype = TensorProto.FLOAT if is_quantized else call.value(2).dtype
     for position in filter(call.has, (1, 7)):
         call.require_same(call[position], call[0])
-    if call.has(8):
+    if call.has(8) and not is_quantized:
+        call.require(call.rank(8, 2)[1] == length)
+        call.require_fit(call[8][:1], [batch])
         require_between(call, 8, 0, call[3][0] - 1)
     else:
         call.require(length <= call[3][0])
@@ -82,9 +89,25 @@ def _embed_and_norm(call: Call) -> list[Value]:
 
 
 def _require_mask(call: Call, position: int, batch: Any, length: Any, total: Any) -> None:
-    """A mask of lengths, or of another rank, has several meanings, and is not checked."""
-    if call.has(position) and len(mask := call[position]) in (2, 3):
+    if not call.has(position):
+        return
+    if len(mask := call[position]) == 2 and call.kind != "MultiHeadAttention":
+        is_single = (mask[1] == 1) & ((mask[0] == batch) | (mask[0] == 1))
+        call.require(
+            mask[0] == batch
+            if call.knows(mask[1] == total)
+            else is_single | ((mask[0] == batch) & (mask[1] == total))
+        )
+    elif len(mask) in (2, 3):
         call.require_same(mask, (batch, total) if len(mask) == 2 else (batch, length, total))
+    elif not (len(mask) == 1 and call.knows(mask[0] == batch)):
+        call.scope.doubt("its mask has one of several meanings, and was not checked")
+
+
+def _require_bias(call: Call, batch: Any, heads: Any, length: Any, total: Any) -> None:
+    if call.has(5):
+        call.require_fit(call.rank(5, 4)[:2], (batch, heads))
+        call.require_same(call[5][2:], (length, total))
 
 
 @_contributed("Attention QAttention")
@@ -94,8 +117,14 @@ def _attention_with_weights(call: Call) -> list[Value]:
     hidden, heads = call.get("qkv_hidden_sizes", [columns // 3])[-1], call.attribute("num_heads")
     mask, past = (3, 4) if call.kind == "Attention" else (5, 8)
     total = call[past][3] if call.has(past) else 0
-    if not call.get("past_present_share_buffer"):
+    if call.has(past):
+        call.require_same(call[past], (2, batch, heads, total, hidden // heads))
+    if call.get("past_present_share_buffer"):
+        call.scope.doubt("the used part of its cache is data, so its mask was not checked")
+    else:
         _require_mask(call, mask, batch, length, total := total + length)
+        if call.kind == "Attention":
+            _require_bias(call, batch, heads, length, total)
     dtype = call.value(0 if call.kind == "Attention" else 2).dtype
     present = 2, batch, heads, total, hidden // heads
     return [Value((batch, length, hidden), dtype), Value(present, dtype)]
@@ -104,6 +133,8 @@ def _attention_with_weights(call: Call) -> list[Value]:
 @_contributed("MultiHeadAttention")
 def _multi_head_attention(call: Call) -> list[Shape]:
     query, heads = call[0], call.attribute("num_heads")
+    if 5 in (len(query), call.has(1) and len(call[1])):
+        call.scope.doubt("its inputs are packed, and were not checked")
     if len(query) == 5:  # it has the keys and values too
         return [(*query[:2], query[2] * query[4])]
     batch, _, length, width = by_head(call, query, heads)
@@ -112,12 +143,16 @@ def _multi_head_attention(call: Call) -> list[Shape]:
     key, value = by_head(call, call[1], heads), by_head(call, call[2], heads)
     call.require_same((key[0], key[3], *key[:3]), (batch, width, *value[:3]))
     total = key[2] + (call[6][2] if call.has(6) else 0)
+    if call.has(6):
+        past = call.rank(6, 4)[2]
+        call.require_same(
+            (*call[6], *call[7]), (*with_size(key, 2, past), *with_size(value, 2, past))
+        )
     if call.has(8):  # the cache is one buffer
+        call.scope.doubt("the used part of its cache is data, so its mask was not checked")
         return [(batch, length, heads * value[3]), call[6], call[7]]
     _require_mask(call, 4, batch, length, total)
-    if call.has(5):
-        call.require_fit(call[5][:2], (batch, heads))
-        call.require_same(call[5][2:], (length, total))
+    _require_bias(call, batch, heads, length, total)
     cache = [with_size(key, 2, total), with_size(value, 2, total)]
     return [(batch, length, heads * value[3]), *cache, (batch, heads, length, total)]
 
@@ -132,9 +167,18 @@ def _grouped_attention(call: Call) -> list[Shape]:
     if not call.has(6):
         raise Unknown("the total length is missing")
     (total,) = call.numbers(6)
+    call.require(prod(call[5]) == batch)
+    call.require(total >= length)
+    past = call[3][2] if call.has(3) else 0
+    call.require((total == past + length) | (total <= past))
+    call.require((batch == 1) | (length == 1) | (length == total))  # no later prompt in a batch
+    if call.has(7):
+        call.require(total <= call[7][0])
+    if call.has(9) or call.has(10):
+        call.scope.doubt("its positions and its bias were not checked")
     if call.has(3):  # it may be a buffer that has room for the new items
-        call.require_same(with_size(call[3], 2), (batch, groups, each))
-        total = ss.sym_max(total, call[3][2])
+        call.require_same((*call[3], *call[4]), (batch, groups, past, each) * 2)
+        total = ss.sym_max(total, past)
     return [(batch, length, heads * each), *[(batch, groups, total, each)] * 2]
 
 
@@ -158,9 +202,6 @@ def _fused_product(call: Call) -> Shape:
     return product(call, turned(call[0], "A"), turned(call[1], "B"))
 
 
-_contributed("FusedGemm")(gemm)
-
-
 @_contributed("FusedConv")
 def _fused_convolution(call: Call) -> Shape:
     shape = convolved(call, call[1], 2)
@@ -169,9 +210,44 @@ def _fused_convolution(call: Call) -> Shape:
     return shape
 
 
-@_contributed("QLinearAdd QLinearMul")
-def _quantized_arithmetic(call: Call) -> Shape:
-    return ss.shapes.broadcast(call[0], call[3], exact=True)
+def _as_standard(kind: str, positions: Any, like: int, call: Call) -> Any:
+    """The rule of a standard operator, on the inputs at `positions`. `like` gives the type."""
+    if call.get("channels_last"):
+        raise Unknown("it has its channels last")
+    chosen = (
+        call.inputs[positions]
+        if isinstance(positions, slice)
+        else [call.value(at) if call.has(at) else None for at in positions]
+    )
+    # Their elements are scaled, so nothing follows from them.
+    inputs = [x and Value(x.shape, x.dtype, on_data=True) for x in chosen]
+    found = RULES["", kind](Call(call.scope, kind, inputs, call.attributes, 1, 21))
+    first = found[0] if type(found) is list else found
+    dtype = call.value(like).dtype if call.has(like) else TensorProto.FLOAT
+    return Value(first.shape if isinstance(first, Value) else first, dtype)
+
+
+for _name, _standard in {
+    "FusedGemm": ("Gemm", (0, 1, 2), 0),
+    "QGemm": ("Gemm", (0, 3, 6), 8),
+    "QLinearAdd QLinearMul": ("Add", (0, 3), 0),
+    "QLinearWhere": ("Where", (0, 1, 4), 1),
+    "QLinearConcat": ("Concat", slice(2, None, 3), 1),
+    "QLinearAveragePool": ("AveragePool", (0,), 0),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", (0,), 0),
+    "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax": ("Relu", (0,), 0),
+    "QuantizeLinear": ("QuantizeLinear", (0, 1), 2),
+    "DequantizeLinear": ("DequantizeLinear", (0, 1), 1),
+}.items():
+    _contributed(_name)(partial(_as_standard, *_standard))
+
+
+@_contributed("DynamicQuantizeLSTM")
+def _quantized_recurrence(call: Call) -> Any:
+    """Its two weights are transposed."""
+    weights = [Value((ways, gates, width)) for ways, width, gates in (call[1], call[2])]
+    inputs = [call.value(0), *weights, *call.inputs[3:8]]
+    return RULES["", "LSTM"](Call(call.scope, "LSTM", inputs, call.attributes, call.outputs, 21))
 
 
 @_contributed("GatherBlockQuantized")

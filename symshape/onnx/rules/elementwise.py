@@ -69,7 +69,7 @@ def same_shape(call: Call) -> Shape:
 @rule("CumSum")
 def _running_sum(call: Call) -> Value:
     """Positions are often made as the running sum of a mask that is all ones."""
-    result, span, axes = Value(call[0]), span_of(call.value(0)), call.value(1).items
+    result, span, axes = Value(call[0], is_count=True), span_of(call.value(0)), call.value(1).items
     if span and axes and is_static(axes) and call.knows(span.low >= 0):
         first = 0 if call.get("exclusive") else 1
         last = call[0][call.axis(axes[0], len(call[0]))] - 1 + first
@@ -99,7 +99,9 @@ def _cast(call: Call) -> Value:
     value = call.value(0)
     target = call.attribute("to") if call.kind == "Cast" else call.value(1).dtype
     result = _mapped(call, call[0], lambda x: numbers.cast(call, x, value.dtype, target), [value])
-    result.dtype, result.span = target, value.span if target in numbers.WIDE_INTEGERS else None
+    result.dtype = target
+    if target in numbers.WIDE_INTEGERS and result.items is None:
+        result.span = Span(0, 1, False) if value.dtype == TensorProto.BOOL else value.span
     return result
 
 

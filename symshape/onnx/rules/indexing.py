@@ -55,7 +55,13 @@ def _picked(call: Call, batch: int) -> Shape:
     call.require_same(shape[:batch], places[:batch])
     indices = call.value(1)
     for at, size in enumerate(shape[batch : batch + depth]):
-        column = Value(None, indices.dtype, on_data=indices.on_data, span=hull([indices]))
+        column = Value(
+            None,
+            indices.dtype,
+            on_data=indices.on_data,
+            span=hull([indices]),
+            is_count=indices.is_count,
+        )
         if indices.items:
             column.items, column.span = indices.items[at::depth], None
         elif indices.columns:

@@ -86,9 +86,11 @@ def _attention(call: Call) -> list[Shape]:
         call.require_same(
             (*call[4], *call[5]), (*with_size(key, 2, past), *with_size(value, 2, past))
         )
-    if call.has(3):  # a mask that is too short is padded
+    if call.has(3):  # from opset 24 on, a mask that is too short is padded
         call.require_fit(call[3][:-1], (batch, heads, length))
-        call.require(call[3][-1] <= total)
+        call.require(call[3][-1] <= total if call.opset > 23 else call[3][-1] == total)
+        if not call.knows(call[3][-1] == total):
+            call.runtimes_differ("a mask that is shorter than the keys")
         if len(call[3]) < 2 or not call.knows(call[3][-2] == length):
             call.runtimes_differ("a mask that is broadcast over the queries")
     is_flat = len(call[0]) == 3

@@ -59,7 +59,7 @@ def _quantized_matmul(call: Call) -> Shape:
 
 
 @rule("Gemm")
-def gemm(call: Call) -> Shape:
+def _gemm(call: Call) -> Shape:
     a, b = call[0], call.rank(1, 2)[:: -1 if call.get("transB") else 1]
     a = (*a[:-2], *a[:-3:-1]) if call.get("transA") else a
     shape = product(call, a, b)

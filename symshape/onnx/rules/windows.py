@@ -7,7 +7,7 @@ import symshape as ss
 from symshape.onnx import numbers
 from symshape.onnx.calls import Call, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
-from symshape.onnx.values import Shape, key, plain
+from symshape.onnx.values import Shape, Value, key, plain
 
 # By mode and rank: onnxruntime resizes only if one of these sets of axes stays as it is.
 _NOT_INTERPOLATED: dict[tuple[str, int], list[tuple[int, ...]]] = {
@@ -72,7 +72,7 @@ def _transposed_convolution(call: Call) -> Shape:
 
 
 @rule("MaxPool AveragePool LpPool")
-def _pool(call: Call) -> list[Shape]:
+def _pool(call: Call) -> list[Shape | Value]:
     """A window that does not fit is no error in onnxruntime, which rounds its count towards 0."""
     kernel = call.attribute("kernel_shape")
     shape, settings = call.rank(0, len(kernel) + 2), _settings(call, len(kernel))
@@ -94,7 +94,7 @@ def _pool(call: Call) -> list[Shape]:
         else:
             count = ss.sym_max((_without_floor(size, least) - least) // stride + 1, 1)
         counts.append(call.choose(size <= least - stride, 0, count))
-    return [(*shape[:2], *counts)] * 2
+    return [result := (*shape[:2], *counts), Value(result, is_count=True)]
 
 
 def _without_floor(size: Any, least: int) -> Any:
@@ -194,6 +194,8 @@ def _fourier(call: Call) -> Shape:
     given = call.constants(2) or [call.get("axis", 1 if call.opset < 20 else -2)]
     axis = call.axis(given[0], len(shape))
     call.require((shape[-1] == 1) | (shape[-1] == 2))
+    if call.has(1):
+        call.require(sizes_in(call, 1)[0] >= 1)
     if is_half and call.get("inverse"):
         (length,) = sizes_in(call, 1) if call.has(1) else (2 * (shape[axis] - 1),)
         return (*with_size(shape, axis, length)[:-1], 1)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from symshape.algebra.nodes import Predicate
+
 
 class Provenance(NamedTuple):
     """The shapes that a tracer leaves with the environment of a trace."""
@@ -13,3 +15,4 @@ class Provenance(NamedTuple):
     model: str = ""
     notes: Sequence[str] = ()
     is_torch: bool = True  # whether advice for `torch.export` has a place
+    exact: Predicate | None = None  # where a front end's answer leaves nothing out; None for always
