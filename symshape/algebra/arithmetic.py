@@ -152,6 +152,8 @@ def _expand(a: Expr, b: Expr) -> Expr:
         a, b = factored(a), factored(b)
     if a.degree + b.degree > MAX_DEGREE:
         raise LimitError(f"a product may have at most {MAX_DEGREE} symbolic factors")
+    if len(a.terms) == len(b.terms) == 1:
+        return a.algebra.product_of_terms(a, b)
     coefficients: dict[Monomial, int] = {}
     for left, left_coefficient in a.terms:
         for right, right_coefficient in b.terms:

@@ -1,6 +1,7 @@
 """Floor division and remainder. `a % b` is stored as `a - b*(a // b)`."""
 
 from collections import Counter
+from heapq import heappop, heappush
 from math import gcd
 
 from symshape.algebra.arithmetic import (
@@ -131,11 +132,11 @@ def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     pending = dict(a.terms)
     quotient: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}
+    queue = list(map(term_order, a.terms))  # in order, and so a heap
     for _ in range(len(a.terms) + _MAX_DIVISION_STEPS):
-        if not pending:
+        if not queue:
             break
-        monomial, coefficient = min(pending.items(), key=term_order)
-        del pending[monomial]
+        coefficient = pending.pop(monomial := heappop(queue)[1])
         multiplier = cofactor(monomial, leading)
         if multiplier is None or coefficient % leading_coefficient or not coefficient:
             rest[monomial] = coefficient
@@ -143,6 +144,8 @@ def long_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
         times = quotient[multiplier] = coefficient // leading_coefficient
         for lower, lower_coefficient in b.terms[1:]:
             product = tuple(sorted(multiplier + lower))
+            if product not in pending:
+                heappush(queue, term_order((product, 0)))
             pending[product] = pending.get(product, 0) - times * lower_coefficient
     return a.algebra.polynomial(quotient), a.algebra.polynomial(rest | pending)
 

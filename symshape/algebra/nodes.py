@@ -303,6 +303,17 @@ class Algebra:
             expr = self._polynomials[terms] = Expr(self, terms, like)
         return expr
 
+    def product_of_terms(self, a: Expr, b: Expr) -> Expr:
+        """For two single terms. It takes no Python step for each factor, as there may be many."""
+        (left, p), (right, q) = a.terms[0], b.terms[0]
+        terms = ((monomial := tuple(sorted(left + right)), p * q),)
+        expr = self._polynomials.get(terms)
+        if expr is None:
+            expr = self._polynomials[terms] = Expr(self, terms, a)
+            expr.children = tuple(map(self.atoms.__getitem__, dict.fromkeys(monomial)))
+            expr.symbols, expr.depth = a.symbols | b.symbols, max(a.depth, b.depth)
+        return expr
+
     def block_of(self, terms: Sequence[Term]) -> Multiple | None:
         """The variable terms as a tree, if each is a multiple of a symbol."""
         if type(terms) is WideTerms:

@@ -12,13 +12,27 @@ from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol,
 from symshape.algebra.printing import show
 from symshape.errors import LimitError, UnsupportedError
 
+_MAX_SORTED_NODES = 200_000
+
 
 def to_sympy(root: Node) -> Any:
     """Each symbol becomes `sympy.Symbol(name, integer=True)`."""
     images: dict[Node, Any] = {}
+    sizes: dict[Node, int] = {}
+
+    def written_out(node: Node) -> int:
+        size = 1 + sum([sizes[child] for child in node.children])
+        if size > _MAX_SORTED_NODES and node.function in ("max", "min", "select", "and", "or"):
+            raise LimitError(
+                f"the expression is too large for sympy, which walks a shared part of a "
+                f"{node.function} once for each use"
+            )
+        return size
+
+    fold(root, written_out, sizes)
     try:
         return fold(root, lambda node: _translate(node, images), images)
-    except RecursionError:
+    except (RecursionError, ArithmeticError):  # or sympy runs out of digits in a comparison
         raise LimitError("the expression is nested too deeply for sympy") from None
 
 

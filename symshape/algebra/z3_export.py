@@ -5,7 +5,7 @@ from typing import Any
 import z3
 
 from symshape.algebra.calls import TESTS, constant_value
-from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, fold
+from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, Term, fold
 from symshape.algebra.printing import show
 from symshape.errors import UnsupportedError
 
@@ -21,6 +21,7 @@ class Translator:
     def __init__(self, context: Any = None, *, approximate: bool = False) -> None:
         self._context, self._approximate = context, approximate
         self._terms: dict[Node, Any] = {}
+        self._products: dict[tuple[tuple[Node, ...], int], Any] = {}
 
     def __call__(self, node: Node) -> Any:
         return fold(node, self._visit, self._terms, _integer_parts)
@@ -59,13 +60,21 @@ class Translator:
         return self._unknown(node, parts)
 
     def _polynomial(self, expr: Expr) -> Any:
-        products = []
-        for monomial, coefficient in expr.terms or (((), 0),):
-            factors = [self._terms[expr.algebra.atoms[serial]] for serial in monomial]
-            if coefficient != 1 or not factors:
-                factors.insert(0, z3.IntVal(coefficient, self._context))
-            products.append(z3.Product(factors) if len(factors) > 1 else factors[0])
-        return z3.Sum(products) if len(products) > 1 else products[0]
+        products = [self._product(expr, term) for term in expr.terms or (((), 0),)]
+        if len(products) == 1:
+            return products[0]
+        # `z3.Sum` would check the sort of each term again, which takes far longer.
+        context, operands = products[0].ctx, (z3.Ast * len(products))(*[x.ast for x in products])
+        return z3.ArithRef(z3.Z3_mk_add(context.ref(), len(products), operands), context)
+
+    def _product(self, expr: Expr, term: Term) -> Any:
+        key = tuple([expr.algebra.atoms[serial] for serial in term[0]]), term[1]
+        if key not in self._products:
+            factors = [self._terms[atom] for atom in key[0]]
+            if term[1] != 1 or not factors:
+                factors.insert(0, z3.IntVal(term[1], self._context))
+            self._products[key] = z3.Product(factors) if len(factors) > 1 else factors[0]
+        return self._products[key]
 
     def _unknown(self, node: Node, parts: list[Any]) -> Any:
         if not self._approximate:

@@ -157,3 +157,12 @@ def test_importing_symshape_loads_no_converter():
     heavy = "{'sympy', 'z3', 'torch', 'numpy', 'json'}"
     program = f"import sys, symshape.shapes; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_shared_part_that_sympy_would_walk_for_ever_is_refused():
+    env = ss.ShapeEnv()
+    x, m = env.symbol("n"), env.symbol("m")
+    for _ in range(400):
+        x = abs(x - m)
+    with pytest.raises(ss.LimitError, match="too large for sympy"):
+        ss.to_sympy(x)
