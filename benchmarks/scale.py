@@ -1,13 +1,17 @@
-"""Wide and deep programs at full size, beside the time that torch takes for 100 checked slices.
+"""Wide and deep programs at two sizes, beside the time that torch takes for 100 checked slices.
 
 Usage: python -m benchmarks.scale
 
 Each run has a process of its own, since sympy remembers a question that it has met before.
 """
 
+import gc
 import multiprocessing
+import resource
+import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch.fx.experimental import symbolic_shapes as theirs
@@ -35,23 +39,41 @@ def torch_checked_slices(count: int) -> list[bool]:
     return answers
 
 
-def timed(workload: Workload, count: int) -> tuple[float, str]:
-    start = time.process_time()
+class Run(NamedTuple):
+    seconds: float
+    memory: int  # the rise of the peak resident size
+    proved: str
+
+
+def timed(workload: Workload, count: int) -> Run:
+    workload(2)  # pays for lazy imports
+    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     answers = workload(count)
-    return time.process_time() - start, f"{answers.count(True)}/{len(answers)}"
+    seconds = time.process_time() - start
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
+    return Run(seconds, max(memory, 1), f"{answers.count(True)}/{len(answers)}")
 
 
 def main() -> None:
-    torch_checked_slices(1)  # pays for torch's lazy imports
-    runs = [(torch_checked_slices, 100), *SIZES.items()]
+    gc.freeze()  # so that no run pays to scan what the imports made
+    runs = [(w, factor * count) for w, count in SIZES.items() for factor in (1, 10)]
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        rounds = [pool.starmap(timed, runs, chunksize=1) for _ in range(ROUNDS)]
-    samples = [[seconds for seconds, _ in results] for results in zip(*rounds, strict=True)]
-    print("| workload | N | proved | seconds | over torch's time |")
-    print("| --- | --- | --- | --- | --- |")
-    for (workload, count), (_, proved), times in zip(runs, rounds[0], samples, strict=True):
-        name = workload.__name__.replace("_", " ")
-        print(f"| {name} | {count} | {proved} | {min(times):.2f} | {ratio(times, samples[0])} |")
+        rounds = [
+            pool.starmap(timed, [(torch_checked_slices, 100), *runs], chunksize=1)
+            for _ in range(ROUNDS)
+        ]
+    peer, *results = zip(*rounds, strict=True)
+    times = {sample: [run.seconds for run in sample] for sample in (peer, *results)}
+    print(f"torch proves {peer[0].proved} in {min(times[peer]):.1f} s\n")
+    print("| workload | N | proved | seconds | over torch's | 10 N: time | 10 N: memory |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for (w, count), small, large in zip(SIZES.items(), results[::2], results[1::2], strict=True):
+        memory = statistics.median(b.memory / a.memory for a, b in zip(small, large, strict=True))
+        print(
+            f"| {w.__name__.replace('_', ' ')} | {count} | {small[0].proved}, {large[0].proved} | "
+            f"{min(times[small]):.2f} | {ratio(times[small], times[peer])} | "
+            f"{ratio(times[large], times[small])} | {memory:.1f} |"
+        )
 
 
 if __name__ == "__main__":

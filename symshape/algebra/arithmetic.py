@@ -14,6 +14,7 @@ from symshape.algebra.nodes import (
     Extremum,
     Group,
     Monomial,
+    Symbol,
     Term,
     by_serial,
     term_order,
@@ -69,7 +70,16 @@ def _wide_sum(a: Expr, b: Expr, factor: int) -> Expr | None:
     if not (ours and theirs and factor):
         return None
     multiple = blocks.plus(algebra.blocks, ours, (theirs[0], theirs[1] * factor))
-    return algebra.sum_of(multiple, a.constant_term + factor * b.constant_term)
+    # Most often, none of the shared symbols cancels, or all do.
+    length, symbols = multiple[0].length if multiple else 0, a.symbols | b.symbols
+    symbols = symbols if symbols.bit_count() == length else a.symbols ^ b.symbols
+    constant = a.constant_term + factor * b.constant_term
+    return algebra.sum_of(multiple, constant, symbols if symbols.bit_count() == length else 0)
+
+
+def _with_factor(wide: Expr, factor: int, constant: int) -> Expr:
+    assert type(wide.terms) is WideTerms
+    return wide.algebra.sum_of((wide.terms.block, factor), constant, wide.symbols)
 
 
 def _with_terms_inserted(a: Expr, b: Expr, factor: int) -> Expr:
@@ -94,6 +104,10 @@ def variable_terms(a: Expr) -> Sequence[Term]:
 
 
 def coefficient_of(a: Expr, monomial: Monomial) -> int:
+    if type(a.terms) is WideTerms and len(monomial) == 1:
+        atom = a.algebra.atoms[monomial[0]]
+        own = blocks.coefficient(a.terms.block, atom.position) if type(atom) is Symbol else 0
+        return own * a.terms.factor
     position = bisect_left(a.terms, term_order((monomial, 0)), key=term_order)
     found = position < len(a.terms) and a.terms[position][0] == monomial
     return a.terms[position][1] if found else 0
@@ -104,7 +118,7 @@ def shift(a: Expr, amount: int) -> Expr:
         return a
     constant = a.constant_term + amount
     if type(a.terms) is WideTerms:
-        return a.algebra.sum_of((a.terms.block, a.terms.factor), constant)
+        return _with_factor(a, a.terms.factor, constant)
     terms: Any = a.terms[:-1] if a.constant_term else a.terms
     return a.algebra.ordered((*terms, ((), constant)) if constant else terms, a)
 
@@ -115,7 +129,7 @@ def scale(a: Expr, factor: int) -> Expr:
     if a.value is not None:
         return a.algebra.integer(a.value * factor)
     if type(a.terms) is WideTerms:
-        return a.algebra.sum_of((a.terms.block, a.terms.factor * factor), a.constant_term * factor)
+        return _with_factor(a, a.terms.factor * factor, a.constant_term * factor)
     memo, key = a.algebra.memo, (scale, a, factor)
     result: Expr | None = memo.get(key)
     if result is None:
@@ -126,7 +140,7 @@ def scale(a: Expr, factor: int) -> Expr:
 def complement(a: Expr) -> Expr:
     """`-a - 1`, which is non-negative just when `a` is not."""
     if type(a.terms) is WideTerms:
-        return a.algebra.sum_of((a.terms.block, -a.terms.factor), -a.constant_term - 1)
+        return _with_factor(a, -a.terms.factor, -a.constant_term - 1)
     terms = [(m, -c) for m, c in a.terms if m]
     if a.constant_term != -1:
         terms.append(((), -a.constant_term - 1))
@@ -267,7 +281,7 @@ def content(a: Expr) -> int:
 def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     """Write a non-constant `a` as `factor*form + offset`, with one form for all such multiples."""
     if type(a.terms) is WideTerms:
-        return a.algebra.sum_of((a.terms.block, 1), 0), a.terms.factor, a.constant_term
+        return _with_factor(a, 1, 0), a.terms.factor, a.constant_term
     memo, key = a.algebra.memo, (primitive_form, a)
     result: tuple[Expr, int, int] | None = memo.get(key)
     if result is None:

@@ -18,21 +18,24 @@ MAX_NARROW = 64
 class Block:
     """A sum of symbols among the `2**level` from position `start` on. Level 0 is one symbol.
 
-    Its coefficients have no common factor, and the first is positive.
+    Its coefficients have no common factor, and the first is positive. `halves` has the left
+    block and its factor, and then the right block and its factor.
     """
 
-    __slots__ = ("bits", "halves", "length", "level", "start")
+    __slots__ = ("halves", "length", "level", "start")
 
-    def __init__(self, start: int, halves: tuple[Multiple, ...] = ()) -> None:
-        self.halves, self.level, self.start, self.length, self.bits = halves, 0, start, 1, 1
+    def __init__(self, start: int, halves: tuple[Any, ...] = ()) -> None:
+        self.halves, self.level, self.start, self.length = halves, 0, start, 1
         if halves:
-            (left, _), (right, _) = halves
-            self.level = (left.start ^ right.start).bit_length()
-            self.start = start >> self.level << self.level
+            left, _, right, _ = halves
+            self.level = (start ^ right.start).bit_length()
+            if start & (1 << self.level) - 1:
+                self.start = start >> self.level << self.level
             self.length = left.length + right.length
-            self.bits = (
-                left.bits << left.start - self.start | right.bits << right.start - self.start
-            )
+
+    def bits(self) -> int:
+        """The bit set of its symbols, from `start` on."""
+        return sum([x.bits() << x.start - self.start for x in self.halves[::2]]) or 1
 
 
 Multiple = tuple[Block, int]
@@ -64,30 +67,37 @@ def plus(table: Interned, a: Multiple | None, b: Multiple | None) -> Multiple | 
         return (x, p + q) if p + q else None
     if (x.start ^ y.start) >> x.level:
         return _joined(table, a, b) if x.start < y.start else _joined(table, b, a)
-    key = x, p, y, q, plus
-    if key not in table:
-        left, right = _halves(x, p)
-        if x.level == y.level:
-            others: Any = _halves(y, q)
-        else:
-            others = (None, b) if y.start >> x.level - 1 & 1 else (b, None)
+    left, right = _halves(x, p)
+    if x.level > y.level:
+        if y.start >> x.level - 1 & 1:
+            return _joined(table, left, plus(table, right, b))
+        return _joined(table, plus(table, left, b), right)
+    if (key := (x, p, y, q, plus)) not in table:
+        others = _halves(y, q)
         table[key] = _joined(table, plus(table, left, others[0]), plus(table, right, others[1]))
     result: Multiple | None = table[key]
     return result
 
 
-def _halves(block: Block, factor: int) -> tuple[Multiple, ...]:
-    return block.halves if factor == 1 else tuple([(x, c * factor) for x, c in block.halves])
+def _halves(block: Block, factor: int) -> tuple[Multiple, Multiple]:
+    left, p, right, q = block.halves
+    return (left, p * factor), (right, q * factor)
 
 
 def _joined(table: Interned, left: Multiple | None, right: Multiple | None) -> Multiple | None:
     if left is None or right is None:
         return left or right
-    factor = gcd(left[1], right[1]) * (1 if left[1] > 0 else -1)
-    if factor != 1:
-        left, right = (left[0], left[1] // factor), (right[0], right[1] // factor)
-    block: Block | None = table.get(halves := (left, right))
-    return block or table.setdefault(halves, Block(left[0].start, halves)), factor
+    (x, p), (y, q) = left, right
+    factor = gcd(p, q) if p > 0 else -gcd(p, q)
+    block: Block | None = table.get(halves := (x, p // factor, y, q // factor))
+    return block or table.setdefault(halves, Block(x.start, halves)), factor
+
+
+def coefficient(block: Block, position: int) -> int:
+    factor = 1
+    while block.level:
+        block, factor = _halves(block, factor)[position >> block.level - 1 & 1]
+    return factor if block.start == position else 0
 
 
 def leaves(block: Block, factor: int) -> Iterator[tuple[int, int]]:
@@ -96,9 +106,9 @@ def leaves(block: Block, factor: int) -> Iterator[tuple[int, int]]:
     while pending:
         block, factor = pending.pop()
         while block.level:
-            (block, left_factor), (right, right_factor) = block.halves
-            pending.append((right, right_factor * factor))
-            factor *= left_factor
+            block, p, right, q = block.halves
+            pending.append((right, q * factor))
+            factor *= p
         yield block.start, factor
 
 
@@ -131,9 +141,11 @@ class _View(Sequence[Any]):
     def _at(self, index: int) -> Any:
         block, factor = self.block, self.factor
         while block.level:
-            before = block.halves[0][0].length
-            block, own = block.halves[index >= before]
-            index, factor = index - before * (index >= before), factor * own
+            left, p, right, q = block.halves
+            if index < left.length:
+                block, factor = left, factor * p
+            else:
+                block, factor, index = right, factor * q, index - left.length
         return self._item(block.start, factor)
 
 

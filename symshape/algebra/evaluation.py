@@ -59,7 +59,7 @@ class Evaluator:
         if not block.level:
             return self._values.get(symbols[block.start].name)
         if block not in self._results:
-            (left, p), (right, q) = block.halves
+            left, p, right, q = block.halves
             a, b = self._block(symbols, left), self._block(symbols, right)
             self._results[block] = None if a is None or b is None else a * p + b * q
         total: int | None = self._results[block]

@@ -19,6 +19,8 @@ from symshape.algebra.blocks import MAX_NARROW, Multiple, WideAtoms, WideTerms
 Monomial = tuple[int, ...]
 Term = tuple[Monomial, int]
 
+_LONG_BITS = 1 << 256
+
 N = TypeVar("N", bound="Node")
 T = TypeVar("T")
 
@@ -39,7 +41,8 @@ class Node:
             symbols = symbols | child.symbols if symbols else child.symbols
             if child.depth > depth:
                 depth = child.depth
-        self.symbols: int = symbols  # a bit set: one bit for each symbol below this node
+        # A bit set: one bit for each symbol below this node.
+        self.symbols: int = symbols if symbols < _LONG_BITS else algebra.shared(symbols)
         self.depth: int = depth  # how deeply atoms nest: 0 where all of them are symbols
 
 
@@ -76,7 +79,8 @@ class Expr(Node):
                 symbols = symbols | atom.symbols if symbols else atom.symbols
                 if atom.depth > depth:
                     depth = atom.depth
-        self.children, self.symbols, self.depth = tuple(children), symbols, depth
+        self.children, self.depth = tuple(children), depth
+        self.symbols = symbols if symbols < _LONG_BITS else algebra.shared(symbols)
 
     @property
     def atom(self) -> Atom | None:
@@ -271,6 +275,7 @@ class Algebra:
         self._nodes: dict[Hashable, Any] = {}
         self.blocks: blocks.Interned = {}
         self._polynomials: dict[Hashable, Expr] = {}
+        self._recent_bits: tuple[int, ...] = ()
         self._constants: dict[int, Expr] = {}
         self.zero = self.ordered(())
         self.true, self.false = Truth(self, True), Truth(self, False)
@@ -326,7 +331,8 @@ class Algebra:
         singles = [(blocks.single(self.blocks, symbol.position), c) for symbol, c in pairs]
         return blocks.total(self.blocks, singles)
 
-    def sum_of(self, multiple: Multiple | None, constant: int) -> Expr:
+    def sum_of(self, multiple: Multiple | None, constant: int, symbols: int = 0) -> Expr:
+        """The polynomial of a tree. `symbols` is its bit set, if the caller has it at hand."""
         if multiple is None:
             return self.integer(constant)
         expr = self._polynomials.get(key := (*multiple, constant))
@@ -334,9 +340,10 @@ class Algebra:
             block, terms = multiple[0], WideTerms(self.symbols, multiple, constant)
             if block.length <= MAX_NARROW:
                 return self.ordered(tuple(terms))
-            expr = self._polynomials[key] = Expr(self, terms, self.zero)
+            expr = self._polynomials[key] = Expr(self, (), self.zero)
+            expr.terms, expr.degree, expr.constant_term, expr.value = terms, 1, constant, None
             expr.children = WideAtoms(self.symbols, block)  # type: ignore[assignment]
-            expr.symbols = block.bits << block.start if block.start else block.bits
+            expr.symbols = self.shared(symbols or block.bits() << block.start)
         return expr
 
     def integer(self, value: int) -> Expr:
@@ -353,6 +360,14 @@ class Algebra:
 
     def truth(self, value: bool) -> Truth:
         return self.true if value else self.false
+
+    def shared(self, bits: int) -> int:
+        """An equal bit set that was made lately, or else this one. Long ones fill the memory."""
+        recent = self._recent_bits
+        if bits in recent:
+            return recent[recent.index(bits)]
+        self._recent_bits = (bits, *recent[:7])
+        return bits
 
     def symbols_in(self, bits: int) -> list[Symbol]:
         found = []

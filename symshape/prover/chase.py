@@ -11,7 +11,9 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+from symshape.algebra import blocks
 from symshape.algebra.arithmetic import add, coefficient_of, scale, shift, variable_terms
+from symshape.algebra.blocks import WideTerms
 from symshape.algebra.logic import nonnegative, relation
 from symshape.algebra.nodes import (
     Atom,
@@ -26,7 +28,7 @@ from symshape.algebra.nodes import (
 )
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
 from symshape.prover.knowledge.facts import Facts
-from symshape.prover.knowledge.interval import End, Interval
+from symshape.prover.knowledge.interval import ZERO, End, Interval
 from symshape.prover.knowledge.lemmas import atom_lemmas, margins
 from symshape.prover.knowledge.ranges import Ranges
 
@@ -159,16 +161,27 @@ class Chase:
             if isinstance(lemma, Expr):
                 yield from _cancelled(goal, (atom.serial,), lemma)
 
+    def _is_part_of(self, goal: Expr, whole: Expr) -> bool:
+        """Whether a wide sum's bound, with the ranges of the terms left over, proves the goal."""
+        ours, theirs = goal.terms, whole.terms
+        if type(ours) is not WideTerms or type(theirs) is not WideTerms:
+            return False
+        column, weight = theirs[0]
+        times = coefficient_of(goal, column) // weight
+        rest = blocks.plus(
+            goal.algebra.blocks,
+            (ours.block, ours.factor),
+            (theirs.block, -times * theirs.factor) if times else None,
+        )
+        known = self._facts.ranges[whole].affine(times, ours.constant)
+        return known.plus(self._ranges.of_block(rest[0]).affine(rest[1]) if rest else ZERO).low >= 0
+
     def _by_facts(self, goal: Expr) -> Iterator[Way]:
         """Bounds one column, by a fact or by its range. A rare column leaves the least choice."""
         facts, algebra = self._facts, goal.algebra
         wide = list(islice(facts.in_force(facts.wide), _FACTS_TRIED))
-        if len(goal.terms) > _WIDE:
-            # Part of a sum is most often bounded by the whole, and this reads few of the terms.
-            column = goal.terms[0][0]
-            for fact in wide[:2]:
-                if isinstance(fact, Expr):
-                    yield from _bounded(goal, column, fact, facts.ranges[fact])
+        if any(self._is_part_of(goal, fact) for fact in wide[:2] if isinstance(fact, Expr)):
+            yield Way(())
         ranked = []
         for column, _ in variable_terms(goal) if goal.symbols & facts.related else ():
             symbols = algebra.atoms[column[-1]].symbols

@@ -82,3 +82,15 @@ def test_forks_of_a_table_stay_apart():
     assert len(versions[-1][1]) > 250
     for table, model in versions:
         assert (dict(table), len(table)) == (model, len(model))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_claim_about_part_of_a_sum_holds_at_the_worst_point(seed):
+    rng, env = Random(seed), ss.ShapeEnv()
+    symbols = [env.symbol(f"u{at}", min=1, max=3) for at in range(COUNT)]
+    env.assume(ss.sym_sum(symbols) <= 2 * COUNT)
+    for _ in range(10):
+        count, times = rng.randrange(70, COUNT), rng.choice([1, 2])
+        part = times * ss.sym_sum(symbols[:count])
+        most = times * min(3 * count, 2 * COUNT - (COUNT - count))
+        assert (env.decide(part <= most), env.decide(part < most)) == (True, None)

@@ -115,18 +115,20 @@ class Ranges:
         view = with_remainders(form)
         return interval if view is form else interval.meet(self._sum(view.terms))
 
-    def _of_block(self, block: Block) -> Interval:
+    def of_block(self, block: Block) -> Interval:
         if not block.level:
             return self.of_atom(self._algebra.symbols[block.start].serial)
         known = self._blocks.setdefault((block.level, block.start), {})
         if (interval := known.get(block)) is None:
-            left, right = [self._of_block(half).affine(factor) for half, factor in block.halves]
-            interval = known[block] = left.plus(right)
+            left, p, right, q = block.halves
+            ours, theirs = self.of_block(left).affine(p), self.of_block(right).affine(q)
+            total = ours.plus(theirs)
+            interval = known[block] = ours if total == ours else total  # most are alike, and shared
         return interval
 
     def _sum(self, terms: Iterable[Term]) -> Interval:
         if type(terms) is WideTerms:
-            return self._of_block(terms.block).affine(terms.factor, terms.constant)
+            return self.of_block(terms.block).affine(terms.factor, terms.constant)
         # The hottest loop of wide problems, so it does without `Interval.plus`.
         low: int | None = 0
         high: int | None = 0
