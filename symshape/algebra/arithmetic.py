@@ -46,7 +46,7 @@ def add(a: Expr, b: Expr, factor: int = 1) -> Expr:
     if b.value is not None:
         return shift(a, factor * b.value)
     if a.value is not None:
-        return shift(scale(b, factor), a.value)
+        return affine(b, factor, a.value)
     memo, key = a.algebra.memo, (add, a, b, factor)
     result: Expr | None = memo.get(key)
     if result is not None:
@@ -137,14 +137,22 @@ def scale(a: Expr, factor: int) -> Expr:
     return result
 
 
+def affine(a: Expr, factor: int, offset: int) -> Expr:
+    """`factor*a + offset`, with no node for the product."""
+    constant = a.constant_term * factor + offset
+    if not factor:
+        return a.algebra.integer(offset)
+    if type(a.terms) is WideTerms:
+        return _with_factor(a, a.terms.factor * factor, constant)
+    terms = [(m, c * factor) for m, c in a.terms if m]
+    if constant:
+        terms.append(((), constant))
+    return a.algebra.ordered(tuple(terms), a)
+
+
 def complement(a: Expr) -> Expr:
     """`-a - 1`, which is non-negative just when `a` is not."""
-    if type(a.terms) is WideTerms:
-        return _with_factor(a, -a.terms.factor, -a.constant_term - 1)
-    terms = [(m, -c) for m, c in a.terms if m]
-    if a.constant_term != -1:
-        terms.append(((), -a.constant_term - 1))
-    return a.algebra.ordered(tuple(terms), a)
+    return affine(a, -1, -1)
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
@@ -280,17 +288,23 @@ def content(a: Expr) -> int:
 
 def primitive_form(a: Expr) -> tuple[Expr, int, int]:
     """Write a non-constant `a` as `factor*form + offset`, with one form for all such multiples."""
-    if type(a.terms) is WideTerms:
-        return _with_factor(a, 1, 0), a.terms.factor, a.constant_term
-    memo, key = a.algebra.memo, (primitive_form, a)
-    result: tuple[Expr, int, int] | None = memo.get(key)
-    if result is None:
-        factor = content(a) if a.terms[0][1] > 0 else -content(a)
-        terms: Any = variable_terms(a)
-        if factor != 1:
-            terms = tuple([(m, c // factor) for m, c in terms])
-        result = memo[key] = a.algebra.ordered(terms, a), factor, a.constant_term
-    return result
+    if a.primitive is not None:
+        return a.primitive
+    terms: Any = a.terms
+    offset = a.constant_term
+    if type(terms) is WideTerms:
+        return _with_factor(a, 1, 0), terms.factor, offset
+    factor = terms[0][1]
+    if factor not in (1, -1):
+        factor = content(a) if factor > 0 else -content(a)
+    if factor != 1:
+        terms = tuple([(m, c // factor) for m, c in terms if m])
+    elif not offset:
+        return a, 1, 0
+    else:
+        terms = terms[:-1]
+    a.primitive = a.algebra.ordered(terms, a), factor, offset
+    return a.primitive
 
 
 def split_linear(a: Expr, atom: Atom) -> tuple[Expr, Expr] | None:

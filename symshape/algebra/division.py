@@ -6,12 +6,12 @@ from math import gcd
 
 from symshape.algebra.arithmetic import (
     add,
+    affine,
     content,
     factored,
     is_factored,
     multiply,
     scale,
-    shift,
     subtract,
     variable_terms,
 )
@@ -58,7 +58,7 @@ def as_quotient(a: Expr) -> tuple[Expr, int] | None:
         return None
     atom, sign, divisor = found[0]
     # -(x // d) == (d - 1 - x) // d
-    numerator = atom.children[0] if sign == 1 else shift(scale(atom.children[0], -1), divisor - 1)
+    numerator = atom.children[0] if sign == 1 else affine(atom.children[0], -1, divisor - 1)
     # x // d + rest == (x + d*rest) // d
     return add(numerator, add(a, atom.expr, -sign), divisor), divisor
 
@@ -76,7 +76,8 @@ def _by_constant(a: Expr, divisor: int) -> Expr:
         # (d*k + r) // d == k + r // d
         if parts := {m: k for m, c in a.terms if (k := _whole_part(m, c, divisor))}:
             multiples = algebra.polynomial(parts)
-            whole, a = add(whole, multiples, sign), add(a, multiples, -divisor)
+            whole = add(whole, multiples, sign)
+            a = algebra.polynomial({m: c - divisor * parts.get(m, 0) for m, c in a.terms})
         if a.value is not None:
             return whole
         if (common := gcd(content(a), divisor)) > 1:
@@ -84,7 +85,7 @@ def _by_constant(a: Expr, divisor: int) -> Expr:
             a, divisor = algebra.polynomial({m: c // common for m, c in a.terms}), divisor // common
         elif a.terms[0][1] < 0:
             # x // d == -((d - 1 - x) // d)
-            a, sign = shift(scale(a, -1), divisor - 1), -sign
+            a, sign = affine(a, -1, divisor - 1), -sign
         elif inner := as_quotient(a):
             # (x // c) // d == x // (c*d) for positive c and d
             a, divisor = inner[0], inner[1] * divisor
@@ -115,12 +116,13 @@ def _by_polynomial(a: Expr, b: Expr) -> Expr:
 
 
 def _common_factor(algebra: Algebra, terms: tuple[Term, ...]) -> Expr:
-    shared = terms[0][0]
+    shared = terms[-1][0]
     for monomial, _ in terms:
-        if shared and not set(shared).isdisjoint(monomial):
-            shared = tuple((Counter(shared) & Counter(monomial)).elements())
-        else:
+        if set(shared).isdisjoint(monomial):
             shared = ()
+            break
+        if len(shared) > 1:
+            shared = tuple((Counter(shared) & Counter(monomial)).elements())
     return algebra.ordered(((shared, gcd(*[c for _, c in terms])),))
 
 

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable
 
-from symshape.algebra.arithmetic import complement, content, primitive_form, scale, shift, subtract
+from symshape.algebra.arithmetic import (
+    affine,
+    complement,
+    content,
+    primitive_form,
+    scale,
+    shift,
+    subtract,
+)
 from symshape.algebra.division import as_quotient
 from symshape.algebra.nodes import (
     Algebra,
@@ -20,16 +28,16 @@ from symshape.algebra.nodes import (
 
 def nonnegative(expr: Expr) -> Predicate:
     """`expr >= 0`."""
-    algebra, key = expr.algebra, (nonnegative, expr)
+    algebra, key = expr.algebra, expr  # the commonest entry of the memo has the simplest key
     result: Predicate | None = algebra.memo.get(key)
     while result is None:
         if expr.value is not None:
             result = algebra.truth(expr.value >= 0)
-        elif (common := content(expr)) > 1:
+        elif expr.terms[0][1] not in (1, -1) and (common := content(expr)) > 1:
             # g*x + c >= 0  iff  x + c // g >= 0
             form, factor, offset = primitive_form(expr)
-            expr = shift(scale(form, factor // common), offset // common)
-        elif quotient := as_quotient(expr):
+            expr = affine(form, factor // common, offset // common)
+        elif quotient := expr.depth and as_quotient(expr):
             expr = quotient[0]  # x // d >= 0  iff  x >= 0, for positive d
         else:
             result = algebra.intern(Relation, (expr,), ">=")
@@ -68,19 +76,19 @@ def relation(operator: str, expr: Expr) -> Predicate:
 
 
 def negate(predicate: Predicate) -> Predicate:
-    algebra, key = predicate.algebra, (negate, predicate)
-    result: Predicate | None = algebra.memo.get(key)
+    opposites = predicate.algebra.opposites
+    result = opposites.get(predicate)
     if result is None:
-        result = algebra.memo[key] = _negation(predicate)
-        algebra.memo.setdefault((negate, result), predicate)
+        result = opposites[predicate] = _negation(predicate)
+        opposites.setdefault(result, predicate)
     return result
 
 
 def _negation(predicate: Predicate) -> Predicate:
     algebra = predicate.algebra
-    if isinstance(predicate, Truth):
+    if type(predicate) is Truth:
         return algebra.truth(not predicate.value)
-    if isinstance(predicate, Relation):
+    if type(predicate) is Relation:
         if predicate.operator == ">=":
             # The complement has the same common factor and the same quotients: nothing to reduce.
             return algebra.intern(Relation, (complement(predicate.expr),), ">=")

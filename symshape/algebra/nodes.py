@@ -38,7 +38,7 @@ class Node:
         algebra.next_serial += 1
         symbols = depth = 0
         for child in children:
-            symbols = symbols | child.symbols if symbols else child.symbols
+            symbols |= child.symbols
             if child.depth > depth:
                 depth = child.depth
         # A bit set: one bit for each symbol below this node.
@@ -52,31 +52,28 @@ class Expr(Node):
     The terms and children of a wide sum of symbols are views of its `blocks`, and else tuples.
     """
 
-    __slots__ = ("constant_term", "degree", "terms", "value")
+    __slots__ = ("constant_term", "degree", "primitive", "terms", "value")
     children: tuple[Atom, ...]
 
     def __init__(self, algebra: Algebra, terms: Sequence[Term], like: Expr | None) -> None:
         # Most nodes are polynomials, so this does without `Node.__init__`.
         self.algebra, self.serial, self.terms = algebra, algebra.next_serial, terms
         algebra.next_serial += 1
-        degree, constant = 0, 0
-        if terms:
-            degree, (last, coefficient) = len(terms[0][0]), terms[-1]
-            constant = 0 if last else coefficient
-        self.degree: int = degree
-        self.constant_term: int = constant
-        self.value = None if degree else constant
+        self.degree: int = len(terms[0][0]) if terms else 0
+        self.constant_term: int = terms[-1][1] if terms and not terms[-1][0] else 0
+        self.value = None if self.degree else self.constant_term
+        self.primitive: tuple[Expr, int, int] | None = None  # what `primitive_form` found
         if like is not None:
             self.children, self.symbols, self.depth = like.children, like.symbols, like.depth
             return
         monomials = terms
-        if degree > 1:
+        if self.degree > 1:
             monomials = sorted({((serial,), 1) for monomial, _ in terms for serial in monomial})
         children, symbols, depth = [], 0, 0
         for monomial, _ in monomials:
             if monomial:
                 children.append(atom := algebra.atoms[monomial[0]])
-                symbols = symbols | atom.symbols if symbols else atom.symbols
+                symbols |= atom.symbols
                 if atom.depth > depth:
                     depth = atom.depth
         self.children, self.depth = tuple(children), depth
@@ -102,7 +99,8 @@ class Atom(Node):
         else:
             self.symbols = bit
         algebra.atoms[self.serial] = self
-        self.expr = algebra.ordered((((self.serial,), 1),))
+        self.expr = algebra.ordered((((self.serial,), 1),), algebra.zero)
+        self.expr.children, self.expr.symbols, self.expr.depth = (self,), self.symbols, self.depth
 
 
 class Symbol(Atom):
@@ -271,6 +269,7 @@ class Algebra:
         self.unbacked = 0  # the bit set of symbols without an example value
         self.fixed = 0  # the bit set of symbols whose bounds leave one value
         self.factors: dict[Expr, tuple[Expr, Expr]] = {}  # how products of sums were made
+        self.opposites: dict[Predicate, Predicate] = {}
         self.memo: dict[Hashable, Any] = {}
         self._nodes: dict[Hashable, Any] = {}
         self.blocks: blocks.Interned = {}

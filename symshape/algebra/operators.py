@@ -53,6 +53,10 @@ def compare(operator: str, a: Node, b: Node) -> Predicate:
     if type(a) is Expr and type(b) is Expr:
         if operator in _MIRRORED:
             operator, a, b = _MIRRORED[operator], b, a
+        if operator == ">" and a.value is not None:
+            return logic.nonnegative(arithmetic.affine(b, -1, a.value - 1))
+        if operator == ">" and b.value is not None:
+            return logic.nonnegative(arithmetic.shift(a, -b.value - 1))
         return logic.relation(operator, arithmetic.add(a, b, -1))
     if isinstance(a, Predicate) and isinstance(b, Predicate) and operator in ("==", "!="):
         same = if_else(a, b, logic.negate(b))

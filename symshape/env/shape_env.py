@@ -62,9 +62,8 @@ class ShapeEnv:
         self, name: str, hint: int | None = None, min: int | None = 0, max: int | None = None
     ) -> SymInt:
         """Declare an integer with inclusive bounds. Without a hint it is data-dependent."""
-        hint = _optional_integer(hint, f"the hint of {name}")
-        low = _optional_integer(min, f"min of {name}")
-        high = _optional_integer(max, f"max of {name}")
+        hint = _optional_integer(hint, "the hint", name)
+        low, high = _optional_integer(min, "min", name), _optional_integer(max, "max", name)
         if hint is None:
             return SymInt(self._ledger, self._ledger.declare(name, None, low, high))
         with self._ledger.transaction():
@@ -132,7 +131,7 @@ class ShapeEnv:
         Its companions are the symbols `<name>_batch` (unless `batch` is given), `<name>_total`,
         `<name>_shortest` and `<name>_longest`. Example `lengths` give them hints.
         """
-        low, high = plain_integer(min, f"min of {name}"), _optional_integer(max, f"max of {name}")
+        low, high = plain_integer(min, f"min of {name}"), _optional_integer(max, "max", name)
         if batch is not None:
             batch = SymInt(self._ledger, self._integer(batch))
         with self._ledger.transaction():
@@ -410,5 +409,7 @@ class ShapeEnv:
         return operators.as_integer(node_of(self._ledger, x))
 
 
-def _optional_integer(value: object, what: str) -> int | None:
-    return None if value is None else plain_integer(value, what)
+def _optional_integer(value: object, what: str, name: str) -> int | None:
+    return (
+        value if value is None or type(value) is int else plain_integer(value, f"{what} of {name}")
+    )

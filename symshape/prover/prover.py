@@ -62,7 +62,7 @@ class Prover:
         self.normalize = Normalizer(facts, ranges, self._inspect)
         self._unproved: set[Predicate] = set()
         self._bounds: dict[Expr, Interval] = {}
-        self._probes: Probes | None = None
+        self._probes = Probes(facts, ranges)
         self._steps_left = _STEPS_PER_QUESTION
 
     @staticmethod
@@ -71,24 +71,24 @@ class Prover:
 
     def decide(self, predicate: Predicate) -> bool | None:
         answer = self._inspect(predicate)
-        if answer is None and self.proves(predicate):
+        if answer is not None:
+            return answer
+        if len(self._probes.outcomes(predicate)) == 2:
+            return None
+        if self._finds_proof(predicate):
             return True
-        if answer is None and self.proves(logic.negate(predicate)):
-            return False
-        return answer
+        return False if self.proves(logic.negate(predicate)) else None
 
     def proves(self, claim: Predicate) -> bool:
         answer = self._inspect(claim)
-        if answer is not None or claim in self._unproved:
-            return bool(answer)
+        return self._finds_proof(claim) if answer is None else answer
+
+    def _finds_proof(self, claim: Predicate) -> bool:
+        if claim in self._unproved:
+            return False
         if self.example is not None and self.example(claim) is False:
             return False
-        if (
-            claim.depth
-            and not claim.symbols & self.facts.replaced
-            and self._is_possible(logic.negate(claim))
-        ):
-            self._unproved.add(claim)
+        if False in self._probes.outcomes(claim):
             return False
         self._steps_left = _STEPS_PER_QUESTION
         normal = self.normalize(claim)
@@ -200,14 +200,8 @@ class Prover:
         product = Interval.times(*map(self.ranges.of, factors))
         return bool(_answer_within(claim, product.affine(1, claim.expr.constant_term)))
 
-    def _is_possible(self, predicate: Predicate) -> bool:
-        """Whether one of a few points shows that it can hold. It has no replaced symbol."""
-        if self._probes is None:
-            self._probes = Probes(self.facts, self.ranges)
-        return self._probes.satisfy(predicate)
-
     def _refutes(self, predicate: Predicate) -> bool:
-        if self._is_possible(predicate):
+        if True in self._probes.outcomes(predicate):
             return False
         cases = residue_cases(predicate) if predicate.depth and is_nonlinear(predicate) else None
         if cases is not None and self._search(cases, *_ATTEMPTS[0]):

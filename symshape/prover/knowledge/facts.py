@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symshape.algebra.blocks import MAX_NARROW
 from symshape.algebra.evaluation import Evaluator
@@ -51,16 +51,13 @@ class Facts(NamedTuple):
     quotients: Mapping[Symbol, tuple[Expr, Expr]] = {}
 
     def with_range(self, form: Expr, interval: Interval) -> Facts:
-        listed = form in self.ranges or isinstance(form.atom, Symbol)
+        listed = form in self.ranges or type(form.atom) is Symbol
         ranges = with_entry(self.ranges, form, interval)
-        return (self if listed else self._indexed(form))._replace(ranges=ranges)
+        return self._replace(ranges=ranges, **({} if listed else self._index_with(form)))
 
     def with_clause(self, clause: Predicate) -> Facts:
-        clauses, in_clauses = (
-            with_entry(self.clauses, clause, True),
-            self.in_clauses | clause.symbols,
-        )
-        return self._indexed(clause)._replace(clauses=clauses, in_clauses=in_clauses)
+        clauses, bits = with_entry(self.clauses, clause, True), self.in_clauses | clause.symbols
+        return self._replace(clauses=clauses, in_clauses=bits, **self._index_with(clause))
 
     def about(self, symbol: Symbol) -> Iterator[Fact]:
         """The facts in force that mention `symbol`: the narrow and then the wide, newest first."""
@@ -91,15 +88,15 @@ class Facts(NamedTuple):
             return low <= value <= high
         return bool(value)
 
-    def _indexed(self, fact: Fact) -> Facts:
+    def _index_with(self, fact: Fact) -> dict[str, Any]:
         related = self.related | fact.symbols
         if fact.symbols.bit_count() > MAX_NARROW:
             wide, in_wide = self._before(fact, self.wide), self.in_wide | fact.symbols
-            return self._replace(wide=wide, in_wide=in_wide, related=related)
+            return {"wide": wide, "in_wide": in_wide, "related": related}
         index = forked(self.mentions)
         for symbol in symbols_of(fact):
             index[symbol] = self._before(fact, index.get(symbol))
-        return self._replace(mentions=index, related=related)
+        return {"mentions": index, "related": related}
 
     def _before(self, fact: Fact, earlier: Mentions | None) -> Mentions:
         while earlier is not None and earlier.fact.symbols & self.replaced:

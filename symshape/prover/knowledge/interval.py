@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -48,7 +50,7 @@ class Interval(NamedTuple):
 
     @staticmethod
     def between(low: int | None, high: int | None) -> Interval:
-        return Interval(-inf if low is None else low, inf if high is None else high)
+        return _of_ends((-inf if low is None else low, inf if high is None else high))
 
     @property
     def ends(self) -> tuple[int | None, int | None]:
@@ -91,10 +93,8 @@ class Interval(NamedTuple):
             return Interval(offset, offset)
         low, high = self if factor > 0 else (-self.high, -self.low)
         size = abs(factor)
-        return Interval(
-            low * size + offset if type(low) is int else low,
-            high * size + offset if type(high) is int else high,
-        )
+        low = low * size + offset if type(low) is int else low
+        return _of_ends((low, high * size + offset if type(high) is int else high))
 
     def preimage(self, factor: int, offset: int = 0) -> Interval:
         """The integers `x` for which `factor*x + offset` is in here."""
@@ -140,6 +140,9 @@ class Interval(NamedTuple):
             return result.meet(Interval(0, self.high))
         return result
 
+
+# For the hottest callers: a named tuple's own constructor is a Python function.
+_of_ends: Callable[[tuple[End, End]], Interval] = partial(tuple.__new__, Interval)
 
 EVERYTHING = Interval(-inf, inf)
 NOTHING = Interval(inf, -inf)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from symshape.algebra.arithmetic import add, multiply, scale, shift, subtract
+from symshape.algebra.arithmetic import add, affine, multiply, scale, shift, subtract
 from symshape.algebra.logic import all_of, any_of, negate, nonnegative, relation, zero
 from symshape.algebra.nodes import Atom, Choice, Expr, Extremum, Group, Predicate, Quotient
 from symshape.prover.knowledge.interval import Interval
@@ -19,7 +19,7 @@ def margins(expr: Expr, interval: Interval) -> Iterator[Expr]:
     if low is not None:
         yield shift(expr, -low)
     if high is not None:
-        yield shift(scale(expr, -1), high)
+        yield affine(expr, -1, high)
 
 
 def within(expr: Expr, interval: Interval) -> list[Predicate]:

@@ -101,7 +101,7 @@ class Ranges:
     def _polynomial(self, expr: Expr) -> Interval:
         if expr.value is not None:
             return Interval(expr.value, expr.value)
-        if len(expr.children) == 1 and expr.degree == 1:
+        if expr.degree == 1 and len(expr.children) == 1:
             return self.of_atom(expr.children[0].serial).affine(
                 expr.terms[0][1], expr.constant_term
             )

@@ -1,8 +1,8 @@
 """A few fixed points, evaluated in one pass. Most false claims fail at one, with no search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import lru_cache
-from itertools import repeat
+from itertools import compress, repeat
 from operator import add, mul
 from typing import Any
 
@@ -36,20 +36,30 @@ class Probes:
     def __init__(self, facts: Facts, ranges: Ranges) -> None:
         self._facts, self._ranges = facts, ranges
         self._columns: dict[Node, Sequence[Any]] = {}
+        self._outcomes: dict[Predicate, Set[bool]] = {}
 
-    def satisfy(self, predicate: Predicate) -> bool:
-        """Whether it holds at one of the points, with all the facts that are connected to it."""
-        try:
-            met = self._column(predicate)
-            for fact in self._connected(predicate) if True in met else ():
-                values = self._column(fact)
-                if type(fact) is Expr:
-                    low, high = self._facts.ranges[fact]
-                    values = [low <= value <= high for value in values]
-                met = list(map(min, met, values))
-        except _Unsuited:
-            return False
-        return True in met
+    def outcomes(self, predicate: Predicate) -> Set[bool]:
+        """Its values at those of the points that meet all the facts that are connected to it."""
+        found = self._outcomes.get(predicate)
+        if found is None:
+            try:
+                found = self._evaluated(predicate)
+            except _Unsuited:
+                found = set()
+            self._outcomes[predicate] = found
+        return found
+
+    def _evaluated(self, predicate: Predicate) -> Set[bool]:
+        if predicate.symbols & self._facts.replaced:
+            return set()
+        met: Iterable[bool] = repeat(True)
+        for fact in self._connected(predicate) if predicate.symbols & self._facts.related else ():
+            values = self._column(fact)
+            if type(fact) is Expr:
+                low, high = self._facts.ranges[fact]
+                values = [low <= value <= high for value in values]
+            met = map(min, met, values)
+        return set(compress(self._column(predicate), met))
 
     def _connected(self, node: Node) -> list[Fact]:
         found: list[Fact] = []
