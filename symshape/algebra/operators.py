@@ -1,7 +1,7 @@
 """Python's operators on mixed ints, bools and floats: promotion, and what each one requires."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from symshape.algebra import arithmetic, division, logic
 from symshape.algebra.calls import TESTS, call, constant_value
@@ -25,6 +25,7 @@ class Arbiter(Protocol):
 
 _RING = {"+": arithmetic.add, "-": arithmetic.subtract, "*": arithmetic.multiply}
 _DIVISIONS = {"//": division.floordiv, "%": division.mod}
+_FEW_TERMS = 8
 _MIRRORED = {"<": ">", "<=": ">="}
 
 
@@ -68,12 +69,22 @@ def compare(operator: str, a: Node, b: Node) -> Predicate:
     return as_predicate(call(operator, a, b))
 
 
+def is_safe_divisor(node: Node) -> bool:
+    """Whether it is an integer that its form and the declared bounds alone keep from being 0."""
+    if type(node) is not Expr or node.depth or len(node.terms) > _FEW_TERMS:
+        return False
+    if node.value is not None:
+        return node.value != 0
+    symbols: Any = node.children
+    return all((x.low or 0) > 0 for x in symbols) and all(c > 0 for _, c in node.terms)
+
+
 def binary(operator: str, a: Node, b: Node, domain: Arbiter) -> Node:
     if type(a) is Expr and type(b) is Expr:
         if operator in _RING:
             return _RING[operator](a, b)
         if operator in _DIVISIONS:
-            if not b.value:
+            if not is_safe_divisor(b):
                 domain.require(as_predicate(b), DivisionByZeroError, "division by zero")
             return _DIVISIONS[operator](a, b)
     if operator in TESTS:

@@ -25,7 +25,7 @@ S = TypeVar("S", bound="Symbolic")
 def _operator(symbol: str, *, reflected: bool = False) -> Any:
     # These never ask the environment anything, so their results can be remembered.
     total = symbol in ("+", "-", "*", "&", "|", "^", "min", "max", *TESTS)
-    total_with_a_constant = symbol in ("//", "%") and not reflected
+    is_division = symbol in ("//", "%")
     name = f"reflected {symbol}" if reflected else symbol
 
     def compute(self: Symbolic, other: Any) -> Any:
@@ -36,7 +36,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Any:
             return NotImplemented
         left, right = (operand, self._node) if reflected else (self._node, operand)
         result = wrap(ledger, operators.binary(symbol, left, right, ledger))
-        if total or (total_with_a_constant and type(other) is int):
+        if total or (is_division and operators.is_safe_divisor(right)):
             self._results.setdefault(name, {})[other if type(other) is int else operand] = result
         return result
 
