@@ -1,56 +1,54 @@
-"""Traces a transformer with symbolic sizes, then compiles a training step on jagged batches."""
+"""Finds the sizes at which a model works, exports a transformer, and runs it without padding."""
 
 import torch
 import transformers
+from torch import nn
 
 import symshape as ss
 from symshape.nested import nested_tensor
 
 
-def trace_a_transformer() -> None:
-    config = transformers.BertConfig(hidden_size=64, num_attention_heads=4, intermediate_size=128)
-    model = transformers.BertModel(config).eval()
-    ids = torch.randint(1000, (3, 37))
-    trace = ss.trace(model, (ids, torch.ones_like(ids)), shapes=("b, s", "b, s"))
+class SmallUNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.down, self.up = nn.Conv2d(3, 8, 4, stride=4), nn.ConvTranspose2d(8, 3, 4, stride=4)
 
-    print("BERT on input_ids (b, s) and attention_mask (b, s)")
-    for name, shape in trace.output_shapes.items():
-        print(f"  {name}: {shape}")
-    for guard in trace.env.guards:
-        print(f"  guard {guard}")
-    for size in ((1, 200), (8, 600)):
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return torch.cat([image, self.up(self.down(image))], dim=1)
+
+
+def find_the_sizes() -> None:
+    print("1. At which sizes does this U-Net work?")
+    domain = ss.domain(SmallUNet(), (torch.randn(1, 3, 50, 64),), shapes="b, 3, h, w")
+    print(f"   h: {domain.accepted('h')}\n   w: {domain.accepted('w')}")
+    print(f"   nearest to h=50, w=64: {domain.nearest({'b': 1, 'h': 50, 'w': 64})}")
+    for failure in domain.failures:
+        print(f"   it raises at {failure.example}: {str(failure.error)[:60]}...")
+
+
+def export(bert: nn.Module) -> None:
+    print("\n2. BERT, exported from one example with a batch of 1")
+    program = ss.export(bert, (torch.randint(1000, (1, 37)),), shapes="b, s")
+    print(f"   it accepts {', '.join(program.graph_module.meta['custom']['symshape']['accepts'])}")
+    for size in ((1, 1), (8, 200)):
         ids = torch.randint(1000, size)
-        try:
-            result = trace(ids, torch.ones_like(ids)).last_hidden_state
-        except ss.GuardError as error:
-            print(f"  at {size}: {error}")
-        else:
-            expected = model(ids, torch.ones_like(ids)).last_hidden_state
-            print(f"  at {size}: differs from eager by {(result - expected).abs().max():.1e}")
+        gap = program.module()(ids).last_hidden_state - bert(ids).last_hidden_state
+        print(f"   at {size}, it differs from the model by {gap.abs().max():.1e}")
 
 
-def train_on_jagged_batches() -> None:
-    embed, head = torch.nn.Linear(4, 16), torch.nn.Linear(16, 1)
-    optimizer = torch.optim.Adam([*embed.parameters(), *head.parameters()], lr=0.02)
-
-    @torch.compile(fullgraph=True, dynamic=True)
-    def loss_of(batch: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return (head(embed(batch).relu().mean(dim=1)) - target).square().mean()
-
-    print("\nA compiled training step on sequences of different lengths")
-    for step in range(61):
-        lengths = torch.randint(1, 12, (5 + step % 4,)).tolist()
-        sequences = [torch.randn(length, 4) for length in lengths]
-        target = torch.stack([sequence.sum(1).mean(0, keepdim=True) for sequence in sequences])
-        loss = loss_of(nested_tensor(sequences), target)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        if step % 15 == 0:
-            print(f"  step {step:2}: loss {loss.item():.4f} on lengths {lengths}")
+def run_without_padding(bert: nn.Module) -> None:
+    print("\n3. The same BERT on sequences of different lengths, with no padding and no mask")
+    rows = [torch.randint(1000, (length,)) for length in (5, 120, 17)]
+    results = ss.unpadded(bert)(nested_tensor(rows)).last_hidden_state
+    for row, result in zip(rows, results.unbind(), strict=True):
+        gap = result - bert(row[None]).last_hidden_state[0]
+        print(f"   {len(row):3} tokens differ from a run by themselves by {gap.abs().max():.1e}")
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    trace_a_transformer()
-    train_on_jagged_batches()
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    model = transformers.BertModel(transformers.BertConfig(**sizes, intermediate_size=128)).eval()
+    find_the_sizes()
+    export(model)
+    run_without_padding(model)

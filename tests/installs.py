@@ -66,7 +66,7 @@ def main():
         folder = Path(directory)
         output_of(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=folder)
         (wheel,) = folder.glob("*.whl")
-        for extra in ("", "[torch]"):
+        for extra in ("", "[onnx]"):
             for name, source in (("wheel", wheel.as_uri()), ("git", repository)):
                 try_install(folder / f"{name}-{bool(extra)}", source, extra)
     print("every install works")
