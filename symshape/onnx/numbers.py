@@ -1,7 +1,7 @@
 """Arithmetic on the elements of small tensors, as ONNX does it.
 
 An integer is an int or a `SymInt`, and a double a float or a `SymFloat`. A float of 32 bits that
-depends on sizes is a `Ratio`. Each function raises `Unknown` where a formula would not be exact.
+depends on sizes is a `FloatRatio`. Each function raises `Unknown` where no formula is exact.
 """
 
 import math
@@ -23,7 +23,7 @@ _MAX_BITS = 4  # of a constant's numerator and denominator, for a result that a 
 _WHOLE_FLOATS = 2**24  # a float of 32 bits holds every integer up to this
 
 
-class Ratio(NamedTuple):
+class FloatRatio(NamedTuple):
     """`top / bottom`, with a positive `bottom`.
 
     If it `is_rounded`, the float is only near that, but lies between the same two integers. All
@@ -39,17 +39,17 @@ class Ratio(NamedTuple):
 class Scaled(NamedTuple):
     """A size times any positive constant, rounded to 32 bits. Only its floor is known."""
 
-    size: Ratio
+    size: FloatRatio
     factor: float
 
 
-def _exact(number: Any) -> Ratio:
-    if isinstance(number, Ratio) and not number.is_rounded:
+def _exact(number: Any) -> FloatRatio:
+    if isinstance(number, FloatRatio) and not number.is_rounded:
         return number
     if isinstance(number, _PLAIN) and math.isfinite(number):
         top, bottom = float(number).as_integer_ratio()
         if bottom <= 2**_MAX_BITS and abs(top) < 2**16:
-            return Ratio(top, bottom)
+            return FloatRatio(top, bottom)
     raise Unknown
 
 
@@ -62,7 +62,7 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
         with np.errstate(all="ignore"):
             return function(np.float32(a), np.float32(b)).item()
     for size, factor in ((a, b), (b, a)) if function is operator.mul else ():
-        is_size = isinstance(size, Ratio) and key(size.bottom) == 1
+        is_size = isinstance(size, FloatRatio) and key(size.bottom) == 1
         if is_size and type(factor) is float and factor > 0 and _has_many_bits(factor):
             if not call.knows(size.top >= 0):
                 raise Unknown
@@ -70,17 +70,17 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
     (p, q, _, ours), (r, s, _, theirs) = _exact(a), _exact(b)
     passed = (*ours, *theirs)
     if function is operator.mul:
-        return Ratio(p * r, q * s, passed=(*passed, p * r))
+        return FloatRatio(p * r, q * s, passed=(*passed, p * r))
     if function is operator.truediv:
         if not call.knows(r > 0):
             raise Unknown
         is_rounded = not (type(r) is int and r.bit_count() == 1)
-        return Ratio(p * s, q * r, is_rounded, (*passed, p * s) if is_rounded else passed)
+        return FloatRatio(p * s, q * r, is_rounded, (*passed, p * s) if is_rounded else passed)
     result = function(p * s, r * q)
     if function in _COMPARISONS.values():
         _rely_on(call, passed)
         return result
-    return Ratio(result, q * s, passed=(*passed, result))
+    return FloatRatio(result, q * s, passed=(*passed, result))
 
 
 def _rely_on(call: Call, passed: Sequence[Any]) -> None:
@@ -113,7 +113,7 @@ def scaled(call: Call, size: Any, factor: float) -> Any:
 def floor(call: Call, number: Any) -> Any:
     if isinstance(number, Scaled):
         return scaled(call, floor(call, number.size), number.factor)
-    if isinstance(number, Ratio):
+    if isinstance(number, FloatRatio):
         _rely_on(call, number.passed)
         return number.top // number.bottom
     return math.floor(number)
@@ -122,7 +122,7 @@ def floor(call: Call, number: Any) -> Any:
 def ceiling(call: Call, number: Any) -> Any:
     if isinstance(number, Scaled):
         raise Unknown
-    if isinstance(number, Ratio):
+    if isinstance(number, FloatRatio):
         return -floor(call, number._replace(top=-number.top))
     return math.ceil(number)
 
@@ -152,14 +152,14 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
         raise Unknown
     if source == target:
         return number
-    if isinstance(number, Ratio):
+    if isinstance(number, FloatRatio):
         _rely_on(call, number.passed)
     if target == TensorProto.BOOL:
-        return (_exact(number).top if isinstance(number, (Ratio, Scaled)) else number) != 0
+        return (_exact(number).top if isinstance(number, (FloatRatio, Scaled)) else number) != 0
     if source == TensorProto.BOOL:
         number = call.choose(number, 1, 0)
     if target in WIDE_INTEGERS:
-        if isinstance(number, Ratio):
+        if isinstance(number, FloatRatio):
             return _truncated(call, number.top, number.bottom)
         whole = floor(call, number) if isinstance(number, Scaled) else math.trunc(number)
         if target == TensorProto.INT32 and type(whole) is int and not -(2**31) <= whole < 2**31:
@@ -168,11 +168,11 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
             call.scope.hold_while(whole, 2**31 - 1)
         return whole
     if target == TensorProto.DOUBLE:
-        is_ours = isinstance(number, (Ratio, Scaled))
+        is_ours = isinstance(number, (FloatRatio, Scaled))
         return _exact(number).top / _exact(number).bottom if is_ours else number * 1.0
     if target == TensorProto.FLOAT and not isinstance(number, ss.SymFloat):
         is_plain = not isinstance(number, ss.SymInt)
-        return float(np.float32(number)) if is_plain else Ratio(number, passed=(number,))
+        return float(np.float32(number)) if is_plain else FloatRatio(number, passed=(number,))
     raise Unknown
 
 
@@ -226,11 +226,13 @@ def unary(call: Call, kind: str, dtype: int, number: Any) -> Any:
     if kind in ("Floor", "Ceil") and dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
         whole = (floor if kind == "Floor" else ceiling)(call, number)
         return (
-            Ratio(whole) if dtype == TensorProto.FLOAT and type(whole) is not int else whole * 1.0
+            FloatRatio(whole)
+            if dtype == TensorProto.FLOAT and type(whole) is not int
+            else whole * 1.0
         )
-    if kind == "Neg" and isinstance(number, Ratio):
+    if kind == "Neg" and isinstance(number, FloatRatio):
         return number._replace(top=-number.top)
-    if kind in ("Neg", "Abs") and not isinstance(number, (Ratio, Scaled)):
+    if kind in ("Neg", "Abs") and not isinstance(number, (FloatRatio, Scaled)):
         return -number if kind == "Neg" else abs(number)
     if kind == "Sqrt" and type(number) is float and number >= 0 and dtype == TensorProto.FLOAT:
         return float(np.sqrt(np.float32(number)))

@@ -28,7 +28,7 @@ class Missing(Exception):
 
 
 @dataclass
-class Run:
+class Reading:
     """What all the scopes of one model share.
 
     `doubts` say why the answer is not exact, and `remarks` where a runtime is laxer than the
@@ -50,7 +50,7 @@ class Scope:
 
     def __init__(
         self,
-        run: Run,
+        run: Reading,
         opsets: Mapping[str, int],
         values: MutableMapping[str, Value],
         given: Mapping[str, AttributeProto] | None = None,

@@ -21,10 +21,10 @@ from symshape.prover.knowledge.tables import forked
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.proportions import is_zero_by_factors
-from symshape.prover.refuting.probes import Probes
 from symshape.prover.refuting.residues import is_nonlinear, residue_cases
 from symshape.prover.refuting.restating import refute_restated
 from symshape.prover.refuting.search import Tactic, is_searchable, refute
+from symshape.prover.refuting.trials import Trials
 
 N = TypeVar("N", bound=Node)
 # The value of a node at a point that meets the facts; None where it is not known.
@@ -62,7 +62,7 @@ class Prover:
         self.normalize = Normalizer(facts, ranges, self._inspect)
         self._unproved: set[Predicate] = set()
         self._bounds: dict[Expr, Interval] = {}
-        self._probes = Probes(facts, ranges)
+        self._trials = Trials(facts, ranges)
         self._steps_left = _STEPS_PER_QUESTION
 
     @staticmethod
@@ -73,7 +73,7 @@ class Prover:
         answer = self._inspect(predicate)
         if answer is not None:
             return answer
-        if len(self._probes.outcomes(predicate)) == 2:
+        if len(self._trials.outcomes(predicate)) == 2:
             return None
         if self._finds_proof(predicate):
             return True
@@ -88,7 +88,7 @@ class Prover:
             return False
         if self.example is not None and self.example(claim) is False:
             return False
-        if False in self._probes.outcomes(claim):
+        if False in self._trials.outcomes(claim):
             return False
         self._steps_left = _STEPS_PER_QUESTION
         normal = self.normalize(claim)
@@ -201,7 +201,7 @@ class Prover:
         return bool(_answer_within(claim, product.affine(1, claim.expr.constant_term)))
 
     def _refutes(self, predicate: Predicate) -> bool:
-        if True in self._probes.outcomes(predicate):
+        if True in self._trials.outcomes(predicate):
             return False
         cases = residue_cases(predicate) if predicate.depth and is_nonlinear(predicate) else None
         if cases is not None and self._search(cases, *_ATTEMPTS[0]):

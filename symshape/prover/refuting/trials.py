@@ -30,7 +30,7 @@ class _Unsuited(Exception):
     """The problem is large, or has floats, calls or a division by zero in it."""
 
 
-class Probes:
+class Trials:
     """The values of nodes at the points, under one set of facts."""
 
     def __init__(self, facts: Facts, ranges: Ranges) -> None:
