@@ -135,7 +135,9 @@ def pinned_spec_variables(shape_env: Any) -> Iterator[tuple[str, int, Location]]
 
 
 def is_length(shape_env: Any, symbol: Any) -> bool:
-    return symbol in shape_env.size_like
+    """Whether it is a number from data that cannot be negative, and is no flag."""
+    known = shape_env.var_to_range[symbol]
+    return bool(shape_env.is_unbacked_symint(symbol) and known.lower >= 0 and known.upper > 1)
 
 
 def _birthplace(shape_env: Any, symbol: Any) -> Location:

@@ -75,18 +75,10 @@ class _AdvisedEnv(ShapeEnv):
 
     _maybe_evaluate_static.cache_clear = ShapeEnv._maybe_evaluate_static.cache_clear  # type: ignore[attr-defined]
 
-    def evaluate_expr(
-        self,
-        orig_expr: Any,
-        hint: Any = None,
-        fx_node: Any = None,
-        size_oblivious: bool = False,
-        fallback_value: bool | None = None,
-        **options: Any,
-    ) -> Any:
+    def evaluate_expr(self, orig_expr: Any, hint: Any = None, *args: Any, **options: Any) -> Any:
         if not self._is_backed(orig_expr) or (orig_expr.is_Atom and not orig_expr.is_Symbol):
-            given = orig_expr, hint, fx_node, size_oblivious, fallback_value
-            return super().evaluate_expr(*given, **options)
+            return super().evaluate_expr(orig_expr, hint, *args, **options)
+        fallback_value = options.get("fallback_value")  # its position differs between releases
         is_question = not isinstance(orig_expr, sympy.Expr)
         if is_question and (answer := self.adviser.answer(orig_expr)) is not None:
             return sympy.true if answer else sympy.false
