@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from symshape.bridge.collector import collecting_rarely
 from symshape.bridge.internals.graphs.modules import graph_module
 from symshape.errors import InputError, LimitError, UnsupportedError
 from symshape.tracer.compiling.cache import DiskCache
@@ -48,6 +49,7 @@ class Compiler:
         yield
         self.stats.disk_hits += bool(cache and cache.hits > hits and cache.misses == misses)
 
+    @collecting_rarely()
     def compile(self, guards: Guards, captured: Capture, examples: Sequence[Any]) -> Compiled:
         inputs = guards.signature.graph_inputs()
         tensors, results = list(guards.state.tensors.values()), captured.results

@@ -81,12 +81,14 @@ class _Rewriter:
         self._builder.output(tuple(value for value, _ in self._results))
         _drop_dead_code(graph)
         inputs = [source for source, node in self._inputs.items() if node.users]
+        positions = {source: position for position, source in enumerate(inputs)}
         writes = []
         for memory, result in zip(written, results, strict=True):
             take = Take.STORAGE if isinstance(memory, StridedMemory) else Take.VALUE
-            if (source := Input(memory.root.given or 0, take)) not in inputs:
+            if (source := Input(memory.root.given or 0, take)) not in positions:
+                positions[source] = len(inputs)
                 inputs.append(source)
-            writes.append(Write(inputs.index(source), result, memory.is_hidden))
+            writes.append(Write(positions[source], result, memory.is_hidden))
         _arrange_placeholders(graph, [self._inputs[source] for source in inputs])
         for source in inputs:
             if source.take is Take.STORAGE:

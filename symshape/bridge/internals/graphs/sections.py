@@ -1,10 +1,12 @@
 """Compiles the long, straight `forward` of a graph a few lines at a time.
 
 Python's compiler holds some 8 KiB for each line until it has finished a function, which for a graph
-is several times what tracing took. So each section becomes a function of its own, and hands the
-variables that are still needed to the next. Tracebacks show the lines of the whole source.
+is several times what tracing took. So each section becomes a function of its own. It takes the
+variables that it uses from a store, and leaves there those that later ones need, so its length does
+not grow with the graph. Tracebacks show the lines of the whole source.
 """
 
+from collections.abc import Iterable
 from types import FunctionType
 
 from torch import fx
@@ -33,34 +35,40 @@ def compile_in_sections(graph: fx.Graph, code: PythonCode, filename: str) -> Fun
         return define(head, lines[head:])
     opening = lines[head:first]
     given = list(define(head, [*opening, "    pass"]).__code__.co_varnames)
-    last_use = dict.fromkeys(set(given) - names, len(nodes))  # `self`, and the boundary's own
-    last_use |= {used.name: at for at, node in enumerate(nodes) for used in node.all_input_nodes}
-    # Variables travel in a list that is emptied, so that a tensor is freed at its last use.
-    box = "_live"
-    while box in source:
-        box += "_"
-    sections, live = [], given
+    names.update(str(node.target) for node in graph.find_nodes(op="placeholder"))
+    own = [name for name in given if name not in names]  # `self`, and the boundary's own
+    last_use = dict.fromkeys(own, len(nodes))
+    last_use |= {used.name: at for at, node in enumerate(nodes) for used in node._input_nodes}
+    store = "_live"
+    while store in source:
+        store += "_"
+
+    def leaving(variables: Iterable[str], stop: int) -> str:
+        kept = [f"{name!r}: {name}" for name in variables if last_use.get(name, -1) >= stop]
+        return f"{{{', '.join(kept)}}}"
+
+    sections = []
     for start in range(0, len(nodes), SECTION_LINES):
         stop = start + SECTION_LINES
-        known = [*live, *(node.name for node in nodes[start:stop])]
-        kept = [name for name in known if last_use.get(name, 0) >= stop]
+        made = dict.fromkeys(node.name for node in nodes[start:stop])
+        used = dict.fromkeys(
+            other.name for node in nodes[start:stop] for other in node._input_nodes
+        )
+        # The last section to use a tensor takes it out of the store, so that it is freed in time.
+        taking = [
+            f"{name} = {store}.pop({name!r})"
+            if last_use[name] < stop
+            else f"{name} = {store}[{name!r}]"
+            for name in (*own, *used)
+            if name not in made
+        ]
         body = lines[first + start : first + stop]
-        entry = f"    {_listed(live)} = {box}; {box}.clear()"
-        text = [f"def section({box}):", entry, *body, f"    return {_listed(kept)}"]
-        sections.append(define(first + start - 2, text))
-        live = kept
-    namespace[f"{box}_sections"] = tuple(sections)
+        text = [f"def section({store}):", f"    {'; '.join(taking)}", *body]
+        sections.append(define(first + start - 2, [*text, f"    {store} |= {leaving(made, stop)}"]))
+    namespace[f"{store}_sections"], namespace[f"{store}_last"] = sections[:-1], sections[-1]
     running = [
-        f"    {box} = {_listed(given)}; {_cleared(given)}",
-        f"    for {box}_section in {box}_sections: {box} = {box}_section({box})",
-        f"    return {box}",
+        f"    {store} = {leaving(given, 0)}; {' = '.join(given)} = None",
+        f"    for {store}_section in {store}_sections: {store}_section({store})",
+        f"    return {store}_last({store})",
     ]
     return define(head, opening + running)
-
-
-def _listed(names: list[str]) -> str:
-    return f"[{', '.join(names)}]"
-
-
-def _cleared(names: list[str]) -> str:
-    return " = ".join([*names, "None"])
