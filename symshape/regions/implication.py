@@ -14,6 +14,7 @@ from symshape.prover.solver.premises import connected, fewest
 from symshape.prover.solver.smt import limited_solver
 from symshape.regions.effort import MAX_DEGREE, measure
 from symshape.regions.region import Snapshot, bounds_of
+from symshape.regions.witnesses import failing_alone
 
 # In z3's own steps, of which it takes about two million a second.
 _STEPS_IN_ALL, _STEPS_PER_QUESTION = 20_000_000, 400_000
@@ -45,7 +46,7 @@ class Judge:
             new = [s for s in symbols_in(premises) if not s.symbols & bounded]
             self._bounded |= sum(symbol.symbols for symbol in new)
             for premise in (*[bound for s in new for bound in bounds_of(s)], *premises):
-                self._solver.add(self._translate(premise))
+                self._add(self._translate(premise))
             self._premises += premises
             self._own_steps += _STEPS_PER_PREMISE * len(premises)
         try:
@@ -54,6 +55,10 @@ class Judge:
             self._solver.pop()
             del self._premises[count:]
             self._bounded = bounded
+
+    def _add(self, term: z3.BoolRef) -> None:
+        """`Solver.add` takes ten times as long, to check the sort of its argument."""
+        z3.Z3_solver_assert(term.ctx_ref(), self._solver.solver, term.as_ast())
 
     @delivering_ctrl_c(at_once=False)
     def implies(self, claim: Predicate, premises: Sequence[Predicate] = ()) -> bool | None:
@@ -87,18 +92,23 @@ class Judge:
         return holds_at(self._premises, point) is not False
 
     def needed(self, conditions: Sequence[Predicate]) -> list[bool | None]:
-        """For each in turn, whether it adds to the premises, the later ones and those kept so far.
+        """For each in turn, whether it adds to the premises, the later ones and those kept."""
+        shown = failing_alone(conditions, self._premises, self._snapshot.hints)
+        others = [c for index, c in enumerate(conditions) if index not in shown]
+        with self.given([conditions[index] for index in sorted(shown)] if others else []):
+            verdicts = iter(self._needed(others))
+        return [index in shown or next(verdicts) for index in range(len(conditions))]
 
-        Halving the list adds each condition to the solver log n times, not n times.
-        """
+    def _needed(self, conditions: Sequence[Predicate]) -> list[bool | None]:
+        """Halving the list adds each condition to the solver log n times, not n times."""
         if len(conditions) < 2:
             answers = map(self.implies, conditions)
             return [None if implied is None else not implied for implied in answers]
         first, second = conditions[: len(conditions) // 2], conditions[len(conditions) // 2 :]
         with self.given(second):
-            verdicts = self.needed(first)
+            verdicts = self._needed(first)
         with self.given([c for c, kept in zip(first, verdicts, strict=True) if kept is not False]):
-            return verdicts + self.needed(second)
+            return verdicts + self._needed(second)
 
     def support(self, claim: Predicate, premises: Sequence[Predicate]) -> list[Predicate]:
         """Few of `premises` that still imply `claim`, as all of them are known to."""

@@ -182,6 +182,9 @@ class _Forms:
 
     def of(self, condition: Predicate) -> Any:
         """For a condition that must hold, so a split may leave out where it does not."""
+        if isinstance(condition, Relation) and _is_linear(condition.expr):
+            self._budget.spend(2)
+            return self._compared(condition.operator, self._linear(condition.expr))
         form = fold(condition, self._visit, self._forms)
         if isinstance(form, _Cut) and form.modulus and isinstance(condition, Relation):
             return self._congruence(condition) or form
@@ -207,10 +210,8 @@ class _Forms:
         match node:
             case Expr():
                 return self._polynomial(node)
-            case Relation(operator=">="):
-                return self._nonnegative(parts[0])
             case Relation():
-                return self._cut(parts[0]) or (parts[0][0] == 0) == (node.operator == "==")
+                return self._compared(node.operator, parts[0])
             case Junction():
                 return node.conjunctive
             case Quotient():
@@ -249,6 +250,14 @@ class _Forms:
         residues = [(remainder - form[0]) // common * inverse % modulus for remainder in reachable]
         return _Cut(len(residues), modulus=modulus, residues=residues)
 
+    def _linear(self, expr: Expr) -> Polynomial:
+        """As `_polynomial`, with no visit to each symbol. Long lists of conditions are linear."""
+        atoms, start, slope = expr.algebra.atoms, 0, 0
+        for monomial, coefficient in expr.terms:
+            first, step = self._line[atoms[monomial[0]]] if monomial else (1, 0)  # type: ignore[index]
+            start, slope = start + coefficient * first, slope + coefficient * step
+        return (start + slope * self._piece.first, slope * self._piece.step) if slope else (start,)
+
     def _polynomial(self, expr: Expr) -> Polynomial | _Cut:
         total: Polynomial = (0,)
         for monomial, coefficient in expr.terms:
@@ -266,6 +275,11 @@ class _Forms:
         self._budget.spend((len(p) - 2) ** 2 * 8 if len(p) > 2 else 0)
         changes = sign_changes(p, self._piece.length)
         return _Cut(0, at=changes[0]) if changes else None
+
+    def _compared(self, operator: str, p: Polynomial) -> bool | _Cut:
+        if operator == ">=":
+            return self._nonnegative(p)
+        return self._cut(p) or (p[0] == 0) == (operator == "==")
 
     def _nonnegative(self, p: Polynomial) -> bool | _Cut:
         return self._cut(plus((1,), p, 2)) or p[0] >= 0  # 2*p + 1 is never zero
@@ -288,6 +302,10 @@ class _Forms:
         rest = plus(a, b, -whole)
         answers = self._nonnegative(rest), self._nonnegative(plus(rest, b, -1))
         return min((x for x in answers if isinstance(x, _Cut)), default=(whole,))
+
+
+def _is_linear(expr: Expr) -> bool:
+    return expr.degree == 1 and not expr.depth
 
 
 def _opaque(node: Any, parts: list[Any]) -> Any:

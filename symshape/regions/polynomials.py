@@ -40,11 +40,11 @@ def sign_changes(p: Polynomial, count: int | None) -> list[int]:
     """Each x with `0 < x < count` at which the sign (-1, 0 or 1) is not that at `x - 1`."""
     if len(p) == 1:
         return []
-    beyond_roots = 2 + max(map(abs, p[:-1])) // abs(p[-1])  # Cauchy's bound
-    last = beyond_roots if count is None else min(beyond_roots, count - 1)
     if len(p) == 2:
         below, above = -p[0] // p[1], -(p[0] // p[1])  # the root, rounded each way
-        return [x for x in sorted({above, below + 1}) if 0 < x <= last]
+        return [x for x in sorted({above, below + 1}) if x > 0 and (count is None or x < count)]
+    beyond_roots = 2 + max(map(abs, p[:-1])) // abs(p[-1])  # Cauchy's bound
+    last = beyond_roots if count is None else min(beyond_roots, count - 1)
     # Between sign changes of p(x + 1) - p(x), p is monotonic, so bisection finds its own.
     step = [sum(p[j] * comb(j, i) for j in range(i + 1, len(p))) for i in range(len(p) - 1)]
     changes = []

@@ -40,6 +40,18 @@ def test_the_minimal_set_is_equivalent_and_has_nothing_to_spare(run):
         assert passing(fix.parts) == run.accepted
 
 
+@pytest.mark.parametrize("form", ["n != {}", "n + 2*m != {}", "n*m != {}", "n != {}*m"])
+def test_of_many_inequalities_just_those_stay_that_fail_alone(form):
+    sources = [form.format(k) for k in range(2, 60, 3)] + ["n % 2 == 1", "n + m != 9"]
+    env = branching(*sources, n=(71, 0, 80), m=(4, 0, 6))
+    guards = [str(guard.condition) for guard in env.guards]
+    verdicts = [[plain(g, {"n": n, "m": m}) for g in guards] for n in range(81) for m in range(7)]
+    kept, _, proved_minimal = minimal_guards(Snapshot(env._ledger))
+    failing = [[index for index in kept if not v[index]] for v in verdicts]
+    assert [not indices for indices in failing] == list(map(all, verdicts))
+    assert proved_minimal and all([index] in failing for index in kept)
+
+
 def test_the_guard_that_keeps_a_divisor_from_zero_stays():
     env = branching("100 // m >= 3", "7 / k > 1", m=(5,), k=(2, 0, 50))
     assert minimal_guards(Snapshot(env._ledger)).kept == [0, 1, 2, 3]

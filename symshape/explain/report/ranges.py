@@ -5,7 +5,7 @@ So the ranges start at the example and grow together, each end by the same facto
 stops them. The ends that can still move then go on without the others.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice, product
@@ -20,6 +20,7 @@ from symshape.prover.prover import Prover
 from symshape.prover.solver.enumeration import holds_at
 from symshape.regions.implication import Judge
 from symshape.regions.integer_sets import IntegerSet, Stretch, progression
+from symshape.regions.points import PointTest
 from symshape.regions.projection import project
 from symshape.regions.region import Region, conditions_for
 
@@ -71,24 +72,29 @@ class _Growth:
         self._on_roots = [
             c for c in part.conditions if not c.symbols & ~sum(root.symbols for root in widest)
         ]
+        self._holds = PointTest(self._on_roots, list(widest))
         self._verdicts: dict[tuple[Stretch, ...], bool] = {}
 
     def fits(self, box: Box) -> bool:
         key = tuple(box[root] for root in self._widest)
         if key not in self._verdicts:
-            self._verdicts[key] = not self._fails_at_a_corner(box) and ensure(
+            self._verdicts[key] = self._may_fit(box) and ensure(
                 [*within(box), *self._equations], self._passes, self._judge
             )
         return self._verdicts[key]
 
-    def _fails_at_a_corner(self, box: Box) -> bool:
-        """Most boxes that fail do so there, which takes no solver."""
-        names = [root.name for root in box]
-        ends = [[int(end) for end in (s.high, s.low) if end != inf] for s in box.values()]
-        return any(
-            holds_at(self._on_roots, dict(zip(names, corner, strict=True))) is False
-            for corner in islice(product(*ends), _MAX_CORNERS)
-        )
+    def _may_fit(self, box: Box) -> bool:
+        """Most boxes that fail do so at a corner, which takes no solver."""
+        stretches = [box[root] for root in self._widest]
+        ends = [[int(end) for end in (s.high, s.low) if end != inf] for s in stretches]
+        return not any(map(self._fails_at, islice(product(*ends), _MAX_CORNERS)))
+
+    def _fails_at(self, corner: Sequence[int]) -> bool:
+        with suppress(OutOfBudget):
+            if (first := self._holds.first_failure(corner)) is not None:  # it may be undefined
+                point = {root.name: value for root, value in zip(self._widest, corner, strict=True)}
+                return holds_at(self._on_roots[first:], point) is False
+        return False
 
     def evenly(self) -> Box:
         hints = self._part.hints
@@ -123,10 +129,15 @@ class _Growth:
     def _furthest(self, box: Box, ends: list[End]) -> Box:
         if self.fits(whole := self._scaled(box, ends, inf)):
             return whole
+        # The boxes are nested. So if the last fits, all that seemed to on the way did.
+        likely = self._bisected(box, ends, self._may_fit)
+        return likely if self.fits(likely) else self._bisected(box, ends, self.fits)
+
+    def _bisected(self, box: Box, ends: list[End], test: Callable[[Box], bool]) -> Box:
         good, bad = 0.0, float(_MAX_DOUBLINGS)
         for _ in range(_BISECTIONS):
             middle = (good + bad) / 2
-            fits = self.fits(self._scaled(box, ends, 2**middle))
+            fits = test(self._scaled(box, ends, 2**middle))
             good, bad = (middle, bad) if fits else (good, middle)
         return self._scaled(box, ends, 2**good)
 
