@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 import symshape as ss
 from symshape import nested
 from symshape.nested.core.registry import rule
+from symshape.nested.ops import along
 from tests.nested.families import EXPRESSIONS, FAMILIES
 from tests.nested.oracle import (
     DOUBLE,
@@ -53,6 +54,23 @@ def test_one_row_and_empty_rows(family, lengths):
 @pytest.mark.parametrize("text", [text for text in EXPRESSIONS if "cum" in text])
 def test_scans_of_many_rows(text):
     check(text, MANY)
+
+
+@pytest.mark.parametrize(
+    "text", [text for text in EXPRESSIONS if any(name in text for name in ("cum", "sort", "topk"))]
+)
+def test_scans_and_sorts_with_a_dense_call_for_each_length(text, monkeypatch):
+    monkeypatch.setattr(along, "_ELEMENTS_PER_CALL", 0)
+    check(text, MANY)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_sort_of_many_short_rows_keeps_ties_and_nans_in_order(descending):
+    rows = [torch.randn(n % 4, 16).round().log() for n in range(4000)]
+    found = jagged(rows).sort(dim=1, stable=True, descending=descending)
+    expected = [row.sort(dim=0, stable=True, descending=descending) for row in rows]
+    for part, parts in zip(found, zip(*expected, strict=True), strict=True):
+        torch.testing.assert_close(part.values(), torch.cat(parts), rtol=0, atol=0, equal_nan=True)
 
 
 @settings(max_examples=12)

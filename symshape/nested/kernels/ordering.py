@@ -24,7 +24,8 @@ class Plan(NamedTuple):
 @remembered
 def plan(*all_rows: Rows) -> Plan:
     table = np.stack([rows.host.each for rows in all_rows if rows.host is not None])
-    order = np.lexsort(table)
+    # NumPy sorts narrow integers by radix, in linear time.
+    order = np.lexsort(table.astype(np.min_scalar_type(table.max(initial=0))))
     firsts = np.flatnonzero(np.diff(table[:, order], prepend=-1).any(axis=0)).tolist()
     members = [order[a:b] for a, b in zip(firsts, [*firsts[1:], None], strict=False)]
     return Plan(table[:, order[firsts]].T.tolist(), members, order)

@@ -28,6 +28,8 @@ from symshape.nested.ops.joining import with_filler
 
 # With more rows than this, a scan is quicker on lengths rounded up to powers of two.
 _FEW_ROWS = 16
+# On the CPU, a dense call costs about as much as moving this many elements a few times.
+_ELEMENTS_PER_CALL = 2**13
 
 
 def _within_rows(func: Any, x: NestedTensor, dim: Any) -> int:
@@ -60,6 +62,13 @@ def _softmax(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Tensor:
     return wrap(result.to(dtype), x._packing)
 
 
+def _has_large_blocks(values: Tensor, rows: Rows) -> bool:
+    """Whether a dense call for each distinct length costs little beside the work."""
+    if rows.host is None or not values.is_cpu:
+        return False
+    return values.numel() > _ELEMENTS_PER_CALL * min(rows.batch, rows.host.longest)
+
+
 def _grown_to_powers_of_two(values: Tensor, rows: Rows) -> tuple[Tensor, Rows, Tensor]:
     """The values with ones after each row, their rows, and where the original items are."""
     powers = 1 << np.frexp(rows.each - 1.0)[1].astype(np.int64)
@@ -80,7 +89,8 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
     samples = parts_of(sample)
     values, rows = unwrap(x).to(samples[0].dtype), packing.rows[0]
     layout, kept = packing.rows, None
-    if len(packing.rows) == 1 and rows.host is not None and rows.batch > _FEW_ROWS:
+    has_many_rows = len(packing.rows) == 1 and rows.host is not None and rows.batch > _FEW_ROWS
+    if has_many_rows and not _has_large_blocks(values, rows):
         # What follows an item does not change its result, so rows may grow to share a length.
         values, longer, kept = _grown_to_powers_of_two(values, rows)
         layout = (longer,)
@@ -90,11 +100,20 @@ def _scan(func: Any, x: NestedTensor, dim: int, *, dtype: torch.dtype | None = N
     return in_form_of(sample, results)
 
 
-def _sorted_items(x: NestedTensor, descending: bool) -> Tensor:
-    """The numbers of the items, with each row in order: a sort by value, then stably by row."""
-    by_value = read_values(x).detach().argsort(dim=0, stable=True, descending=descending)
-    by_row = x._packing.rows[0].row_ids()[by_value].argsort(dim=0, stable=True)
-    return by_value.gather(0, by_row)
+def _starts(rows: Rows, like: Tensor) -> Tensor:
+    """For each item, the number of the first in its row, to broadcast against `like`."""
+    return column(rows.spread(rows.offsets), like)
+
+
+def _sorted_places(x: NestedTensor, descending: bool) -> Tensor:
+    """The places of each row's items, in the order of their values."""
+    values, layout = read_values(x).detach(), x._packing.rows
+    if _has_large_blocks(values, layout[0]):
+        options = {"dim": 1, "stable": True, "descending": descending}
+        return call_by_length("argsort", Operand(values, layout), [layout], options)[0]
+    by_value = values.argsort(dim=0, stable=True, descending=descending)
+    by_row = layout[0].row_ids()[by_value].argsort(dim=0, stable=True)
+    return by_value.gather(0, by_row) - _starts(layout[0], values)
 
 
 @rule("sort argsort topk")
@@ -109,19 +128,19 @@ def _sort(func: Any, x: NestedTensor, *args: Any, **kwargs: Any) -> Any:
         return by_rows(func, x, dim=dim, **options)
     if name == "topk":
         return _top_items(x, options["k"], options.get("largest", True))
-    items = _sorted_items(x, options.get("descending", False))
-    places = wrap(packing.rows[0].positions()[items], packing)
+    places = _sorted_places(x, options.get("descending", False))
     if name == "argsort":
-        return places
-    return torch.return_types.sort((wrap(unwrap(x).gather(0, items), packing), places))
+        return wrap(places, packing)
+    values = unwrap(x).gather(0, places + _starts(packing.rows[0], places))
+    return torch.return_types.sort((wrap(values, packing), wrap(places, packing)))
 
 
 def _top_items(x: NestedTensor, k: int, largest: bool) -> Any:
     rows = x._packing.rows[0]
     rows.require_length(k, ShapeError, f"topk needs rows of length {k} or more")
     firsts = (rows.offsets[:-1, None] + rows.count_to(k)).flatten()
-    items = _sorted_items(x, largest).index_select(0, firsts)
-    found = (unwrap(x).gather(0, items), rows.positions()[items])
+    places = _sorted_places(x, largest).index_select(0, firsts)
+    found = (unwrap(x).gather(0, places + _starts(rows, places).index_select(0, firsts)), places)
     best, places = (selection.as_dense(part, x._packing, k) for part in found)
     return torch.return_types.topk((best, places))
 

@@ -55,7 +55,7 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     longer = all_rows[0].resized(sum(lengths), values.shape[0])
     starts = itertools.accumulate(alike(longer.ends[:-1], *lengths[:-1]))
     places = torch.cat([*map(Rows.counted_from, all_rows, starts)])
-    return wrap(values.new_empty(values.shape).index_copy(0, places, values), packing.over(longer))
+    return wrap(values.new_empty(values.shape).index_copy_(0, places, values), packing.over(longer))
 
 
 def _one_after_another(all_rows: Sequence[Rows], total: Any = None) -> Rows:
