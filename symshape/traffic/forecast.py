@@ -9,7 +9,7 @@ from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
 from symshape.display.sources import asked_by, place, source
 from symshape.display.text import model_name
-from symshape.errors import InputError, LimitError
+from symshape.errors import InputError
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
 from symshape.traffic.advice import Adviser
@@ -17,8 +17,6 @@ from symshape.traffic.failures import by_cause
 from symshape.traffic.replay import Replay, Resizable, TraceMade, replay
 from symshape.traffic.results import Forecast, Share, Split
 from symshape.traffic.sizes import Calls, Sizes, observed_calls
-
-_MAX_DISTINCT_SIZES = 100_000
 
 T = TypeVar("T")
 
@@ -50,8 +48,6 @@ def forecast_calls(program: Resizable, calls: list[Calls], limit: int, progress:
     totals: Counter[Sizes] = Counter()
     for sizes, repeats in calls:
         totals[sizes] += repeats
-    if len(totals) > _MAX_DISTINCT_SIZES:
-        raise LimitError(f"a forecast takes at most {_MAX_DISTINCT_SIZES:,} different sizes")
     played = replay(program, _with_bar(calls, "tracing", progress), limit)
     splits, splitting = _splits(program, played)
     adviser = Adviser(program, played, totals, lambda plans: _with_bar(plans, "padding", progress))

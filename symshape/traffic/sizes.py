@@ -7,8 +7,12 @@ import os
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
+from itertools import islice
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from symshape.display.text import listing
@@ -16,6 +20,7 @@ from symshape.errors import InputError, LimitError
 from symshape.files.documents import read_file
 
 MAX_BYTES, MAX_ROWS = 64 * 2**20, 1_000_000
+_MAX_DISTINCT_SIZES = 100_000
 _MAX_DIGITS = 18
 _MAX_LINES_ABOVE_HEADER = 50
 _COUNT = "count"
@@ -40,12 +45,17 @@ def observed_calls(observed: Any, names: Sequence[str]) -> list[Calls]:
     if isinstance(observed, (str, os.PathLike)):
         return read_sizes(observed, names)
     if hasattr(observed, "tolist"):  # a tensor, an array or a column of a data frame
+        with suppress(TypeError):  # a scalar has no length
+            _require_few(len(observed), "sizes")
         observed = observed.tolist()
     if not isinstance(observed, Iterable) or isinstance(observed, (Mapping, bytes)):
         raise InputError(
             f"sizes must be a list, or the path of a file; got {type(observed).__name__}"
         )
-    rows = (_from_record(row, names, f"item {i} of sizes") for i, row in enumerate(observed))
+    # An iterator may give one dict again and again, with other values.
+    records = [dict(r) if isinstance(r, Mapping) else r for r in islice(observed, MAX_ROWS + 1)]
+    _require_few(len(records), "sizes")
+    rows = (_from_record(row, names, f"item {i} of sizes") for i, row in enumerate(records))
     return _collected(rows, "sizes")
 
 
@@ -58,6 +68,7 @@ def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls
     if "\0" in text:
         raise InputError(f"{path} is a workbook or other binary data; save it as CSV in UTF-8")
     if (items := _json_array(text, names)) is not None:
+        _require_few(len(items), str(path))
         rows = (_from_record(row, names, f"{path}, item {i}") for i, row in enumerate(items, 1))
         return _collected(rows, str(path))
     lines = text.rstrip("\x1a").split("\n")
@@ -66,12 +77,19 @@ def read_sizes(path: str | os.PathLike[str], names: Sequence[str]) -> list[Calls
     return _collected(read(lines, names, str(path)), str(path))
 
 
+def _require_few(rows: int, source: str) -> None:
+    """Rows are counted before any is parsed, which takes ten times as long."""
+    if rows > MAX_ROWS:
+        raise LimitError(f"{source} has more than {MAX_ROWS:,} rows; take a sample")
+
+
 def _collected(rows: Iterable[Calls], source: str) -> list[Calls]:
-    calls = []
-    for count, row in enumerate(rows):
-        if count == MAX_ROWS:
-            raise LimitError(f"{source} has more than {MAX_ROWS:,} rows; take a sample")
-        calls += [row] if row.repeats else []
+    calls, distinct = [], set()
+    for row in filter(attrgetter("repeats"), rows):
+        calls.append(row)
+        distinct.add(row.sizes)
+        if len(distinct) > _MAX_DISTINCT_SIZES:
+            raise LimitError(f"a forecast takes at most {_MAX_DISTINCT_SIZES:,} different sizes")
     if not calls:
         raise InputError(f"{source} holds no sizes")
     return calls
@@ -94,6 +112,7 @@ def _json_array(text: str, names: Sequence[str]) -> list[Any] | None:
 
 
 def _json_lines(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]:
+    _require_few(len(lines) - sum(map(_is_blank, lines)), path)
     for number, line in enumerate(lines, 1):
         if not _is_blank(line):
             where = f"{path}, line {number}"
@@ -147,24 +166,34 @@ def _table(lines: list[str], names: Sequence[str], path: str) -> Iterator[Calls]
     columns = _columns(header, names, f"{path}, line {start}")
     # In a lone column a comma is a part of the number.
     delimiter = delimiter if len(header) > 1 else ";"
+    rows = partial(_rows, lines, start, delimiter, header, path)
+    if len(lines) > MAX_ROWS:
+        _require_few(sum(1 for _ in islice(rows(), MAX_ROWS + 1)), path)
+    for first, consumed, cells in rows():
+        where, cells = f"{path}, line {first + 1}", [cell.strip() for cell in cells]
+        if consumed - first > 1 and sum(line.count('"') for line in lines[first:consumed]) % 2:
+            raise InputError(f"{where}: a quotation mark is never closed")
+        if summary := next((c for c in cells if c.casefold().rstrip(":") in _SUMMARIES), None):
+            raise InputError(f"{where}: a {summary!r} row is not a call; remove it")
+        if any(cells[len(header) :]):
+            raise InputError(f"{where}: {len(cells)} cells, but the header has {len(header)}")
+        yield _calls(cells + [""] * len(header), columns, names, where, delimiter)
+
+
+def _rows(
+    lines: list[str], start: int, delimiter: str, header: Sequence[str], path: str
+) -> Iterator[tuple[int, int, list[str]]]:
+    """The range of lines and the cells of each row that is neither blank nor the header."""
     reader = csv.reader(
         _spaced(lines[start:], delimiter), delimiter=delimiter, skipinitialspace=True
     )
-    consumed = start
+    consumed, titles = start, [cell.strip() for cell in header]
     try:
         for cells in reader:
             first, consumed = consumed, start + reader.line_num
-            where = f"{path}, line {first + 1}"
-            cells = [cell.strip() for cell in cells]
-            if not any(cells) or _is_blank(lines[first]) or _is_same_header(cells, header):
-                continue
-            if consumed - first > 1 and sum(line.count('"') for line in lines[first:consumed]) % 2:
-                raise InputError(f"{where}: a quotation mark is never closed")
-            if summary := next((c for c in cells if c.casefold().rstrip(":") in _SUMMARIES), None):
-                raise InputError(f"{where}: a {summary!r} row is not a call; remove it")
-            if any(cells[len(header) :]):
-                raise InputError(f"{where}: {len(cells)} cells, but the header has {len(header)}")
-            yield _calls(cells + [""] * len(header), columns, names, where, delimiter)
+            is_blank = not "".join(cells).strip() or _is_blank(lines[first])
+            if not (is_blank or _is_same_header(cells, titles)):
+                yield first, consumed, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {consumed + 1}: {error}") from None
 
@@ -173,9 +202,9 @@ def _spaced(lines: Iterable[str], delimiter: str) -> Iterable[str]:
     return map(str.strip, lines) if delimiter == " " else lines
 
 
-def _is_same_header(cells: Sequence[str], header: Sequence[str]) -> bool:
+def _is_same_header(cells: Sequence[str], titles: list[str]) -> bool:
     """Files that were joined repeat it."""
-    return [cell.strip("\ufeff") for cell in cells] == [cell.strip() for cell in header]
+    return titles[-1] in cells[-1] and [cell.strip().strip("\ufeff") for cell in cells] == titles
 
 
 def _find_header(lines: list[str], names: Sequence[str], path: str) -> tuple[int, str, list[str]]:

@@ -1,5 +1,8 @@
 """A sizes file as people save it gives the clean result, or the line and the cause."""
 
+import itertools
+import json
+
 import pytest
 
 import symshape as ss
@@ -35,6 +38,35 @@ def read(tmp_path, content, names=("b", "s")):
 )
 def test_forms_of_one_file(tmp_path, content):
     assert read(tmp_path, content) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda sizes: "# sizes\nn\n\n" + "\nn\n".join(map(str, sizes)),
+        lambda sizes: "n,note\n" + "".join(f'{n},"two\nlines"\n,\n' for n in sizes),
+        lambda sizes: "".join(f'{{"n": {n}}}\n\n' for n in sizes),
+        json.dumps,
+    ],
+)
+def test_only_rows_count_towards_the_limit(tmp_path, monkeypatch, write):
+    monkeypatch.setattr("symshape.traffic.sizes.MAX_ROWS", 3)
+    assert read(tmp_path, write([5, 6, 7]), ["n"]) == [((5,), 1), ((6,), 1), ((7,), 1)]
+    with pytest.raises(ss.LimitError, match="more than 3 rows"):
+        read(tmp_path, write([-1, 6, 7, 8]), ["n"])  # they are counted before one is parsed
+
+
+def test_sizes_without_end_are_refused():
+    endless = pytest.importorskip("torch").ones(1).expand(10**12)
+    for sizes in (itertools.repeat({"n": 1}), range(10**30), endless):
+        with pytest.raises(ss.LimitError, match="more than 1,000,000 rows"):
+            observed_calls(sizes, ["n"])
+
+
+def test_an_iterator_may_reuse_its_dict():
+    record = {}
+    sizes = (record.update(n=n) or record for n in (7, 8))
+    assert observed_calls(sizes, ["n"]) == [((7,), 1), ((8,), 1)]
 
 
 def test_counts_lone_columns_and_lists(tmp_path):
