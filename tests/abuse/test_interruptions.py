@@ -4,6 +4,7 @@ import contextlib
 import gc
 import inspect
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import z3
 
 import symshape as ss
+from symshape.files.atomic import replacing
 from symshape.ledger.ledger import Ledger
 from symshape.tracer.fakes.functions import run_in
 from symshape.tracer.fakes.mode import FakeMode
@@ -61,7 +63,7 @@ for calls in range(999):
     cached()
     if not os.WIFSIGNALED(status):
         break
-print(status, sorted(seen))
+print(status, sorted(seen), sorted(os.listdir(folder)))
 """
 
 
@@ -69,7 +71,36 @@ print(status, sorted(seen))
 def test_a_process_killed_while_it_writes_leaves_the_old_file_or_the_new(tmp_path):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.stdout.strip() == "0 [(2, 2), (5, 2), (5, 5)]", done.stderr
+    assert done.stdout.strip() == "0 [(2, 2), (5, 2), (5, 5)] ['cache', 'env', 'trace']", (
+        done.stderr
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file locks")
+def test_a_save_removes_only_the_drafts_that_nobody_writes(tmp_path):
+    abandoned, link, pipe = (tmp_path / f".symshape-{digit * 16}.tmp" for digit in "012")
+    others = [tmp_path / name for name in ("notes.tmp", ".symshape-notes.tmp")]
+    for path in (abandoned, *others):
+        path.write_text("text")
+    link.symlink_to(others[0]), os.mkfifo(pipe)
+    with replacing(tmp_path / "slow") as file:
+        file.write(b"whole")
+        ss.ShapeEnv().save(tmp_path / "env")
+    assert (tmp_path / "slow").read_text() == "whole"
+    assert {*tmp_path.iterdir()} == {link, pipe, *others, tmp_path / "slow", tmp_path / "env"}
+
+
+def test_a_save_outlasts_another_that_comes_before_it_has_its_lock(tmp_path, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
+
+    def late(*args):
+        monkeypatch.undo()
+        ss.ShapeEnv().save(tmp_path / "second")
+        fcntl.flock(*args)
+
+    monkeypatch.setattr(fcntl, "flock", late)
+    ss.ShapeEnv().save(tmp_path / "first")
+    assert sorted(os.listdir(tmp_path)) == ["first", "second"]
 
 
 def state_of_torch():

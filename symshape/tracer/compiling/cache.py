@@ -7,21 +7,18 @@ content, so whatever is damaged, cut short or misplaced is a miss.
 import hashlib
 import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from symshape.errors import InputError, UnsupportedError
-from symshape.files.atomic import DRAFT_PREFIX, DRAFT_SUFFIX, FilePath, replacing
+from symshape.files.atomic import FilePath, replacing
 from symshape.tracer.compiling.stats import Stats, log
 
 DEFAULT_MAX_BYTES = 2**30
 
 _HEADER = b"symshape cache 1\n"
 _ENTRY = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}\.entry")
-_DRAFT = re.compile(rf"{re.escape(DRAFT_PREFIX)}[0-9a-f]+{re.escape(DRAFT_SUFFIX)}")
-_ABANDONED_AFTER_SECONDS = 3600
 
 
 class DiskCache:
@@ -89,8 +86,6 @@ class DiskCache:
                 if _ENTRY.fullmatch(path.name):
                     status = path.stat()
                     entries.append((path == keep, status.st_mtime_ns, status.st_size, path))
-                elif _DRAFT.fullmatch(path.name) and _is_abandoned(path):
-                    path.unlink()
         excess = sum(size for _, _, size, _ in entries) - self._max_bytes
         for _, _, size, path in sorted(entries):
             if excess <= 0:
@@ -103,7 +98,3 @@ class DiskCache:
 def _start(path: Path, payload: bytes) -> bytes:
     checksum = hashlib.sha256(path.name.encode() + payload).hexdigest()
     return _HEADER + checksum.encode() + b"\n"
-
-
-def _is_abandoned(draft: Path) -> bool:
-    return time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS
