@@ -40,7 +40,10 @@ DEVICE_SEEDING = (
     *(f"{device}.{name}" for device in ("cuda", "mps", "xpu") for name in _SEEDING),
 )
 # These ask on their own behalf, or keep tables of the very function objects.
-_INSIDERS = Modules("symshape", "torch._*", "torch.autograd", "torch.amp", "torch.fx", "sympy")
+_INSIDERS = Modules(
+    *("symshape", "torch._*", "torch.autograd", "torch.amp", "torch.fx", "sympy"),
+    but=("symshape.tracer.state.attributes",),  # it has the stand-in for a program's `getattr`
+)
 
 # By name, what to call instead. Each gets the original first; "apply" is for autograd functions.
 # "module" is a `ModuleListener`.

@@ -117,10 +117,13 @@ class FunctionMode(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        handler = self._handlers.get(func)
-        if handler is not None:
-            return handler(func, *args, **kwargs or {})
-        result = func(*args, **kwargs) if kwargs else func(*args)
+        mode, kwargs, result = self._mode, kwargs or {}, None
+        operators, handler = mode.operators, self._handlers.get(func)
+        try:
+            result = func(*args, **kwargs) if handler is None else handler(func, *args, **kwargs)
+        finally:
+            if mode.on_call:
+                mode.on_call(func, args, kwargs, result if mode.operators == operators else None)
         return as_traced(result) if type(result) in TORCH_SCALARS else result
 
     def _refuse(self, func: Any, *args: Any, **kwargs: Any) -> None:

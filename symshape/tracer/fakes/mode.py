@@ -50,6 +50,9 @@ class FakeMode(internals.DispatchMode):
         self.ledger, self.scalars = ledger, Scalars(ledger, new_wrappers())
         self.converter, self.stand_in = Converter(self), TorchStandIn()
         self.depth = 0  # how many operators are being worked out through other operators
+        self.operators = 0  # how many it has been given
+        # It hears of each torch function: its arguments, and its result if that took no operator.
+        self.on_call: Callable[[Any, Sequence[Any], Mapping[str, Any], Any], None] | None = None
         self.made: list[Any] = []  # the data-dependent symbols from the latest operator
         self.described: Any = None  # the latest operator's result, as its rule gave it
         self.tracked = False  # whether autograd would record the latest operator
@@ -176,6 +179,7 @@ class FakeMode(internals.DispatchMode):
             )
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.operators += 1
         tensors: list[torch.Tensor] = []
         key: Hashable = (op, self._key(args, tensors), torch.get_default_dtype())
         if kwargs:

@@ -41,9 +41,10 @@ from symshape.tracer.recording.custom_functions import CustomFunctions
 from symshape.tracer.recording.inputs import Inputs, Plan
 from symshape.tracer.recording.recorder import ModuleCall, Recorder
 from symshape.tracer.recording.repetition import ValueNumbers
-from symshape.tracer.state.attributes import listen
+from symshape.tracer.state.attributes import LOOK_UPS, listen
 from symshape.tracer.state.effects import edits_in, restore
 from symshape.tracer.state.generators import SEEDING
+from symshape.tracer.state.inspections import Inspections
 from symshape.tracer.state.memoized import clear_polluted_caches
 from symshape.tracer.state.model import ModelState
 from symshape.tracer.state.reliances import Reliance
@@ -112,7 +113,7 @@ class _Recording:
         self, model: Callable[..., Any], inputs: Inputs, director: Director | None
     ) -> None:
         self._model, self._inputs, self._director = model, inputs, director
-        self._around = Surroundings(SUBSTITUTES)
+        self._around = Surroundings(SUBSTITUTES | LOOK_UPS)
         self._around.needs_to_see_all = not inputs.plan.finds_caches
         self.recorder = Recorder(inputs.env._ledger, self._around.names.name_of)
         self.recorder.no_backward = inputs.plan.no_backward
@@ -124,12 +125,18 @@ class _Recording:
     def capture(self) -> Capture:
         recorder, around, inputs = self.recorder, self._around, self._inputs
         builder = recorder.builder
+        inspections = Inspections(around.tensors)
         try:
+            recorder.on_call = inspections.note
             inputs.add_placeholders(recorder)
             results, outputs, shapes, relied_on = with_undo(self._run)
             empty = [held for held, _, _ in around.empty.values()]
             named = around.names_in_code()
+            inspected = inspections.answered(
+                builder.attribute_nodes, Read.REQUIRES_GRAD in recorder.read
+            )
         finally:
+            recorder.on_call = None
             seeded = around.generators.restore()
             around.forget()  # it holds the arguments, and no fake should outlive the run
         used = [value for value in builder.attributes.values() if type(value) is torch.Generator]
@@ -151,7 +158,7 @@ class _Recording:
                 outputs.append(node)
                 results.written += [position] if is_written else []
         builder.output(tuple(outputs))
-        state = ModelState(tensors, relied_on, around.codes, empty, named)
+        state = ModelState(tensors, relied_on, around.codes, empty, named, inspected)
         holds_code = len(tensors) < len(builder.attributes)
         state.is_only_read = not (holds_code or results.changes_state or results.has_objects)
         return Capture(

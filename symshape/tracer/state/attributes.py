@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from threading import get_ident
 from types import FrameType, FunctionType
 from typing import Any, Protocol
@@ -27,6 +27,9 @@ class Listener(Protocol):
     def note_read(self, owner: Any, name: str, frame: FrameType) -> None:
         """The listening thread is about to look `name` up."""
 
+    def note_name(self, owner: Any, name: str) -> None:
+        """The listening thread has given these to `getattr` or `hasattr`."""
+
     def note_write(self, owner: Any, name: str, is_own: bool) -> None:
         """Some thread is about to assign to `name`."""
 
@@ -49,6 +52,22 @@ def unheard() -> Iterator[None]:
         yield
     finally:
         _listeners[thread] = listener
+
+
+def _reporting(builtin: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(builtin)
+    def look_up(owner: Any, name: str, /, *default: Any) -> Any:
+        try:
+            return builtin(owner, name, *default)
+        finally:  # by now a lazy module has the member
+            if isinstance(name, str) and (listener := _listeners.get(get_ident())):
+                listener.note_name(owner, name)
+
+    return look_up
+
+
+# They stand in for the built-ins, since classes, functions and Python modules cannot be watched.
+LOOK_UPS = {builtin.__name__: _reporting(builtin) for builtin in (getattr, hasattr)}
 
 
 def watch(cls: type) -> bool:

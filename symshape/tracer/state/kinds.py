@@ -10,9 +10,10 @@ from types import BuiltinMethodType, MethodType, SimpleNamespace
 
 from torch import distributions, nn, optim
 
+from symshape.tracer.calls.holders import attribute_table
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.calls.trees import is_record
-from symshape.tracer.state.tables import Table, is_installed
+from symshape.tracer.state.tables import is_installed
 
 MEMOIZED = type(lru_cache(len))
 # The parts of these never change.
@@ -39,9 +40,6 @@ def has_attributes(cls: type) -> bool:
     return is_open or not is_library(cls.__module__)
 
 
-def is_own_data(table: Table, name: str) -> bool:
-    """Whether a class or a Python module that is not installed has a value there, and no code."""
-    home = sys.modules.get(table.owner.__module__) if table.attribute else None
-    value = table.before[name]
-    is_code = callable(value) or hasattr(type(value), "__get__") or type(value) is type(sys)
-    return not (is_code or is_installed(vars(home) if home else table.before))
+def is_own_class(cls: type) -> bool:
+    """Whether it is not from an installed package."""
+    return not is_installed(attribute_table(sys.modules.get(cls.__module__)))

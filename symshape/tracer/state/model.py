@@ -16,6 +16,7 @@ import torch
 from symshape.bridge.internals import modules as internals
 from symshape.tracer.calls.holders import MISSING, same
 from symshape.tracer.calls.trees import ATOMS
+from symshape.tracer.state.inspections import Inspection, first_outdated
 from symshape.tracer.state.reliances import QuickCheck, Reliance
 
 
@@ -37,12 +38,13 @@ class ModelState:
         codes: Mapping[Any, Any] | None = None,
         empty: Sequence[Any] = (),
         named: Collection[str] = (),
+        inspections: Sequence[Inspection] = (),
     ) -> None:
         """`empty` are the tables of hooks and of members that modules must not fill.
 
-        Others mark tensors as they go, so a new attribute counts there only if it is `named`.
+        Where a reliance `is_open`, a new attribute counts only if it is `named`.
         """
-        self._empty, self._named = empty, named
+        self._empty, self._named, self._inspections = empty, named, inspections
         self.tensors, self.relied_on, self._codes = dict(tensors), relied_on, dict(codes or {})
         self.problem: str | None = None  # why no call can be served
         self.is_only_read = False  # whether no call writes to the state, or hands a part of it out
@@ -72,9 +74,9 @@ class ModelState:
             else r
             for r in self.relied_on
         ]
-        duplicate = ModelState(
-            tensors, relied_on, self._codes, list(map(copied, self._empty)), self._named
-        )
+        inspections = [i._replace(args=tuple(map(copied, i.args))) for i in self._inspections]
+        empty = list(map(copied, self._empty))
+        duplicate = ModelState(tensors, relied_on, self._codes, empty, self._named, inspections)
         duplicate.problem, duplicate.is_only_read = self.problem, self.is_only_read
         return duplicate
 
@@ -105,6 +107,8 @@ class ModelState:
             quick = QuickCheck(self.relied_on, self._codes, self._empty)
             # Another thread may have changed something since the first look.
             self._quick = None if self._first_change() else quick
+        if self._inspections and (outdated := first_outdated(self._inspections)):
+            return f"{outdated.name} has changed its {outdated.subject} since tracing"
         hooks = self._global_hooks
         if hooks is not None and (hooks or any(internals.GLOBAL_HOOKS)):  # noqa: SIM102
             if internals.global_hooks() != hooks:
@@ -149,8 +153,8 @@ class ModelState:
         for r in self.relied_on:
             if r.keys is None or (keys := tuple(r.holder.entries())) == r.keys:
                 continue
-            is_tensor = isinstance(r.owner, torch.Tensor)
-            if not is_tensor or any(key in self._named for key in set(keys) ^ set(r.keys)):
+            others = set(keys) ^ set(r.keys)
+            if not r.is_open or any(key in self._named or key in r.values for key in others):
                 part = "an attribute" if r.dotted else "an item"
                 return f"{r.name or 'the model'} has gained, lost or moved {part} since tracing"
             r.keys = keys

@@ -28,6 +28,7 @@ class Reliance:
     dotted: bool
     values: dict[Any, Any]
     keys: tuple[Any, ...] | None  # all of them in order, if the run could tell
+    is_open: bool = False  # whether others may add entries that the run has no name for
 
     @property
     def holder(self) -> Holder:
@@ -42,9 +43,9 @@ def reliances(
 ) -> list[Reliance]:
     """`exempt` are the entries that a graph takes as inputs, or keeps as a cache."""
     found, logs = [], {edit.table: edit for edit in edits if edit.is_log}
-    excused = {table for table, _ in exempt}
+    excused, edited = {table for table, _ in exempt}, {edit.table for edit in edits}
     for table in around.tables.values():
-        if not (table.guarded and (table.whole or table.read)):
+        if not (table.guarded and (table.whole or table.read or table.is_open)):
             continue
         before, whole = table.before, table.whole and not table.may_grow
         values = before if table.whole else {key: before.get(key, MISSING) for key in table.read}
@@ -56,7 +57,10 @@ def reliances(
             values = {key: v for key, v in values.items() if (table, key) not in exempt}
             whole = whole and all(key in before for t, key in exempt if t is table)
         keys = tuple(before) if whole else None
-        found.append(Reliance(table.owner, table.attribute, table.name, table.dotted, values, keys))
+        if table.is_open and not table.whole and table not in edited:
+            keys = tuple(table.holder.keys)  # with those that an import has added meanwhile
+        holder = table.owner, table.attribute, table.name, table.dotted
+        found.append(Reliance(*holder, values, keys, table.is_open))
     return found
 
 

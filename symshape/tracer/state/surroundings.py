@@ -2,7 +2,7 @@
 
 An object's attributes are found as the program looks them up. A container counts as read whole. A
 function leads to the globals and closure variables that its code names, and a class or a Python
-module to those of its members whose names some such code takes from any object.
+module to those of its members whose names some such code takes from any object, or gives `getattr`.
 """
 
 import builtins
@@ -23,6 +23,7 @@ from types import (
     FrameType,
     FunctionType,
     MappingProxyType,
+    MethodType,
     ModuleType,
 )
 from typing import Any
@@ -35,14 +36,22 @@ from symshape.bridge.internals.modules import HOOK_TABLES, MEMBER_TABLES
 from symshape.tracer.calls.holders import MISSING, attribute_table, has_items
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.calls.trees import ATOMS, has_parts
-from symshape.tracer.fakes.fake import TRACED_TYPES
+from symshape.tracer.fakes.fake import TRACED_TYPES, FakeTensor
 from symshape.tracer.fakes.mode import ORDINARY_TYPES, LastingState
+from symshape.tracer.fakes.subclasses import dense_tensors
 from symshape.tracer.state import attributes
 from symshape.tracer.state.generators import Generators
-from symshape.tracer.state.kinds import MEMOIZED, PARTS, has_attributes, is_own_data
+from symshape.tracer.state.kinds import MEMOIZED, PARTS, has_attributes, is_own_class
 from symshape.tracer.state.mentions import APPENDS, Site, Uses, mentions_in
 from symshape.tracer.state.names import MemberNames
-from symshape.tracer.state.tables import Route, Table, is_in_a_package, is_installed
+from symshape.tracer.state.tables import (
+    PASSING,
+    Route,
+    Table,
+    is_in_a_package,
+    is_installed,
+    route_name,
+)
 
 _BUILTINS = vars(builtins)
 _ELSEWHERE = frozenset({None})
@@ -62,6 +71,7 @@ class Surroundings:
     def __init__(self, substitutes: Mapping[str, Any]) -> None:
         self.tables: dict[tuple[int, bool], Table] = {}  # by the owner's id and `attribute`
         self.empty: dict[int, tuple[Any, Table, str]] = {}  # each with the module that has it
+        self.tensors: dict[int, Route] = {}  # by id, those that are real
         self.assigned: set[tuple[Table, str]] = set()
         self.may_differ = True  # until a comparison has found everything as it was
         self.codes: dict[FunctionType, Any] = {}
@@ -81,7 +91,7 @@ class Surroundings:
         self._by_class: set[str] = set()
         self._methods: defaultdict[str, list[Table]] = defaultdict(list)
         self._pending: list[tuple[Any, Route, bool, Site | None]] = []
-        self._is_busy = self._works_out_names = False
+        self._is_busy = False
         self._mention("forward")  # torch takes that
 
     def add(self, value: Any, name: str, guarded: bool = True) -> None:
@@ -99,7 +109,7 @@ class Surroundings:
                 found.clear()
 
     def names_in_code(self) -> frozenset[str]:
-        return frozenset(self._mentioned | self._texts)
+        return frozenset(self._mentioned | self._texts).difference(PASSING, self._substitutes)
 
     def may_write(self, table: Table, key: Any) -> bool:
         """Any code in any thread may change a global, so the run did only if its code says so."""
@@ -146,6 +156,23 @@ class Surroundings:
             self._read_elsewhere(table, name)
         if self._pending:
             self._settle()
+
+    def note_name(self, owner: Any, name: str) -> None:
+        owner = owner.__func__ if type(owner) is MethodType else owner
+        if self._is_busy or self._watched.get(cls := type(owner)):
+            return
+        self._mention(name)
+        self._mention_methods([name])
+        if issubclass(cls, type):
+            self._read_from_class(owner, name)
+        elif issubclass(cls, ModuleType):
+            self._pending.append((owner, name, True, None))
+            self._search_library(owner, [name])
+            if name not in (members := attribute_table(owner)):
+                self._namespace(members).read[name] = None
+        elif cls is FunctionType and self.existed(owner):
+            self._pending.append((vars(owner), owner.__name__, True, None))
+        self._settle()
 
     def note_write(self, owner: Any, name: str, is_own: bool) -> None:
         if table := self.tables.get((id(owner), True)):
@@ -229,8 +256,11 @@ class Surroundings:
 
     def _search(self, value: Any, route: Route, guarded: bool) -> None:
         cls = type(value)
+        if issubclass(cls, torch.Tensor) and FakeTensor not in map(type, dense_tensors([value])):
+            self.tensors[id(value)] = route
         if cls in ORDINARY_TYPES:
-            self._read_all(self._table(value, True, route, guarded))
+            self._read_all(table := self._table(value, True, route, guarded))
+            table.is_open = True  # others mark tensors as they go
         elif cls is FunctionType:
             self._search_function(value)
         elif issubclass(cls, type):
@@ -238,7 +268,7 @@ class Surroundings:
         elif issubclass(cls, ModuleType):
             if not is_library(attribute_table(value).get("__name__")):
                 self._imported.add(table := self._namespace(attribute_table(value)))
-                self._await_mention(table)
+                self._await_mention(table, not is_installed(table.before))
         elif cls in PARTS:
             site = APPENDS if cls is BuiltinMethodType and value.__name__ == "append" else None
             self._pending += [(getattr(value, name), route, True, site) for name in PARTS[cls]]
@@ -263,7 +293,7 @@ class Surroundings:
         elif has_items(value):
             self._read_all(self._table(value, False, route, guarded))
         elif issubclass(cls, _UNSEEN) and not (hasattr(cls, "write") or is_in_a_package(route)):
-            name = route if isinstance(route, str) else route[0].name_of(route[1])
+            name = route_name(route)
             self.unseen = f"it can reach the {cls.__name__} {name}, whose state cannot be seen"
             if self.needs_to_see_all:  # before the run gets to change it
                 raise LastingState(self.unseen)
@@ -319,8 +349,6 @@ class Surroundings:
         for name in imports:
             self._follow_import(name, home.before)
         self._texts |= texts
-        if "getattr" in named and not is_installed(home.before):
-            self._mention_own_data()
         self._stores[home] |= global_stores
         self._attribute_stores |= attribute_stores
         for name in filter(variables.__contains__, cells):
@@ -378,7 +406,7 @@ class Surroundings:
                 table = self._table(base, True, base.__name__, True)
                 self._found.setdefault(id(base), (base, False))
                 if is_own:
-                    self._await_mention(table)
+                    self._await_mention(table, is_own_class(base))
             for name in _CONSTRUCTORS if is_own and is_called else ():
                 if name in vars(base):
                     self._read(self.tables[id(base), True], name)
@@ -389,7 +417,8 @@ class Surroundings:
         self._stores.setdefault(table, set())
         return table
 
-    def _await_mention(self, table: Table) -> None:
+    def _await_mention(self, table: Table, is_open: bool) -> None:
+        table.is_open = is_open
         is_module = table.attribute and issubclass(table.owner, nn.Module)
         for name, value in table.before.items():
             if name in _NEVER_IN_A_RUN or getattr(value, "__globals__", None) is vars(attributes):
@@ -399,21 +428,10 @@ class Surroundings:
                 self._methods[name].append(table)
                 if name in self._by_class:
                     self._mention_methods([name])
-            elif (
-                is_special
-                or (name in self._mentioned and name[:2] != "__")
-                or (name[:2] != "__" and self._works_out_names and is_own_data(table, name))
-            ):
+            elif is_special or (name in self._mentioned and name[:2] != "__"):
                 self._read(table, name)
             elif name[:2] != "__":
                 self._unmentioned[name].append(table)
-
-    def _mention_own_data(self) -> None:
-        """Code that works out a name may take any from the user's classes and Python modules."""
-        self._works_out_names = True
-        for name, tables in list(self._unmentioned.items()):
-            if any(is_own_data(table, name) for table in tables):
-                self._mention(name)
 
     def _mention(self, name: str) -> None:
         self._mentioned.add(name)

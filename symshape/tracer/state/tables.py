@@ -14,7 +14,7 @@ from symshape.tracer.state.attributes import HOOKS
 from symshape.tracer.state.mentions import APPENDS, Site
 
 # Python and symshape put these on a class as they go.
-_PASSING = frozenset({*HOOKS, "__slotnames__", "__annotations__", "__annotations_cache__"})
+PASSING = frozenset({*HOOKS, "__slotnames__", "__annotations__", "__annotations_cache__"})
 
 # How a value was come by: a name, or the key at which a table holds it.
 Route = str | tuple["Table", Any]
@@ -24,6 +24,10 @@ def entry_name(holder: str, dotted: bool, key: Any) -> str:
     if dotted:
         return f"{holder}.{key}" if holder else str(key)
     return holder if key is None else f"{holder}[{key!r}]"
+
+
+def route_name(route: Route) -> str:
+    return route if isinstance(route, str) else route[0].name_of(route[1])
 
 
 def is_installed(module_globals: dict[str, Any]) -> bool:
@@ -47,6 +51,7 @@ class Table:
 
     members: Sequence[Table] = ()  # for the attributes of a module, its tables of members
     whole = False  # whether the run may have seen every entry, and their order
+    is_open = False  # whether an entry can be sought unseen, by a name that the code has
     sites: frozenset[Site | None] = frozenset()  # where code got the container. None is elsewhere.
     foreign: frozenset[Any] = frozenset()  # the keys that other threads assigned to
     version: int | None = None  # that of a plain dict when it had the entries `before`
@@ -74,7 +79,7 @@ class Table:
 
     @property
     def name(self) -> str:
-        return self.route if isinstance(self.route, str) else self.route[0].name_of(self.route[1])
+        return route_name(self.route)
 
     def name_of(self, key: Any) -> str:
         return entry_name(self.name, self.dotted, key)
@@ -123,7 +128,7 @@ class Table:
 
     def changed_keys(self, now: dict[Any, Any]) -> list[Any]:
         before = self.before
-        passing = _PASSING if isinstance(self.owner, type) else ()
+        passing = PASSING if isinstance(self.owner, type) else ()
         return [
             key
             for key in before | now
