@@ -21,6 +21,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from symshape.display.sources import place
 from symshape.errors import InputError, MissingDependencyError, SymshapeError
 from symshape.ledger.location import PLUMBING, Location
+from symshape.tracer.api import module_of
 
 _FORMS = "package.module:name, file.py:name or hf:owner/model"
 
@@ -61,7 +62,7 @@ def load_model(name: str, *, weights: bool) -> Callable[..., Any]:
 
 def in_eval_mode(model: Callable[..., Any]) -> Callable[..., Any]:
     """A class makes a module in training mode, which is not the one that people ship."""
-    if isinstance(owner := getattr(model, "__self__", model), torch.nn.Module):
+    if (owner := module_of(model)) is not None:
         owner.eval()
     return model
 

@@ -54,7 +54,7 @@ class Trace:
     for each tensor. `graph` takes the model's arguments and checks no guard.
     """
 
-    _module: torch.nn.Module | None = None  # the model, or the owner of the method that it is
+    _module: torch.nn.Module | None = None
 
     def __init__(self, guards: Guards, captured: Capture, model: str = "") -> None:
         self.env = guards.env
@@ -223,8 +223,8 @@ def trace(
             "trace of this call could serve no other. Run it once before tracing, or use jit"
         )
     guards.seal(examples)
-    result, owner = Trace(guards, captured, model_name(model)), getattr(model, "__self__", model)
-    result._module = owner if isinstance(owner, torch.nn.Module) else None
+    result = Trace(guards, captured, model_name(model))
+    result._module = module_of(model)
     return result
 
 
@@ -339,6 +339,12 @@ def example_arguments(args: Any, kwargs: Any) -> tuple[Sequence[Any], Mapping[st
 def require_callable(model: object) -> None:
     if not callable(model):
         raise InputError(f"the model must be a module or a function, got {type(model).__name__}")
+
+
+def module_of(model: object) -> torch.nn.Module | None:
+    """The model itself, or the module whose method it is."""
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, torch.nn.Module) else None
 
 
 def _raised_at(error: Exception) -> Location:

@@ -1,19 +1,19 @@
 """Our fake tensors, for people who write tracers and analyses of their own."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from symshape.bridge.internals import tracing as internals
+from symshape.bridge.internals.undo import Undo
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import InputError, ShapeError
 from symshape.ledger.functions import node_of
 from symshape.ledger.values import Symbolic, SymInt
 from symshape.shapes.sizes import Shape, Size, example, simplified, simplified_shape
 from symshape.tracer.fakes.fake import FakeTensor
-from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.functions import enter
 from symshape.tracer.fakes.mode import FakeMode, require_ordinary
 from symshape.tracer.ir.layouts import meta_like
 from symshape.tracer.ir.meta import Meta
@@ -34,16 +34,20 @@ class FakeTensorMode:
             raise InputError(f"env must be a ShapeEnv, got {type(env).__name__}")
         self.env = ShapeEnv() if env is None else env
         self._mode = _Reporting(self)
-        self._entered: list[ExitStack] = []
+        self._entered: list[Undo] = []
 
     def __enter__(self) -> "FakeTensorMode":
-        stack = ExitStack()
-        stack.enter_context(running(self._mode))
-        self._entered.append(stack)
+        undo = Undo()
+        try:
+            enter(self._mode, undo)
+            self._entered.append(undo)
+        except BaseException:
+            undo.unwind()
+            raise
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._entered.pop().close()
+        self._entered.pop().unwind()
 
     def on_operator(
         self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any

@@ -10,7 +10,7 @@ import torch
 from symshape.bridge.internals.subclass import not_compiled
 from symshape.display.text import shortened
 from symshape.interrupts import delivering_ctrl_c
-from symshape.tracer.api import record
+from symshape.tracer.api import module_of, record
 from symshape.tracer.calls.signature import Parameters
 from symshape.unpadding.batches import Batch, Dim
 from symshape.unpadding.looping import loop, shared_write
@@ -108,8 +108,8 @@ class RowDispatcher:
     ) -> Plan | str:
         """One for the first group that is waiting, or why there is none."""
         row = batch.row(waiting[0][0])
-        owner = getattr(self.model, "__self__", self.model)
-        modes = [m.training for m in owner.modules()] if isinstance(owner, torch.nn.Module) else []
+        owner = module_of(self.model)
+        modes = [] if owner is None else [m.training for m in owner.modules()]
         kind = tuple(batch.tree.paths()), tuple(modes), torch.is_grad_enabled()
         if not all(tensor.numel() for tensor in row):
             return "a row is empty"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from symshape.errors import UnsupportedError
+from symshape.tracer.api import module_of
 from symshape.tracer.calls.holders import Holder
 from symshape.tracer.calls.trees import Tree, contents, has_parts
 from symshape.tracer.exploring.checkpoints import differs, holders_in
@@ -25,8 +26,8 @@ def shared_write(name: str) -> UnsupportedError:
 
 
 def loop(model: Callable[..., Any], batch: Batch, rows: Sequence[int]) -> Iterator[Part]:
-    owner = getattr(model, "__self__", model)
-    shared = _Shared(owner if isinstance(owner, torch.nn.Module) else torch.nn.Module(), batch)
+    owner = module_of(model)
+    shared = _Shared(torch.nn.Module() if owner is None else owner, batch)
     for position, row in enumerate(rows):
         args, kwargs = batch.arguments(batch.row(row))
         holders = [h for part in contents([*args, *kwargs.values()]) for h in _holders(part)]

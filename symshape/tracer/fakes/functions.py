@@ -1,8 +1,8 @@
 """Catches the calls that would read or change a tensor without going through an operator."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from itertools import takewhile
@@ -280,16 +280,6 @@ def run_in(mode: FakeMode, work: Callable[[], Any]) -> Any:
         return work()
 
     return with_undo(entered)
-
-
-@contextmanager
-def running(mode: FakeMode) -> Iterator[None]:
-    undo = Undo()
-    try:
-        enter(mode, undo)
-        yield
-    finally:
-        undo.unwind()
 
 
 def name_of(func: Any) -> str:
