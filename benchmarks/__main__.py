@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 NAMES = ("facts", "forms", "scale", "replay", "guards", "importing", "tracing", "jit")
-NAMES += ("domain", "exporting", "jagged", "unpadded", "onnx_shapes", "assist")
+NAMES += ("domain", "exporting", "jagged", "unpadded", "onnx_shapes", "assist", "growth")
 
 
 def processor() -> str:

@@ -12,8 +12,8 @@ from functools import partial
 import torch
 
 import symshape as ss
-from benchmarks.timing import ratio, sample
-from benchmarks.tracing import ROUNDS, heading, row, trace
+from benchmarks.timing import heading, ratio, row, sample
+from benchmarks.tracing import ROUNDS, trace
 from tests.models import Case, bert, gpt2, swin, t5, wav2vec2
 from tests.paths.networks import WHOLE_MODELS, conditional_unet, resizing_unet, unet
 

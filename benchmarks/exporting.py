@@ -14,8 +14,8 @@ from functools import partial
 import torch
 
 import symshape as ss
-from benchmarks.timing import ratio, sample
-from benchmarks.tracing import Inputs, export, heading, median_ratio, row
+from benchmarks.timing import heading, ratio, row, sample
+from benchmarks.tracing import Inputs, export, median_ratio
 from tests.models import CASES, Case, bert
 
 ROUNDS = 3

@@ -6,18 +6,14 @@ Export does more than a trace: it also lifts the weights, verifies the graph and
 for each dimension. The memory table needs Linux.
 """
 
-import ctypes
-import gc
 import math
 import multiprocessing
-import re
 import statistics
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -28,7 +24,7 @@ from torch.export._unlift import _check_input_constraints_pre_hook
 from torch.fx.experimental import symbolic_shapes
 
 import symshape as ss
-from benchmarks.timing import Sample, ratio, sample
+from benchmarks.timing import Sample, heading, ratio, row, sample, watch_memory
 from symshape.bridge.scalars import Scalars
 from tests.models import CASES, Case, bert, llama
 
@@ -98,16 +94,6 @@ def trace_without_memo(case: Case, inputs: Inputs) -> None:
         trace(case, inputs)
 
 
-def heading(*columns: str) -> None:
-    print()
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def median_ratio(numerator: Sample, denominator: Sample) -> float:
     return statistics.median(a / b for a, b in zip(numerator, denominator, strict=True))
 
@@ -147,23 +133,15 @@ def time_tables(names: Sequence[str]) -> None:
     row("share of the gain, in logarithms", "", *[f"{log / sum(logs):.0%}" for log in logs])
 
 
-def kibibytes(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0])
-
-
 def peak_here(make: Callable[[], Case], run: Callable[[Case, Inputs], object]) -> float:
     case, one_layer = make(), bert(1)
     inputs = case.inputs(**case.example)
     # A new process maps the pages of its libraries only as it uses them.
     run(one_layer, one_layer.inputs(**one_layer.example))
     case.module(*inputs)
-    gc.collect()
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = kibibytes("VmRSS")
+    risen = watch_memory()
     run(case, inputs)
-    return (kibibytes("VmHWM") - before) / 1024
+    return risen()
 
 
 def peak_mebibytes(make: Callable[[], Case], run: Callable[[Case, Inputs], object]) -> float:

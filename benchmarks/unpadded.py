@@ -7,7 +7,6 @@ tokens. Sorted padding puts the rows in four batches by length. The memory table
 """
 
 import ctypes
-import gc
 import math
 import random
 import statistics
@@ -15,7 +14,6 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,8 +21,7 @@ import transformers as hf
 from torch.nn.utils.rnn import pad_sequence
 
 import symshape as ss
-from benchmarks.timing import ratio, sample
-from benchmarks.tracing import heading, kibibytes, row
+from benchmarks.timing import heading, ratio, row, sample, watch_memory
 from symshape import nested
 
 MODELS = {
@@ -86,12 +83,9 @@ def peak_mebibytes(run: Callable[[], None]) -> float:
     """How far a step raises the resident memory: its activations and gradients."""
     libc = ctypes.CDLL(None)
     libc.mallopt(-3, 2**14)  # M_MMAP_THRESHOLD, so that a freed tensor leaves the process at once
-    gc.collect()
-    libc.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = kibibytes("VmRSS")
+    risen = watch_memory()
     run()
-    return (kibibytes("VmHWM") - before) / 1024
+    return risen()
 
 
 def load(name: str) -> tuple[Any, Any]:

@@ -32,6 +32,7 @@ ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 _IGNORE_VALUES = ("new_", "empty_like", "zeros_like", "ones_like", "full_like", "rand")
 # These take only that from their second tensor.
 _IGNORE_OTHER = (aten.type_as.default, aten.to.other, aten.reshape_as.default)
+_ABOUT_LAYOUT, _LIFT = layouts.QUESTIONS | layouts.STRIDE_QUERIES, aten.lift_fresh.default
 VIEWS_WITHOUT_HISTORY = frozenset({aten.detach.default, aten.view.dtype})
 
 
@@ -154,11 +155,10 @@ class FakeMode(internals.DispatchMode):
             if kind is not FakeTensor and hasattr(kind, "__tensor_flatten__"):
                 return self.leave_to_subclass(op, args, kwargs or {})
         with internals.without_torch_function():
-            if op in layouts.QUESTIONS:
-                return self.has_layout(args[0], op, args[1:])
-            if op in layouts.STRIDE_QUERIES:
-                return args[0].stride()
-            if op is aten.lift_fresh.default:
+            if op in _ABOUT_LAYOUT:
+                is_question = op in layouts.QUESTIONS
+                return self.has_layout(args[0], op, args[1:]) if is_question else args[0].stride()
+            if op is _LIFT:
                 op = aten.lift_fresh_copy.default  # so that no run can change the constant
             return self.run(op, args, kwargs or {})
 
@@ -181,7 +181,7 @@ class FakeMode(internals.DispatchMode):
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self.operators += 1
         tensors: list[torch.Tensor] = []
-        key: Hashable = (op, self._key(args, tensors), torch.get_default_dtype())
+        key: Hashable = (id(op), self._key(args, tensors), torch.get_default_dtype())
         if kwargs:
             key = (key, tuple(kwargs), self._key(kwargs.values(), tensors))
         result = self.scalars.memo.get(key)
@@ -200,11 +200,11 @@ class FakeMode(internals.DispatchMode):
             if not call.made:  # each call reads new data, so it needs symbols of its own
                 self.scalars.memo[key] = result
         self.described = result
-        tracked, varies = False, internals.schema_of(op).random
-        if read := tensors[_read_for_values(op)]:
-            tracked = internals.is_grad_enabled() and any(map(tracks_grad, read))
-            varies = varies or any([type(t) is FakeTensor and t._memory.varies for t in read])  # noqa: C419
-        self.tracked = tracked
+        tracked, (varies, read) = False, _sources_of_values(op)
+        for tensor in tensors[read]:
+            tracked = tracked or tracks_grad(tensor)
+            varies = varies or (type(tensor) is FakeTensor and tensor._memory.varies)
+        self.tracked = tracked = tracked and internals.is_grad_enabled()
         if type(result) is not list and type(result) is not tuple:
             return self._realize(result, tensors, op, tracked, varies)
         return map_results(lambda leaf: self._realize(leaf, tensors, op, tracked, varies), result)
@@ -215,6 +215,9 @@ class FakeMode(internals.DispatchMode):
             kind = type(value)
             if kind is int or value is None:
                 key.append(value)
+            elif kind is FakeTensor and value._owner is self:
+                tensors.append(value)
+                key.append(value._meta)
             elif kind is list or kind is tuple:
                 key.append(self._key(value, tensors))
             elif issubclass(kind, torch.Tensor):
@@ -323,11 +326,10 @@ def require_ordinary(tensor: torch.Tensor) -> None:
 
 
 @cache
-def _read_for_values(op: OpOverload) -> slice:
-    """Which of its tensors the values of an operator's result depend on."""
-    return slice(
-        0 if op.__name__.startswith(_IGNORE_VALUES) else 1 if op in _IGNORE_OTHER else None
-    )
+def _sources_of_values(op: OpOverload) -> tuple[bool, slice]:
+    """Whether the values of an operator's result depend on chance, and on which of its tensors."""
+    count = 0 if op.__name__.startswith(_IGNORE_VALUES) else 1 if op in _IGNORE_OTHER else None
+    return internals.schema_of(op).random, slice(count)
 
 
 def _pair_as_twins(result: FakeTensor, source: torch.Tensor) -> None:

@@ -27,6 +27,10 @@ _UPDATE_STATISTICS = {
 }
 
 
+def may_write(op: OpOverload) -> bool:
+    return bool(schema_of(op).written) or op in _UPDATE_STATISTICS
+
+
 def written_names(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[str]:
     """The parameters whose values change."""
     schema, flag = schema_of(op), _UPDATE_STATISTICS.get(op)

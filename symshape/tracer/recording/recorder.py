@@ -22,13 +22,13 @@ from symshape.shapes.sizes import Shape, Size, known, roughly
 from symshape.tracer import runtime
 from symshape.tracer.fakes import contents, indices
 from symshape.tracer.fakes.certainty import require_certainty
-from symshape.tracer.fakes.fake import FakeTensor, Storage, tracks_grad
+from symshape.tracer.fakes.fake import FakeTensor, Storage, escaped, tracks_grad
 from symshape.tracer.fakes.inference import for_the_program
 from symshape.tracer.fakes.mode import VIEWS_WITHOUT_HISTORY, FakeMode, takes_parts
 from symshape.tracer.fakes.recipes import recipe_for
 from symshape.tracer.fakes.subclasses import acts_on_each_part, is_wrapper, tensors_in
 from symshape.tracer.ir import layouts
-from symshape.tracer.ir.effects import written_arguments
+from symshape.tracer.ir.effects import may_write, written_arguments
 from symshape.tracer.ir.graph import LITERALS, GraphBuilder
 from symshape.tracer.ir.info import describe
 from symshape.tracer.ir.meta import Alias, Same, Sharing, is_differentiable
@@ -38,15 +38,27 @@ from symshape.tracer.rules import ReadsData, rule_for
 
 aten = torch.ops.aten
 
+_PLAIN, _ATTENTION = frozenset(LITERALS), aten.scaled_dot_product_attention.default
 # Composite operators whose parts have no autocast policy either.
 _UNTOUCHED_BY_AUTOCAST = re.compile(r".*(dropout|_norm|softmax|_as)\.|(flatten|one_hot|item)\.")
 
 
+class _Traits(NamedTuple):
+    """What a recorder asks of each operator. One look-up finds all, as torch's hash is slow."""
+
+    schema: internals.Schema
+    autocast_reaches_parts: bool
+    reads_value: bool
+    indexes: bool
+    may_write: bool
+
+
 @cache
-def _autocast_reaches_parts(op: OpOverload) -> bool:
+def _traits(op: OpOverload) -> _Traits:
     schema = internals.schema_of(op)
     plain = any(schema.returned) or _UNTOUCHED_BY_AUTOCAST.match(op.__name__)
-    return schema.composite and not (plain and rule_for(op))
+    reached = schema.composite and not (plain and rule_for(op))
+    return _Traits(schema, reached, op in contents.READS, op in indices.INDEXING, may_write(op))
 
 
 def _lacks_policy(op: OpOverload, args: Sequence[Any]) -> bool:
@@ -102,29 +114,22 @@ class Recorder(FakeMode):
                 "cannot trace a program that changes the default dtype: the graph would not repeat "
                 "that. Pass dtype= to the functions that make tensors"
             )
-        schema, outer = internals.schema_of(op), self.ledger.operation
-        self.ledger.operation = op
+        schema, autocast_reaches_parts, reads_value, indexes, writes = _traits(op)
+        outer, self.ledger.operation = self.ledger.operation, op
         # A trace must serve other values in a buffer too, but a domain is for those that it has.
         known_args = contents.as_known(args, self) if self.ledger.needs_certainty else args
         if trail := self.ledger.trail:
             trail.observed.clear()
         try:
             # Autocast may act on the parts of such an operator, and the graph must hold its casts.
-            if (
-                _autocast_reaches_parts(op)
-                and _lacks_policy(op, args)
-                and internals.caller_autocasts()
-            ):
+            if autocast_reaches_parts and _lacks_policy(op, args) and internals.caller_autocasts():
                 raise ReadsData
-            if (
-                op in contents.READS
-                and (known_value := contents.value_of(op, known_args)) is not None
-            ):
+            if reads_value and (known_value := contents.value_of(op, known_args)) is not None:
                 return self.scalars.to_torch(known_value)
             result = super().run(op, args, kwargs)
             if self.ledger.needs_certainty:
                 require_certainty(self, op, args, kwargs, result)
-            if op in indices.INDEXING:
+            if indexes:
                 named = schema.by_name(known_args, kwargs)
                 indices.require_indices_to_fit(op, named, result, self.scalars.from_torch)
         except ReadsData:
@@ -152,7 +157,7 @@ class Recorder(FakeMode):
                 result._recipe = recipe_for(op, args, kwargs, result, self.scalars.from_torch)
             self.builder.place = self.builder.here()  # once, for its operands' nodes too
             try:
-                self._record(op, args, kwargs, result)
+                self._record(op, args, kwargs, result, writes)
             finally:
                 self.builder.place = None
             if found:
@@ -203,7 +208,7 @@ class Recorder(FakeMode):
                     self.ledger.specialize(number._node)
 
     def _record(
-        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+        self, op: OpOverload, args: Any, kwargs: Mapping[str, Any], result: Any, can_write: bool
     ) -> None:
         self.builder.flush_asserts()
         detached = self._outside_autograd() and not (
@@ -220,7 +225,7 @@ class Recorder(FakeMode):
         node = self.builder.operator(op, tuple(operands[: len(args)]), named)
         if self.made:
             describe(node, reads_data=True)
-        if changed := written_arguments(op, args, kwargs):
+        if can_write and (changed := written_arguments(op, args, kwargs)):
             writes = tuple([other.name for other in written_arguments(op, node.args, node.kwargs)])
             describe(node, writes=writes, tracked=self.tracked, resizes=_resizes(self.described))
             memories = [s for t in changed for s in self.memory_of(t).candidates()]
@@ -230,7 +235,7 @@ class Recorder(FakeMode):
             if self.tracked:
                 self.written_with_grad.update(memories)
         self._adopt(result, self.described, node, tensors)
-        if op is aten.scaled_dot_product_attention.default:
+        if op is _ATTENTION:
             self.attends, kernels = True, internals.attention_kernels()
             if kernels != self.attention_at_start:
                 node.target, node.args = runtime.attend_with, (list(kernels), *node.args)
@@ -242,7 +247,7 @@ class Recorder(FakeMode):
         found: list[Any] = []
         for value in values:
             kind = type(value)
-            if kind is int or value is None:
+            if kind in _PLAIN:
                 found.append(value)
             elif kind is list or kind is tuple:
                 found.append(self._operands(value, tensors, attached))
@@ -293,7 +298,8 @@ class Recorder(FakeMode):
         """What stands for an operator's argument in the graph."""
         kind = type(value)
         if kind is FakeTensor:
-            self.meta_of(value)  # it refuses a tensor of another trace
+            if value._owner is not self:
+                raise escaped("a trace")
             if self._no_grad.is_in_use and not self._outside_autograd():
                 self._no_grad.release(value._source, self.read)
             return value._source

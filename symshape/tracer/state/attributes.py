@@ -104,8 +104,8 @@ def _reading(cls: Any, original: Any) -> Callable[..., Any]:
             # The way to a member through a failed look-up and `__getattr__` is five times as long.
             if has_members and name not in _UNREMARKABLE:
                 own = _PLAIN(owner, "__dict__")
-                for table in () if name in own else MEMBER_TABLES:
-                    if name in own.get(table, ()) and not hasattr(cls, name):
+                for table in () if name in own or hasattr(cls, name) else MEMBER_TABLES:
+                    if name in own.get(table, ()):
                         return own[table][name]
             return _PLAIN(owner, name)
         return (

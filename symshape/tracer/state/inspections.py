@@ -47,8 +47,10 @@ class Inspections:
     ) -> None:
         """A call of torch's has ended. `result` is None if it raised, or ran an operator."""
         given = (*args, *kwargs.values()) if kwargs else args
+        if self._older.keys().isdisjoint(map(id, given)):
+            return
         real = [value for value in given if id(value) in self._older]
-        if real and _is_fact(result) and len(real) + sum(map(_is_fact, given)) == len(given):
+        if _is_fact(result) and len(real) + sum(map(_is_fact, given)) == len(given):
             key = (function, *kwargs, *[v if _is_fact(v) else (None, id(v)) for v in given])
             self._questions[key] = real[0], function, tuple(args), dict(kwargs)
         else:  # even so the graph may lack it, as after an `x.to(weight)` with nothing to do

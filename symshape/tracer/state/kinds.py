@@ -1,10 +1,12 @@
 """Which objects hold state of a program's own, and where."""
 
 import argparse
+import queue
 import sys
 import threading
 import weakref
-from collections import ChainMap, UserDict, UserList
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial, partialmethod
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 
@@ -26,6 +28,7 @@ PARTS: dict[type, tuple[str, ...]] = {
     cached_property: ("func",),
     MEMOIZED: ("__wrapped__",),
 }
+UNSEEN = (Iterator, queue.Queue, queue.SimpleQueue, threading.local)
 _LIBRARY_CLASSES_WITH_STATE = (
     *(argparse.Namespace, SimpleNamespace, UserDict, UserList, ChainMap, threading.Event),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, nn.Module, optim.Optimizer),
@@ -38,6 +41,14 @@ def has_attributes(cls: type) -> bool:
     """Whether the attributes of its instances are a program's state, and not a library's."""
     is_open = issubclass(cls, _LIBRARY_CLASSES_WITH_STATE) or is_record(cls)
     return is_open or not is_library(cls.__module__)
+
+
+@lru_cache(maxsize=1024)
+def is_plain_module(cls: type) -> bool:
+    """Whether it is a module of torch's kind, with all its state in its attributes."""
+    is_ours = cls.__module__.startswith("symshape.")
+    others = (*UNSEEN, tuple, frozenset, dict, list, set, deque)
+    return issubclass(cls, nn.Module) and not (is_ours or issubclass(cls, others))
 
 
 def is_own_class(cls: type) -> bool:

@@ -39,7 +39,7 @@ class MemberNames:
             if id(table) in self._paths:
                 continue
             self._paths[id(table)] = f"{prefix}{path}".removeprefix("."), table
-            parameters, buffers, children = (table.get(name, {}) for name in MEMBER_TABLES)
+            parameters, buffers, children = [table.get(name) or {} for name in MEMBER_TABLES]
             has_tensors = any(map(_is_tensor_class, set(map(type, table.values()))))
             plain = table.items() if has_tensors else ()
             for name, value in (*parameters.items(), *buffers.items(), *plain):

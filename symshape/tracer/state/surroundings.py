@@ -7,13 +7,11 @@ module to those of its members whose names some such code takes from any object,
 
 import builtins
 import gc
-import queue
 import sys
-import threading
 import weakref
 from abc import ABCMeta
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
 from importlib.util import resolve_name
@@ -41,7 +39,14 @@ from symshape.tracer.fakes.mode import ORDINARY_TYPES, LastingState
 from symshape.tracer.fakes.subclasses import dense_tensors
 from symshape.tracer.state import attributes
 from symshape.tracer.state.generators import Generators
-from symshape.tracer.state.kinds import MEMOIZED, PARTS, has_attributes, is_own_class
+from symshape.tracer.state.kinds import (
+    MEMOIZED,
+    PARTS,
+    UNSEEN,
+    has_attributes,
+    is_own_class,
+    is_plain_module,
+)
 from symshape.tracer.state.mentions import APPENDS, Site, Uses, mentions_in
 from symshape.tracer.state.names import MemberNames
 from symshape.tracer.state.tables import (
@@ -54,12 +59,12 @@ from symshape.tracer.state.tables import (
 )
 
 _BUILTINS = vars(builtins)
+_MODULE_TABLES = (*MEMBER_TABLES, *HOOK_TABLES)
 _ELSEWHERE = frozenset({None})
 _READ_ALL = frozenset({"__dict__", "__reduce_ex__", "__getstate__"})
 # Python calls these only for a class that code names. It may call other special methods any time.
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _NEVER_IN_A_RUN = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__setstate__", "__repr__"})
-_UNSEEN = (Iterator, queue.Queue, queue.SimpleQueue, threading.local)
 
 
 class Surroundings:
@@ -100,12 +105,9 @@ class Surroundings:
 
     def forget(self) -> None:
         self.names.forget_modules()
+        kept = id(self.codes), id(self._substitutes)
         for found in vars(self).values():
-            if (
-                isinstance(found, (dict, set))
-                and found is not self.codes
-                and found is not self._substitutes
-            ):
+            if isinstance(found, (dict, set)) and id(found) not in kept:
                 found.clear()
 
     def names_in_code(self) -> frozenset[str]:
@@ -124,12 +126,8 @@ class Surroundings:
 
     def is_older(self, value: Any) -> bool:
         """Whether the tables cover all that can change in `value`."""
-        is_real_tensor = type(value) in ORDINARY_TYPES
-        return (
-            is_real_tensor
-            or issubclass(type(value), (type, ModuleType, Enum))
-            or self.existed(value)
-        )
+        is_definition = issubclass(type(value), (type, ModuleType, Enum))
+        return is_definition or type(value) in ORDINARY_TYPES or self.existed(value)
 
     def path_of(self, module: nn.Module) -> str:
         """A module that no search has led to may be new, so it gets a path and nothing else."""
@@ -139,9 +137,9 @@ class Surroundings:
         return self.names.path_of(module)
 
     def note_read(self, owner: Any, name: str, frame: FrameType | None) -> None:
-        table = self.tables.get((id(owner), True))
         if self._is_busy:
             return
+        table = self.tables.get((id(owner), True))
         if table is None:  # it is new, but its class is not
             self._read_from_class(type(owner), name)
             return self._settle() if self._pending else None
@@ -190,9 +188,8 @@ class Surroundings:
                 if known is None or guarded > known[1]:
                     self._found[id(value)] = value, guarded
                     self._search(value, route, guarded)
-                if (table := self.tables.get((id(value), False))) and isinstance(
-                    value, dict | list
-                ):
+                is_container = issubclass(type(value), (dict, list))
+                if is_container and (table := self.tables.get((id(value), False))):
                     table.sites |= {site}
                     if not table.whole:
                         self._read_all(table)
@@ -255,12 +252,13 @@ class Surroundings:
         return table
 
     def _search(self, value: Any, route: Route, guarded: bool) -> None:
-        cls = type(value)
-        if issubclass(cls, torch.Tensor) and FakeTensor not in map(type, dense_tensors([value])):
-            self.tensors[id(value)] = route
+        cls: Any = type(value)
         if cls in ORDINARY_TYPES:
+            self.tensors[id(value)] = route
             self._read_all(table := self._table(value, True, route, guarded))
             table.is_open = True  # others mark tensors as they go
+        elif self._watched.get(cls) and is_plain_module(cls):
+            self._search_module(self._table(value, True, self.names.path_of(value), guarded))
         elif cls is FunctionType:
             self._search_function(value)
         elif issubclass(cls, type):
@@ -285,6 +283,8 @@ class Surroundings:
             self._search_class(cls, is_called=False)
         elif not issubclass(cls, (*TRACED_TYPES, torch.Tensor)):
             self._search_object(value, route, guarded)
+        elif issubclass(cls, torch.Tensor) and FakeTensor not in map(type, dense_tensors([value])):
+            self.tensors[id(value)] = route
 
     def _search_object(self, value: Any, route: Route, guarded: bool) -> None:
         cls: Any = type(value)
@@ -292,7 +292,7 @@ class Surroundings:
             self._pending += [(item, route, guarded, None) for item in value]
         elif has_items(value):
             self._read_all(self._table(value, False, route, guarded))
-        elif issubclass(cls, _UNSEEN) and not (hasattr(cls, "write") or is_in_a_package(route)):
+        elif issubclass(cls, UNSEEN) and not (hasattr(cls, "write") or is_in_a_package(route)):
             name = route_name(route)
             self.unseen = f"it can reach the {cls.__name__} {name}, whose state cannot be seen"
             if self.needs_to_see_all:  # before the run gets to change it
@@ -316,7 +316,7 @@ class Surroundings:
     def _search_module(self, module: Table) -> None:
         """Each call reads the tables of hooks. Most are empty, and those need no `Table` yet."""
         members = []
-        for name in (*MEMBER_TABLES, *HOOK_TABLES):
+        for name in _MODULE_TABLES:
             held = module.before.get(name)
             if held is not None and not held:
                 module.read[name], self.empty[id(held)] = None, (held, module, name)
@@ -412,9 +412,11 @@ class Surroundings:
                     self._read(self.tables[id(base), True], name)
 
     def _namespace(self, members: dict[str, Any]) -> Table:
-        name = members.get("__name__")
-        table = self._table(members, False, "" if name == "__main__" else str(name), True, True)
-        self._stores.setdefault(table, set())
+        table = self.tables.get((id(members), False))
+        if table is None or table not in self._stores:
+            name = members.get("__name__")
+            table = self._table(members, False, "" if name == "__main__" else str(name), True, True)
+            self._stores[table] = set()
         return table
 
     def _await_mention(self, table: Table, is_open: bool) -> None:

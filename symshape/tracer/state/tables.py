@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress, repeat
 from operator import is_not
 from types import CellType
 from typing import Any
@@ -127,11 +128,12 @@ class Table:
         return [*live] == [*before] and not any(map(is_not, live.values(), before.values()))
 
     def changed_keys(self, now: dict[Any, Any]) -> list[Any]:
-        before = self.before
+        before, keys = self.before, self.before | now
+        replaced = map(is_not, *(map(side.get, keys, repeat(MISSING)) for side in (before, now)))
         passing = PASSING if isinstance(self.owner, type) else ()
         return [
             key
-            for key in before | now
+            for key in compress(keys, replaced)
             if not same(before.get(key, MISSING), now.get(key, MISSING))
             and not (key in self.foreign or key in passing)
         ]

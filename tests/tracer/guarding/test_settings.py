@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import zipfile
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import symshape as ss
-from symshape.tracer.fakes.functions import running
+from symshape.tracer.fakes.functions import run_in
 from symshape.tracer.ir.meta import Meta
 from symshape.tracer.recording.recorder import Recorder
 from symshape.tracer.rules import call, creation
@@ -67,8 +68,7 @@ def test_autocast_follows_the_policy_of_cuda(function, shapes, monkeypatch):
         fakes = [recorder.fake(Meta(shape, torch.float32, cuda)) for shape in shapes]
         for fake in fakes:
             fake._source = recorder.builder.placeholder("x")
-        with running(recorder):
-            assert function(*fakes).dtype == expected
+        assert run_in(recorder, partial(function, *fakes)).dtype == expected
 
 
 def attend(q):
