@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple, cast
@@ -262,14 +264,18 @@ class Aliasing:
         """Where a tensor may be a view or a copy, find out which, if the program can tell."""
         if not any(handle.writes or is_strided(handle) for handle in family):
             return
+        writes = sorted(time for handle in family for time in handle.writes)
+        uses = _uses_below(family)
+        read_elsewhere = _last_reads_elsewhere(family, uses)
         for handle in family[1:]:
             if handle.shares:
                 continue
-            below = handle.family()
-            others = list(set(family).difference(below))
-            since, certain = handle.born, handle.parent and handle.parent.meta.certain
-            seen = _sees_write(below, others, since) or _sees_write(others, below, since)
-            if seen or (certain and any(map(is_strided, below))):
+            below = uses[handle]
+            # A write is a read too, so all of its own lie in this span.
+            meanwhile = bisect(writes, below.last_read) - bisect(writes, handle.born)
+            sees = meanwhile > below.writes
+            is_seen = below.writes and below.first_write <= read_elsewhere[handle]
+            if sees or is_seen or (handle.source.meta.certain and below.is_strided):
                 handle.shares = self._is_view(handle)
 
     def _is_view(self, handle: Handle) -> bool:
@@ -294,9 +300,35 @@ def is_strided(handle: Handle) -> bool:
     return handle.step is not None and handle.step.op is aten.as_strided.default
 
 
-def _sees_write(writers: Sequence[Handle], readers: Sequence[Handle], since: float) -> bool:
-    first = min((time for h in writers for time in h.writes if time > since), default=None)
-    return first is not None and any(handle.last_read >= first for handle in readers)
+class _Uses(NamedTuple):
+    """How a tensor and all that descend from it are used."""
+
+    writes: int
+    first_write: float
+    last_read: float
+    is_strided: bool
+
+
+def _uses_below(family: Sequence[Handle]) -> dict[Handle, _Uses]:
+    found: dict[Handle, _Uses] = {}
+    for h in reversed(family):
+        own = len(h.writes), min(h.writes, default=inf), h.last_read, is_strided(h)
+        counts, firsts, lasts, strided = zip(own, *map(found.__getitem__, h.children), strict=True)
+        found[h] = _Uses(sum(counts), min(firsts), max(lasts), any(strided))
+    return found
+
+
+def _last_reads_elsewhere(
+    family: Sequence[Handle], uses: dict[Handle, _Uses]
+) -> dict[Handle, float]:
+    """For each, the last read of those in the family that do not descend from it."""
+    found: dict[Handle, float] = {family[0]: -1}
+    for parent in family:
+        latest = nlargest(2, parent.children, key=lambda child: uses[child].last_read)
+        for child in parent.children:
+            siblings = [uses[other].last_read for other in latest if other is not child]
+            found[child] = max(found[parent], parent.last_read, *siblings)
+    return found
 
 
 def _is_sure_view(node: fx.Node) -> bool:
