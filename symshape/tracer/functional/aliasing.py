@@ -34,6 +34,12 @@ _BY_SHAPE = {
     aten.broadcast_tensors.default: aten.expand.default,
 }
 _RESHAPES = (aten.reshape.default, aten.flatten.using_ints)
+# These show each element once. The first kind keeps their order too.
+_KEEP_ORDER = frozenset(
+    {*_RESHAPES, aten.view.default, aten.unflatten.int, aten.contiguous.default, aten.alias.default}
+    | {aten.unsqueeze.default, aten.squeeze.dim}
+)
+_REARRANGE = _KEEP_ORDER | {aten.transpose.int, aten.permute.default, aten.t.default}
 _WITHOUT_PURE_FORM = {
     aten.requires_grad_.default: "it calls requires_grad_",
     runtime.without_grad: "a view that it takes under no_grad requires grad",
@@ -65,6 +71,7 @@ class Handle:
     born: float = 0
     given: int | None = None  # its position among the graph's inputs and tensors
     split: fx.Node | None = None  # the call that gave it, along with other parts
+    same_as: Handle | None = None  # an ancestor that its chain of views only leads back to
     children: list[Handle] = field(default_factory=list)
     last_read: float = -1
     writes: list[int] = field(default_factory=list)
@@ -75,19 +82,19 @@ class Handle:
 
     @property
     def source(self) -> Handle:
-        """The `parent` of a view."""
-        return cast(Handle, self.parent)
+        """What the pure graph takes a view from."""
+        return cast(Handle, self.same_as or self.parent)
 
     @property
     def how(self) -> Step:
-        """The `step` of a view that can be replayed."""
-        return cast(Step, self.step)
+        """The step from the `source` of a view that can be replayed."""
+        return Step(aten.alias.default, (), {}) if self.same_as else cast(Step, self.step)
 
     def lineage(self) -> Iterator[Handle]:
         handle: Handle | None = self
         while handle is not None:
             yield handle
-            handle = handle.parent
+            handle = handle.same_as or handle.parent
 
     @property
     def root(self) -> Handle:
@@ -277,6 +284,8 @@ class Aliasing:
             is_seen = below.writes and below.first_write <= read_elsewhere[handle]
             if sees or is_seen or (handle.source.meta.certain and below.is_strided):
                 handle.shares = self._is_view(handle)
+        for handle in family:
+            handle.same_as = _earliest_equal(handle)
 
     def _is_view(self, handle: Handle) -> bool:
         source, step = handle.source.meta, handle.step
@@ -298,6 +307,20 @@ class Aliasing:
 
 def is_strided(handle: Handle) -> bool:
     return handle.step is not None and handle.step.op is aten.as_strided.default
+
+
+def _earliest_equal(view: Handle) -> Handle | None:
+    """The first tensor above it that has the same elements in the same places.
+
+    Each write goes up a chain of views, which would grow with every layer that reshapes and writes.
+    """
+    meta, above, found = view.meta, view, None
+    # Only in a layout that is known does the same layout mean the same order.
+    harmless = _REARRANGE if meta.certain and meta.dense else _KEEP_ORDER
+    while above.shares and above.how.op in harmless:
+        above = above.source
+        found = above if above.meta is meta and above is not view.parent else found
+    return found
 
 
 class _Uses(NamedTuple):

@@ -253,7 +253,8 @@ class _Rewriter:
             whole = all(h.step and h.step.op is aten.detach.default for h in handle.views())
             keeps = whole and (result is not None or op in _FILLS or torch.Tag.pointwise in op.tags)
             self._memories[handle.root].write(handle, value, keeps, self._history)
-            if handle.root.given is not None or len(handle.root.family(sure=True)) > 1 or not keeps:
+            has_views = any(child.shares for child in handle.root.children)
+            if handle.root.given is not None or has_views or not keeps:
                 self.read.add(Read.LAYOUT)
             self._new_layouts |= not (keeps and handle.root.meta.dense)
         return result

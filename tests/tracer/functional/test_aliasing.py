@@ -66,6 +66,18 @@ def reshape_that_is_a_view(a):
     return y
 
 
+def views_that_lead_back(a):
+    first = y = a * 1
+    for step in range(3):
+        y = y.t().t()[None].squeeze(0)
+        y.add_(step)[0].mul_(2)
+        y = y.view(-1).view(a.shape)
+        y[:, 1].sub_(first[:, 0])
+    shuffled = y.view(-1).view(a.shape[::-1]).t()
+    shuffled[0].zero_()
+    return first, y, y.contiguous(), shuffled, a.t().t().mul_(2)
+
+
 def change_shapes_in_place(a):
     y = a * 2
     old = y[0]
@@ -120,6 +132,7 @@ PROGRAMS = [
     *(detach_then_write, views_of_the_input, views_of_a_result, write_through_views),
     *(write_to_a_result, write_through_any_view, reshape_that_is_a_view, change_shapes_in_place),
     *(hidden_write, strided_reads, strided_write, strided_result, other_writers, data_dependent),
+    views_that_lead_back,
 ]
 ARGUMENTS = {
     "plain": lambda R: (R(3, 4),),
