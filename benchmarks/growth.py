@@ -79,6 +79,19 @@ class Collecting(nn.ModuleList):
         return torch.stack([x := layer(x) for layer in self])
 
 
+class Updating(nn.Linear):
+    """It writes to a tensor that may be a view of its input, or a copy."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x.flatten(0, 1).reshape(x.shape)
+        return x.add_(super().forward(x))
+
+
+def updating(layers: int) -> tuple[nn.Module, Sequence[torch.Tensor]]:
+    blocks = nn.Sequential(nn.Tanh(), *[Updating(8, 8) for _ in range(layers)])
+    return blocks.requires_grad_(False), [torch.randn(3, 5, 8)]
+
+
 def linear(layers: int) -> tuple[nn.Module, Sequence[torch.Tensor]]:
     blocks = [nn.Sequential(nn.Linear(8, 8), nn.ReLU()) for _ in range(layers)]
     return nn.Sequential(*blocks), [torch.randn(3, 8)]
@@ -115,6 +128,7 @@ def jit_table() -> None:
     kinds = {
         "linear layers": linear,
         "linear layers, all results kept": collecting,
+        "linear layers that add in place": updating,
         "convolutions with batch norm, in training": convolutional,
         "BERT": partial(pretrained, models.bert),
         "Llama": partial(pretrained, models.llama),
