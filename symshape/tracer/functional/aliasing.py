@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple, cast
@@ -32,6 +34,12 @@ _BY_SHAPE = {
     aten.broadcast_tensors.default: aten.expand.default,
 }
 _RESHAPES = (aten.reshape.default, aten.flatten.using_ints)
+# These show each element once. The first kind keeps their order too.
+_KEEP_ORDER = frozenset(
+    {*_RESHAPES, aten.view.default, aten.unflatten.int, aten.contiguous.default, aten.alias.default}
+    | {aten.unsqueeze.default, aten.squeeze.dim}
+)
+_REARRANGE = _KEEP_ORDER | {aten.transpose.int, aten.permute.default, aten.t.default}
 _WITHOUT_PURE_FORM = {
     aten.requires_grad_.default: "it calls requires_grad_",
     runtime.without_grad: "a view that it takes under no_grad requires grad",
@@ -63,6 +71,7 @@ class Handle:
     born: float = 0
     given: int | None = None  # its position among the graph's inputs and tensors
     split: fx.Node | None = None  # the call that gave it, along with other parts
+    same_as: Handle | None = None  # an ancestor that its chain of views only leads back to
     children: list[Handle] = field(default_factory=list)
     last_read: float = -1
     writes: list[int] = field(default_factory=list)
@@ -73,19 +82,19 @@ class Handle:
 
     @property
     def source(self) -> Handle:
-        """The `parent` of a view."""
-        return cast(Handle, self.parent)
+        """What the pure graph takes a view from."""
+        return cast(Handle, self.same_as or self.parent)
 
     @property
     def how(self) -> Step:
-        """The `step` of a view that can be replayed."""
-        return cast(Step, self.step)
+        """The step from the `source` of a view that can be replayed."""
+        return Step(aten.alias.default, (), {}) if self.same_as else cast(Step, self.step)
 
     def lineage(self) -> Iterator[Handle]:
         handle: Handle | None = self
         while handle is not None:
             yield handle
-            handle = handle.parent
+            handle = handle.same_as or handle.parent
 
     @property
     def root(self) -> Handle:
@@ -262,15 +271,21 @@ class Aliasing:
         """Where a tensor may be a view or a copy, find out which, if the program can tell."""
         if not any(handle.writes or is_strided(handle) for handle in family):
             return
+        writes = sorted(time for handle in family for time in handle.writes)
+        uses = _uses_below(family)
+        read_elsewhere = _last_reads_elsewhere(family, uses)
         for handle in family[1:]:
             if handle.shares:
                 continue
-            below = handle.family()
-            others = list(set(family).difference(below))
-            since, certain = handle.born, handle.parent and handle.parent.meta.certain
-            seen = _sees_write(below, others, since) or _sees_write(others, below, since)
-            if seen or (certain and any(map(is_strided, below))):
+            below = uses[handle]
+            # A write is a read too, so all of its own lie in this span.
+            meanwhile = bisect(writes, below.last_read) - bisect(writes, handle.born)
+            sees = meanwhile > below.writes
+            is_seen = below.writes and below.first_write <= read_elsewhere[handle]
+            if sees or is_seen or (handle.source.meta.certain and below.is_strided):
                 handle.shares = self._is_view(handle)
+        for handle in family:
+            handle.same_as = _earliest_equal(handle)
 
     def _is_view(self, handle: Handle) -> bool:
         source, step = handle.source.meta, handle.step
@@ -294,9 +309,49 @@ def is_strided(handle: Handle) -> bool:
     return handle.step is not None and handle.step.op is aten.as_strided.default
 
 
-def _sees_write(writers: Sequence[Handle], readers: Sequence[Handle], since: float) -> bool:
-    first = min((time for h in writers for time in h.writes if time > since), default=None)
-    return first is not None and any(handle.last_read >= first for handle in readers)
+def _earliest_equal(view: Handle) -> Handle | None:
+    """The first tensor above it that has the same elements in the same places.
+
+    Each write goes up a chain of views, which would grow with every layer that reshapes and writes.
+    """
+    meta, above, found = view.meta, view, None
+    # Only in a layout that is known does the same layout mean the same order.
+    harmless = _REARRANGE if meta.certain and meta.dense else _KEEP_ORDER
+    while above.shares and above.how.op in harmless:
+        above = above.source
+        found = above if above.meta is meta and above is not view.parent else found
+    return found
+
+
+class _Uses(NamedTuple):
+    """How a tensor and all that descend from it are used."""
+
+    writes: int
+    first_write: float
+    last_read: float
+    is_strided: bool
+
+
+def _uses_below(family: Sequence[Handle]) -> dict[Handle, _Uses]:
+    found: dict[Handle, _Uses] = {}
+    for h in reversed(family):
+        own = len(h.writes), min(h.writes, default=inf), h.last_read, is_strided(h)
+        counts, firsts, lasts, strided = zip(own, *map(found.__getitem__, h.children), strict=True)
+        found[h] = _Uses(sum(counts), min(firsts), max(lasts), any(strided))
+    return found
+
+
+def _last_reads_elsewhere(
+    family: Sequence[Handle], uses: dict[Handle, _Uses]
+) -> dict[Handle, float]:
+    """For each, the last read of those in the family that do not descend from it."""
+    found: dict[Handle, float] = {family[0]: -1}
+    for parent in family:
+        latest = nlargest(2, parent.children, key=lambda child: uses[child].last_read)
+        for child in parent.children:
+            siblings = [uses[other].last_read for other in latest if other is not child]
+            found[child] = max(found[parent], parent.last_read, *siblings)
+    return found
 
 
 def _is_sure_view(node: fx.Node) -> bool:

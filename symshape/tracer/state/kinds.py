@@ -1,18 +1,21 @@
 """Which objects hold state of a program's own, and where."""
 
 import argparse
+import queue
 import sys
 import threading
 import weakref
-from collections import ChainMap, UserDict, UserList
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial, partialmethod
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 
 from torch import distributions, nn, optim
 
+from symshape.tracer.calls.holders import attribute_table
 from symshape.tracer.calls.reach import is_library
 from symshape.tracer.calls.trees import is_record
-from symshape.tracer.state.tables import Table, is_installed
+from symshape.tracer.state.tables import is_installed
 
 MEMOIZED = type(lru_cache(len))
 # The parts of these never change.
@@ -25,6 +28,7 @@ PARTS: dict[type, tuple[str, ...]] = {
     cached_property: ("func",),
     MEMOIZED: ("__wrapped__",),
 }
+UNSEEN = (Iterator, queue.Queue, queue.SimpleQueue, threading.local)
 _LIBRARY_CLASSES_WITH_STATE = (
     *(argparse.Namespace, SimpleNamespace, UserDict, UserList, ChainMap, threading.Event),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, nn.Module, optim.Optimizer),
@@ -39,9 +43,14 @@ def has_attributes(cls: type) -> bool:
     return is_open or not is_library(cls.__module__)
 
 
-def is_own_data(table: Table, name: str) -> bool:
-    """Whether a class or a Python module that is not installed has a value there, and no code."""
-    home = sys.modules.get(table.owner.__module__) if table.attribute else None
-    value = table.before[name]
-    is_code = callable(value) or hasattr(type(value), "__get__") or type(value) is type(sys)
-    return not (is_code or is_installed(vars(home) if home else table.before))
+@lru_cache(maxsize=1024)
+def is_plain_module(cls: type) -> bool:
+    """Whether it is a module of torch's kind, with all its state in its attributes."""
+    is_ours = cls.__module__.startswith("symshape.")
+    others = (*UNSEEN, tuple, frozenset, dict, list, set, deque)
+    return issubclass(cls, nn.Module) and not (is_ours or issubclass(cls, others))
+
+
+def is_own_class(cls: type) -> bool:
+    """Whether it is not from an installed package."""
+    return not is_installed(attribute_table(sys.modules.get(cls.__module__)))
