@@ -128,7 +128,12 @@ def _install() -> None:
 
 @cache
 def _watching(base: type, prefix: str, names: tuple[str, ...]) -> type:
-    return type(base.__name__, (base,), {name: _watcher(prefix, name) for name in names})
+    def look_up_again(module: ModuleType, name: str) -> Any:
+        return ModuleType.__getattribute__(module, name)
+
+    # From Python 3.14, hot code reads a module's dict directly unless its class has such a hook.
+    members = {"__getattr__": getattr(base, "__getattr__", look_up_again)}
+    return type(base.__name__, (base,), members | {name: _watcher(prefix, name) for name in names})
 
 
 def _watcher(prefix: str, name: str) -> property:

@@ -65,6 +65,7 @@ _READ_ALL = frozenset({"__dict__", "__reduce_ex__", "__getstate__"})
 # Python calls these only for a class that code names. It may call other special methods any time.
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _NEVER_IN_A_RUN = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__setstate__", "__repr__"})
+_NEVER_IN_A_RUN |= {"__annotate_func__"}  # from Python 3.14, it holds the class's own dict
 
 
 class Surroundings:

@@ -147,3 +147,15 @@ def test_threads_that_trace_at_once_leave_no_mode_flag_set():
         model.go.set(), worker.join()
     assert not torch.utils._python_dispatch.is_in_torch_dispatch_mode()
     assert "__getattribute__" not in vars(Waiting)
+
+
+def test_a_function_that_has_run_often_is_still_seen_to_ask_for_the_grad_mode():
+    def doubled_without_grad(x):
+        return x if torch.is_grad_enabled() else 2 * x
+
+    x = torch.ones(2)
+    for _ in range(200):  # the interpreter now has a shortcut for the look-up
+        doubled_without_grad(x)
+    traced = ss.trace(doubled_without_grad, (x,))
+    with torch.no_grad():
+        assert not traced.accepts(x)
