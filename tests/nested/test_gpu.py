@@ -46,6 +46,7 @@ def without_driver(monkeypatch):
 
     for name in ("__getitem__", "contiguous", "copy_"):
         monkeypatch.setattr(FakeTensor, name, by_way_of_cpu(getattr(torch.Tensor, name)))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
 
 
 def on_gpu(lengths, *dense, dtype=torch.float16):
