@@ -32,6 +32,8 @@ Workload = Callable[[int], Callable[[], object]]
 
 
 class Cost(NamedTuple):
+    """The CPU time of one run, and how far it raised the resident size."""
+
     seconds: float
     mebibytes: float
 
@@ -68,6 +70,8 @@ def growth_table(workloads: dict[str, Workload], size: int, unit: str) -> None:
 
 
 class Residual(nn.Sequential):
+    """It adds its input to its result."""
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x + super().forward(x)
 
@@ -109,7 +113,7 @@ def collecting(layers: int) -> tuple[nn.Module, Sequence[torch.Tensor]]:
     return Collecting([nn.Linear(8, 8) for _ in range(layers)]), [torch.randn(3, 8)]
 
 
-def pretrained(make: Callable[[int], models.Case], layers: int) -> tuple[nn.Module, Sequence]:
+def architecture(make: Callable[[int], models.Case], layers: int) -> tuple[nn.Module, Sequence]:
     case = make(layers)
     return case.module, case.inputs(b=2, s=5)
 
@@ -130,8 +134,8 @@ def jit_table() -> None:
         "linear layers, all results kept": collecting,
         "linear layers that add in place": updating,
         "convolutions with batch norm, in training": convolutional,
-        "BERT": partial(pretrained, models.bert),
-        "Llama": partial(pretrained, models.llama),
+        "BERT": partial(architecture, models.bert),
+        "Llama": partial(architecture, models.llama),
     }
     workloads = {f"`ss.jit`: {k}": partial(first_call, ss.jit, make) for k, make in kinds.items()}
     peer = {"`torch.compile`: linear layers": partial(first_call, torch_compile, linear)}
@@ -153,30 +157,27 @@ ALONG_ROWS: dict[str, Callable[[torch.Tensor], object]] = {
 }
 
 
-def on_jagged(operation: Callable, rows: int) -> Callable[[], object]:
+def on_jagged(operation: str, rows: int) -> Callable[[], object]:
     torch.manual_seed(0)
     lengths = torch.randint(1, LONGEST_ROW + 1, (rows,))
     values = torch.randn(int(lengths.sum()), WIDTH)
-    return partial(operation, ss.nested.nested_tensor_from_jagged(values, lengths=lengths))
+    return partial(
+        ALONG_ROWS[operation], ss.nested.nested_tensor_from_jagged(values, lengths=lengths)
+    )
 
 
-def on_dense(operation: Callable, rows: int) -> Callable[[], object]:
-    return partial(operation, torch.randn(rows, (1 + LONGEST_ROW) // 2, WIDTH))
+def on_dense(operation: str, rows: int) -> Callable[[], object]:
+    return partial(ALONG_ROWS[operation], torch.randn(rows, (1 + LONGEST_ROW) // 2, WIDTH))
 
 
 def jagged_table() -> None:
     """A dense batch has as many rows and elements."""
     workloads = {
-        f"{name}, {kind}": partial(on, operation)
+        f"{name}, {kind}": partial(on, name)
         for name in ALONG_ROWS
-        for operation in [partial(along_rows, name)]
         for kind, on in (("jagged", on_jagged), ("dense", on_dense))
     }
     growth_table(workloads, 100_000, "rows")
-
-
-def along_rows(name: str, x: torch.Tensor) -> object:
-    return ALONG_ROWS[name](x)
 
 
 def report(form: str, count: int) -> Callable[[], object]:
