@@ -81,7 +81,7 @@ def validate(entries: Sequence[Entry], answers: Iterable[Answer], prover: Prover
 
 def _beliefs(prover: Prover) -> Iterator[tuple[str, Predicate]]:
     facts = prover.facts
-    present = Presenter(facts.quotients, cancelling=False)
+    present = Presenter(facts.quotients)
     for symbol, value in facts.replacements.items():
         yield "replacement", logic.zero(subtract(present(symbol.expr), present(value)))
     declared = {q.expr: Interval.between(q.low, q.high) for q in facts.quotients}

@@ -38,6 +38,7 @@ from symshape.prover.prover import Prover
 _MAX_PROPAGATED_TERMS = 4
 # Stopping early only forgets consequences, so it is safe.
 _MAX_STEPS = 20_000
+_Made = dict[Symbol, tuple[Expr, Expr]]  # new entries for `Facts.quotients`
 
 
 def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> Prover:
@@ -174,16 +175,13 @@ class _Learner:
         multiple = shift(numerator, sign * offset)
         if offset and divisor.value is None:
             return False
-        # a % b == r  gives  a - r == b*q  for a new symbol q
-        quotient = self._name_quotient(multiple, divisor)
-        made, product = {quotient: (multiple, divisor)}, multiply(divisor, quotient.expr)
-        solution = _isolate(subtract(multiple, product), skip=made)
+        made: _Made = {}
+        solution = self._solve_multiple(multiple, divisor, made)
         if solution is None and divisor.value and (inner := as_quotient(multiple)):
-            # x // c == p  gives  x == c*p + s  for a new symbol s, which is x % c
-            dividend, unit = inner
-            below = mod(dividend, equation.algebra.integer(unit)), equation.algebra.integer(1)
-            made[rest := self._name_quotient(*below)] = below
-            solution = _isolate(subtract(dividend, add(rest.expr, product, unit)), skip=made)
+            # x // c is a multiple of b  iff  x - x % c is one of c*b
+            dividend, unit, made = inner[0], equation.algebra.integer(inner[1]), {}
+            rest = self._name_quotient(mod(dividend, unit), equation.algebra.integer(1), made)
+            solution = self._solve_multiple(subtract(dividend, rest), multiply(unit, divisor), made)
         if solution is None:
             return False
         quotients = forked(self._facts.quotients)
@@ -192,11 +190,17 @@ class _Learner:
         self._replace(*solution)
         return True
 
-    def _name_quotient(self, dividend: Expr, divisor: Expr) -> Symbol:
+    def _solve_multiple(self, a: Expr, b: Expr, made: _Made) -> tuple[Symbol, Expr] | None:
+        """`a % b == 0` gives `a == b*q` for a new symbol `q`."""
+        return _isolate(subtract(a, multiply(b, self._name_quotient(a, b, made))), skip=made)
+
+    def _name_quotient(self, dividend: Expr, divisor: Expr, made: _Made) -> Expr:
         algebra = dividend.algebra
         low, high = self.prover.ranges.of(floordiv(dividend, divisor)).ends
         backed = not (dividend.symbols | divisor.symbols) & algebra.unbacked
-        return Symbol(algebra, f"<quotient {algebra.next_serial}>", low, high, backed=backed)
+        symbol = Symbol(algebra, f"<quotient {algebra.next_serial}>", low, high, backed=backed)
+        made[symbol] = dividend, divisor
+        return symbol.expr
 
     def _replace(self, symbol: Symbol, value: Expr) -> None:
         # What was known about the symbol must be learned again about its value.

@@ -1,6 +1,6 @@
 """Writes the prover's own quotient symbols in terms of the user's symbols again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import gcd, inf
 from typing import Any, TypeVar
 
@@ -17,14 +17,22 @@ class Presenter:
 
     With `n == 8*q`, it shows `q` as `n // 8`, `2*q` as `n // 4` and `8*q` as `n`.
 
-    Without `cancelling`, `8*q` is `8*(n // 8)`: the result then does not rely on the facts.
+    That takes `normalize`. Without it, `8*q` is `8*(n // 8)`, which does not rely on the facts.
     """
 
     def __init__(
-        self, quotients: Mapping[Symbol, tuple[Expr, Expr]], cancelling: bool = True
+        self,
+        quotients: Mapping[Symbol, tuple[Expr, Expr]],
+        normalize: Callable[[Expr], Expr] | None = None,
     ) -> None:
-        self._quotients, self._cancelling = quotients, cancelling
+        self._quotients, self._normalize = quotients, normalize
         self._results: dict[Node, Any] = {}
+
+    def _definition(self, quotient: Symbol) -> tuple[Expr, Expr]:
+        """One that the facts have since fixed is that number."""
+        if self._normalize and (value := self._normalize(quotient.expr)).value is not None:
+            return value, value.algebra.integer(1)
+        return self._quotients[quotient]
 
     def __call__(self, node: N) -> N:
         result: N = fold(node, self._visit, self._results) if self._quotients else node
@@ -32,9 +40,9 @@ class Presenter:
 
     def _visit(self, node: Node) -> Node:
         if isinstance(node, Symbol) and node in self._quotients:
-            dividend, divisor = self._quotients[node]
+            dividend, divisor = self._definition(node)
             return floordiv(self(dividend), self(divisor))
-        if isinstance(node, Expr) and self._cancelling:
+        if isinstance(node, Expr) and self._normalize:
             node = self._cancel_all(node)
             for atom in node.children:
                 self(atom)
@@ -54,7 +62,7 @@ class Presenter:
         return expr
 
     def _cancel(self, expr: Expr, quotient: Symbol) -> Expr:
-        dividend, divisor = self._quotients[quotient]
+        dividend, divisor = self._definition(quotient)
         times, rest = long_division(expr, multiply(divisor, quotient.expr))
         if times.value != 0:
             return add(multiply(times, dividend), rest)

@@ -143,7 +143,7 @@ class Prover:
 
     @cached_property
     def _present(self) -> Presenter:
-        return Presenter(self.facts.quotients)
+        return Presenter(self.facts.quotients, self.normalize)
 
     @cached_property
     def _normalize_fully(self) -> Normalizer:

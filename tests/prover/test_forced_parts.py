@@ -1,6 +1,6 @@
 """A fact that fixes an extremum or a sum of remainders, against enumeration."""
 
-from itertools import product
+from itertools import permutations, product
 
 import pytest
 
@@ -26,3 +26,16 @@ def test_the_parts_are_even_just_where_the_fact_forces_it(fact):
     is_forced = all(p % 2 == q % 2 == 0 for p, q in points)
     assert (env.decide(4 * (h // 2) * (w // 2) == h * w) is True) == is_forced
     assert (env.decide((h % 2 == 0) & (w % 2 == 0)) is True) == is_forced
+
+
+@pytest.mark.parametrize("order", list(permutations([1, 2, 4])))
+def test_halves_that_are_even_in_any_order(order):
+    env = ss.ShapeEnv(validate=True)
+    h, w = env.symbol("h", 64), env.symbol("w", 24)
+    for taken, unit in enumerate(order, 1):
+        env.check(h // unit % 2 == 0)
+        accepted = [n for n in range(40) if all(n // u % 2 == 0 for u in order[:taken])]
+        assert [n for n in range(40) if env.accepts({"h": n, "w": 1})] == accepted
+        assert env.decide(2 * w * (h // (2 * unit)) == w * (h // unit))
+        (shown,) = ss.shapes.broadcast([h])
+        assert str(shown) == "h"

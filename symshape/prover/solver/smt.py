@@ -79,7 +79,8 @@ class Smt:
 
     def _check(self, terms: list[Any], symbols: Sequence[Symbol], steps: int) -> Outcome:
         solver = limited_solver(self._context, steps)
-        solver.add(*terms)
+        for term in terms:  # `solver.add` would take longer to check their sorts than z3 to solve
+            z3.Z3_solver_assert(self._context.ref(), solver.solver, term.as_ast())
         outcome = solver.check()
         if outcome != z3.sat:
             return False if outcome == z3.unsat else None
