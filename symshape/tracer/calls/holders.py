@@ -79,7 +79,7 @@ class Holder(NamedTuple):
         elif isinstance(owner, np.ndarray):
             owner[...] = np.frombuffer(value, owner.dtype).reshape(owner.shape)
         elif isinstance(owner, random.Random):
-            owner.setstate(value)
+            owner.setstate(value.state)
         else:
             _bit_generator(owner).state = value.state
 
@@ -95,7 +95,7 @@ class Holder(NamedTuple):
 
 
 class _BitState(bytes):
-    """The state of one of numpy's generators, which compares as its bytes do."""
+    """The state of a random generator, which compares as its bytes do."""
 
     state: Any
 
@@ -145,9 +145,11 @@ def _only_item(owner: Any) -> Any:
     if isinstance(owner, np.ndarray):
         return owner.tobytes()
     if isinstance(owner, random.Random):
-        return owner.getstate()
-    state = _bit_generator(owner).state
-    found = _BitState(b"".join(np.asarray(part).tobytes() for part in state["state"].values()))
+        state: Any = owner.getstate()
+        found = _BitState(repr(state).encode())
+    else:
+        state = _bit_generator(owner).state
+        found = _BitState(b"".join(np.asarray(x).tobytes() for x in state["state"].values()))
     found.state = state
     return found
 

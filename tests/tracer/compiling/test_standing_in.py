@@ -119,8 +119,9 @@ def test_a_child_that_is_forked_during_a_trace_can_trace():
 OUTER_TOOLS = {
     "compile": lambda model, x: torch.compile(model, backend="eager"),
     "export": lambda model, x: torch.export.export(model, (x,)).module(),
-    "script": torch.jit.trace,
 }
+if hasattr(torch.jit, "trace"):  # the newest torch has none
+    OUTER_TOOLS["script"] = torch.jit.trace
 
 
 @pytest.mark.filterwarnings("ignore")

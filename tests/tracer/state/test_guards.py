@@ -228,6 +228,7 @@ def test_a_number_stays_plain_for_a_program_that_can_tell():
     ],
 )
 def test_chance_and_iterators_give_new_values(make):
+    random.seed(0), random.random()  # from here on, a draw changes only one number of the state
     fast, x = ss.jit(make()), torch.ones(1)
     assert len({fast(x).item() for _ in range(12)}) == 12
     assert fast.stats.fallbacks
