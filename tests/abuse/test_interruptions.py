@@ -281,7 +281,9 @@ def test_a_thousand_traces_do_not_grow_the_process():
         sys._clear_type_cache()  # it keeps up to 4,096 names alive
         return sys.getallocatedblocks()
 
-    early, late = footprint_after(range(2, 200)), footprint_after(range(200, 1002))
+    # Python 3.10 gives a function a cache once it has run 1,024 times.
+    warm = 200 if sys.version_info >= (3, 11) else 2000
+    early, late = footprint_after(range(2, warm)), footprint_after(range(warm, warm + 802))
     assert late - early < 800  # less than one object for each trace
 
 

@@ -3,9 +3,16 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper
 
 import symshape as ss
+
+
+def skip_on_an_older_runtime(name):
+    """The rules follow the checks of onnxruntime 1.32. Python 3.10 can only have an older one."""
+    if name in ("crop, reflect", "split", "layer norm", "grouped", "rotary"):
+        pytest.importorskip("onnxruntime", "1.32")
 
 
 def session_with_all_values(model, names):

@@ -12,12 +12,13 @@ import pytest
 import symshape as ss
 from symshape.cli.program import main
 from tests.onnx import node_cases
-from tests.onnx.oracle import assert_agrees
+from tests.onnx.oracle import assert_agrees, skip_on_an_older_runtime
 from tests.onnx.small_models import CUT, FUNCTION, HEIGHT, IMAGE, MODELS, RANGE, parsed
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_formulas_and_accepted_sizes_agree_with_onnxruntime(name):
+    skip_on_an_older_runtime(name)
     model = parsed(MODELS[name], more=FUNCTION)
     graph = ss.from_onnx(model)
     assert graph.exact and None not in graph.shapes.values()

@@ -8,7 +8,7 @@ import pytest
 
 import symshape as ss
 from symshape.cli.program import main
-from tests.onnx.oracle import assert_agrees
+from tests.onnx.oracle import assert_agrees, skip_on_an_older_runtime
 from tests.onnx.small_models import parsed
 
 GROUPED = "float[b, s, 32] q, float[b, s, 16] k, float[b, 1, p, 16] past, int64[b, t] m"
@@ -59,6 +59,7 @@ def with_weights(inputs, body):
 
 @pytest.mark.parametrize("name", CASES)
 def test_formulas_and_accepted_sizes(name):
+    skip_on_an_older_runtime(name)
     graph = ss.from_onnx(model := with_weights(*CASES[name]))
     names = list(graph.env.symbols)
     values = [(1, 2) if symbol in "bc" else range(1, 6) for symbol in names]

@@ -5,7 +5,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import torch
@@ -67,6 +67,8 @@ def _held_by(value: Any) -> list[Any]:
         return [*value.__bases__, *members]
     if issubclass(cls, weakref.ref):
         return [weakref.ref.__call__(value)]
+    if sys.version_info < (3, 11) and cls is GeneratorType and value.gi_frame:
+        return list(value.gi_frame.f_locals.values())  # its frame holds them, and is closed
     attributes = attribute_table(value)  # made when first asked for, which would look like a change
     if issubclass(cls, torch.Tensor):
         return [attributes]
