@@ -73,6 +73,8 @@ def test_pretrained_distilbert_matches_on_sentences():
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
 def test_one_trace_of_an_architecture_serves_other_sizes_and_batch_1(model_type):
     torch.manual_seed(0)
+    if model_type == "deberta-v2":  # older ones have TorchScript functions, which fix their sizes
+        pytest.importorskip("transformers", "5.27")
     form, settings = ARCHITECTURES[model_type]
     model = tiny_model(model_type, settings)
     example, *others = (dict(zip(form.shapes, form.make(*s), strict=True)) for s in form.sizes)
