@@ -65,15 +65,12 @@ class OnnxGraph:
             }
             for side in (graph.input, graph.output)
         )
-
-        def is_tensor(name: str) -> bool:
-            """And no mere list of sizes."""
-            return name in values and values[name].items is None
-
+        # A list of sizes is no tensor that a reader would look for.
+        tensors = {name for name, value in values.items() if value.items is None}
         inner = [
-            (node.name or node.output[0], node.op_type, shapes)
+            (node.name or next(filter(None, node.output)), node.op_type, shapes)
             for node in graph.node
-            if node.input and node.op_type != "Identity" and is_tensor(node.output[0])
+            if node.input and node.op_type != "Identity" and not tensors.isdisjoint(node.output)
             if (shapes := [s for name in node.output if (s := self.shapes.get(name)) is not None])
         ]
         exact = self.exact and reduce(and_, [limit for limit, _ in limits], True)

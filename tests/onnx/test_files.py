@@ -188,3 +188,10 @@ def test_the_command_line(tmp_path, capsys):
         f"import sys, symshape; sys.modules['torch'] = None; symshape.from_onnx({path!r})"
     )
     subprocess.run([sys.executable, "-c", without_torch], check=True)
+
+
+def test_a_node_that_leaves_out_results():
+    model = parsed('"", at = TopK(x, one) y = Cast<to = 1>(at)')
+    model.graph.node.add(op_type="Relu", input=["x"])
+    graph = ss.from_onnx(model)
+    assert str(graph.shapes["y"]) == "(h, 1)" and "TopK" in str(graph.explain())
