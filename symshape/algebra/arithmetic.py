@@ -128,12 +128,10 @@ def scale(a: Expr, factor: int) -> Expr:
         return a if factor else a.algebra.zero
     if a.value is not None:
         return a.algebra.integer(a.value * factor)
-    if type(a.terms) is WideTerms:
-        return _with_factor(a, a.terms.factor * factor, a.constant_term * factor)
     memo, key = a.algebra.memo, (scale, a, factor)
     result: Expr | None = memo.get(key)
     if result is None:
-        result = memo[key] = a.algebra.ordered(tuple([(m, c * factor) for m, c in a.terms]), a)
+        result = memo[key] = affine(a, factor, 0)
     return result
 
 

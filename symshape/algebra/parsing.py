@@ -30,9 +30,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
 }
 # `a <operator> b` holds just when `sign*(a - b) + constant >= 0`.
-_MARGINS: dict[type[ast.AST], tuple[int, int]] = {
-    **{ast.GtE: (1, 0), ast.Gt: (1, -1), ast.LtE: (-1, 0), ast.Lt: (-1, -1)}
-}
+_MARGINS = {ast.GtE: (1, 0), ast.Gt: (1, -1), ast.LtE: (-1, 0), ast.Lt: (-1, -1)}
 # An integer as it is read: a plain one, a node, or the coefficients of a sum that is still open.
 # Partial sums and constants are most of a text, and so they never become nodes.
 _Sum = dict[Monomial, int]
