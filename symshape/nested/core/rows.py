@@ -153,8 +153,10 @@ class Rows:
 
     def counted_from(self, starts: Vector, step: Any = 1) -> Tensor:
         """For each item, the start that its row is given, plus `step` times its place."""
-        places = self.positions() if step == 1 else self.positions() * step
-        return self.spread(starts) + places
+        # An item's place is its number, less that of the first in its row.
+        given = on_device(starts, self.offsets.device)
+        shifts = given.narrow(0, 0, self.batch) - self.offsets.narrow(0, 0, self.batch) * step
+        return self.spread(shifts).add_(self.count_to(self.total), alpha=step)
 
     def numbers(self, count: Any = None) -> Vector:
         """0, 1, 2 and so on: `count` of them, or else one for each row."""

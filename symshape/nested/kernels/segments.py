@@ -90,10 +90,12 @@ class Segments(NamedTuple):
         return self.sum((values - self.spread(peak)).exp()).log() + peak
 
     def softmax(self, values: Tensor, log: bool = False) -> Tensor:
-        shifted = values - self.spread(self.extreme(values.detach(), "amax"))
-        weights = shifted.exp()
-        totals = self.spread(self.sum(weights))
-        return shifted - totals.log() if log else weights / totals
+        # In place, since on large batches new memory costs more than the arithmetic.
+        shifted = self.spread(-self.extreme(values.detach(), "amax")).add_(values)
+        if log:
+            return shifted - self.spread(self.sum(shifted.exp()).log())
+        weights = shifted.exp_()
+        return self.spread(self.sum(weights).reciprocal()).mul_(weights)
 
 
 def column(vector: Tensor, like: Tensor) -> Tensor:

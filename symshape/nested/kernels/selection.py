@@ -46,7 +46,7 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     """`row[part]` for each row."""
     rows = x._only_rows("slicing")
     step = 1 if part.step is None else part.step
-    step = step if rows.host is None else operator.index(step)
+    step = step if rows.host is None else min(operator.index(step), rows.total + 1)
     if step < 1:
         raise ShapeError(f"a step must be greater than zero, not {step}. To reverse, use flip()")
 
@@ -66,7 +66,8 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     kept = rows.resized(-((start - stop).clip(max=0) // step))
     if kept.host is None and _at_most_one(part):
         kept.single = True
-    return take(x, kept, kept.counted_from(start, step))
+    items = kept.counted_from(sum(alike(rows.ends[:-1], start)), step)
+    return wrap(unwrap(x).index_select(0, items), x._packing.over(kept))
 
 
 def pick_items(x: NestedTensor, index: Vector) -> Tensor:

@@ -73,7 +73,7 @@ def _grown_to_powers_of_two(values: Tensor, rows: Rows) -> tuple[Tensor, Rows, T
     """The values with ones after each row, their rows, and where the original items are."""
     powers = 1 << np.frexp(rows.each - 1.0)[1].astype(np.int64)
     longer = rows.resized(powers * (rows.each > 0))
-    kept = rows.spread(longer.offsets) + rows.positions()
+    kept = rows.counted_from(longer.offsets)
     fillers = kept.new_full((longer.total,), rows.total)
     items = fillers.index_copy(0, kept, rows.count_to(rows.total))
     return with_filler(values, 1).index_select(0, items), longer, kept
@@ -197,7 +197,7 @@ def _diff(
         return by_rows(torch.diff, x, n, dim)  # type: ignore[no-any-return]
     rows = packing.rows[0]
     shorter = rows.resized((rows.each - n).clip(min=0))
-    firsts = shorter.spread(rows.offsets) + shorter.positions()
+    firsts = shorter.counted_from(rows.offsets)
     windows = unwrap(x)[firsts[:, None] + rows.count_to(n + 1)]
     return wrap(windows.diff(n, 1).squeeze(1), packing.over(shorter))
 

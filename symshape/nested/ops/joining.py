@@ -46,16 +46,28 @@ def _cat(func: Any, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if not lined_up or part._values.shape[1:] != first._values.shape[1:]:
             raise ShapeError(f"cannot concatenate along dimension {dim}: {shapes_text(tensors)}")
     all_rows = [part._packing.rows[0] for part in parts]
-    values = torch.cat([unwrap(part) for part in parts])
+    values = [unwrap(part) for part in parts]
+    total = sum(part.shape[0] for part in values)
     if dim == packing.batch_dim:
-        return wrap(values, packing.over(_one_after_another(all_rows, values.shape[0])))
+        return wrap(torch.cat(values), packing.over(_one_after_another(all_rows, total)))
     for rows in all_rows:
         require_batch(rows.batch, packing.batch)
     lengths = alike(*(rows.each for rows in all_rows))
-    longer = all_rows[0].resized(sum(lengths), values.shape[0])
+    longer = all_rows[0].resized(sum(lengths), total)
     starts = itertools.accumulate(alike(longer.ends[:-1], *lengths[:-1]))
-    places = torch.cat([*map(Rows.counted_from, all_rows, starts)])
-    return wrap(values.new_empty(values.shape).index_copy_(0, places, values), packing.over(longer))
+    places = [*map(Rows.counted_from, all_rows, starts)]
+    return wrap(_interleaved(values, places, total), packing.over(longer))
+
+
+def _interleaved(parts: Sequence[Tensor], places: Sequence[Tensor], total: Any) -> Tensor:
+    """The `total` items of all parts, each at its place."""
+    if len(parts) > 2:  # the backward pass copies the whole gradient for each write
+        parts, places = [torch.cat(list(parts))], [torch.cat(list(places))]
+    nothing = torch.cat([part[:0] for part in parts])  # it has the promoted dtype
+    result = nothing.new_empty(total, *nothing.shape[1:])
+    for part, where in zip(parts, places, strict=True):
+        result.index_copy_(0, where, part.to(result.dtype))
+    return result
 
 
 def _one_after_another(all_rows: Sequence[Rows], total: Any = None) -> Rows:
