@@ -1,13 +1,29 @@
 """Nodes as z3 terms with the same values. Importing this module loads z3."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import z3
 
-from symshape.algebra.calls import TESTS, constant_value
+from symshape.algebra.calls import constant_value
 from symshape.algebra.nodes import Expr, Node, Real, RealTest, Relation, Symbol, Term, fold
 from symshape.algebra.printing import show
 from symshape.errors import UnsupportedError
+
+_OF_MANY = {
+    "add": (z3.Z3_mk_add, z3.ArithRef),
+    "mul": (z3.Z3_mk_mul, z3.ArithRef),
+    "and": (z3.Z3_mk_and, z3.BoolRef),
+    "or": (z3.Z3_mk_or, z3.BoolRef),
+    "distinct": (z3.Z3_mk_distinct, z3.BoolRef),
+}
+
+
+def combined(function: str, terms: Sequence[Any]) -> Any:
+    """One or more terms under a function. z3's own operators take far longer, to check sorts."""
+    (make, kind), context = _OF_MANY[function], terms[0].ctx
+    operands = (z3.Ast * len(terms))(*[term.ast for term in terms])
+    return kind(make(context.ref(), len(terms), operands), context)
 
 
 class Translator:
@@ -20,6 +36,7 @@ class Translator:
 
     def __init__(self, context: Any = None, *, approximate: bool = False) -> None:
         self._context, self._approximate = context, approximate
+        self._zero = z3.IntVal(0, context)
         self._terms: dict[Node, Any] = {}
         self._products: dict[tuple[tuple[Node, ...], int], Any] = {}
 
@@ -34,14 +51,14 @@ class Translator:
             case Expr():
                 return self._polynomial(node)
             case Relation(operator=operator):
-                return TESTS[operator](parts[0], 0)
+                return self._relation(operator, parts[0])
             case Real() | RealTest():
                 return self._unknown(node, parts)
         match node.function:
             case "":
                 return z3.BoolVal(constant_value(node), self._context)
             case "and" | "or":
-                return z3.And(parts) if node.function == "and" else z3.Or(parts)
+                return combined(node.function, parts)
             case "//":
                 # z3 keeps the remainder non-negative, which is the floor for a positive divisor.
                 a, b = parts
@@ -59,13 +76,15 @@ class Translator:
                 return parts[0]
         return self._unknown(node, parts)
 
+    def _relation(self, operator: str, term: Any) -> Any:
+        if operator == "!=":
+            return combined("distinct", [term, self._zero])
+        make = z3.Z3_mk_ge if operator == ">=" else z3.Z3_mk_eq
+        return z3.BoolRef(make(term.ctx_ref(), term.ast, self._zero.ast), term.ctx)
+
     def _polynomial(self, expr: Expr) -> Any:
         products = [self._product(expr, term) for term in expr.terms or (((), 0),)]
-        if len(products) == 1:
-            return products[0]
-        # `z3.Sum` would check the sort of each term again, which takes far longer.
-        context, operands = products[0].ctx, (z3.Ast * len(products))(*[x.ast for x in products])
-        return z3.ArithRef(z3.Z3_mk_add(context.ref(), len(products), operands), context)
+        return combined("add", products) if len(products) > 1 else products[0]
 
     def _product(self, expr: Expr, term: Term) -> Any:
         key = tuple([expr.algebra.atoms[serial] for serial in term[0]]), term[1]
@@ -73,7 +92,7 @@ class Translator:
             factors = [self._terms[atom] for atom in key[0]]
             if term[1] != 1 or not factors:
                 factors.insert(0, z3.IntVal(term[1], self._context))
-            self._products[key] = z3.Product(factors) if len(factors) > 1 else factors[0]
+            self._products[key] = combined("mul", factors) if len(factors) > 1 else factors[0]
         return self._products[key]
 
     def _unknown(self, node: Node, parts: list[Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import z3
 
 from symshape.algebra.nodes import Predicate, Symbol
-from symshape.algebra.z3_export import Translator
+from symshape.algebra.z3_export import Translator, combined
 from symshape.interrupts import delivering_ctrl_c
 from symshape.prover.solver.enumeration import Outcome, Point, ever_nearer
 
@@ -37,8 +37,10 @@ class Smt:
         self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], excluded: Sequence[Point]
     ) -> Outcome:
         """Values that seem to meet the conditions; False if none do; None if z3 cannot tell."""
-        others = [z3.Or([self._translate(s) != p[s.name] for s in symbols]) for p in excluded]
-        return self._check([*self._terms(conditions, symbols), *others], symbols, _STEPS_TO_DECIDE)
+        solver = self._solver(conditions, symbols, _STEPS_TO_DECIDE)
+        for point in excluded:
+            solver.add(z3.Or([self._translate(s) != point[s.name] for s in symbols]))
+        return self._check(solver, symbols)
 
     @delivering_ctrl_c(at_once=False)
     def shrink(
@@ -49,11 +51,15 @@ class Smt:
         origin: Point,
     ) -> list[Point]:
         """`point` and solutions ever nearer to `origin`, as far as z3 finds them quickly."""
-        terms = self._terms(conditions, symbols)
+        solver = self._solver(conditions, symbols, _STEPS_TO_SHRINK)
         total = z3.Sum([z3.Abs(self._translate(s) - origin.get(s.name, 0)) for s in symbols])
 
         def within(limit: int) -> Outcome:
-            return self._check([*terms, total <= limit], symbols, _STEPS_TO_SHRINK) or False
+            solver.push()
+            solver.add(total <= limit)
+            outcome = self._check(solver, symbols)
+            solver.pop()
+            return outcome or False
 
         return ever_nearer(point, origin, within, _MAX_SHRINKING_ROUNDS)[0]
 
@@ -62,8 +68,8 @@ class Smt:
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
     ) -> list[Predicate] | None:
         """Some of the facts that give `claim` within the declared bounds, if z3 finds any."""
-        solver = limited_solver(self._context, _STEPS_TO_SHRINK * 5)
-        solver.add(*self._terms([], symbols), z3.Not(self._translate(claim)))
+        solver = self._solver([], symbols, _STEPS_TO_SHRINK * 5)
+        solver.add(z3.Not(self._translate(claim)))
         labels = [z3.Bool(f"<fact {index}>", self._context) for index in range(len(facts))]
         for label, fact in zip(labels, facts, strict=True):
             solver.add(z3.Implies(label, self._translate(fact)))
@@ -72,15 +78,18 @@ class Smt:
         used = {label.get_id() for label in solver.unsat_core()}
         return [fact for label, fact in zip(labels, facts, strict=True) if label.get_id() in used]
 
-    def _terms(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> list[Any]:
-        terms = [self._translate(condition) for condition in conditions]
+    def _solver(
+        self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], steps: int
+    ) -> Any:
+        """One that knows the conditions and the declared bounds, and has `steps` for each check."""
+        terms = [z3.BoolVal(True, self._context), *map(self._translate, conditions)]
         terms += [self._translate(s) >= s.low for s in symbols if s.low is not None]
-        return terms + [self._translate(s) <= s.high for s in symbols if s.high is not None]
-
-    def _check(self, terms: list[Any], symbols: Sequence[Symbol], steps: int) -> Outcome:
+        terms += [self._translate(s) <= s.high for s in symbols if s.high is not None]
         solver = limited_solver(self._context, steps)
-        for term in terms:  # `solver.add` would take longer to check their sorts than z3 to solve
-            z3.Z3_solver_assert(self._context.ref(), solver.solver, term.as_ast())
+        solver.add(combined("and", terms))
+        return solver
+
+    def _check(self, solver: Any, symbols: Sequence[Symbol]) -> Outcome:
         outcome = solver.check()
         if outcome != z3.sat:
             return False if outcome == z3.unsat else None
