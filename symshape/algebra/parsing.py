@@ -1,6 +1,7 @@
 """Reads Python expression syntax into nodes. The text is parsed and walked, never run."""
 
 import ast
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -16,6 +17,10 @@ from symshape.errors import InputError, LimitError, SymshapeError
 MAX_CHARACTERS = 50_000
 # Some releases of Python count a tree's depth in one place for all threads, and fail if two parse.
 _PARSING = RLock()
+if hasattr(os, "register_at_fork"):  # a child would wait for a thread that it does not have
+    os.register_at_fork(
+        before=_PARSING.acquire, after_in_parent=_PARSING.release, after_in_child=_PARSING.release
+    )
 # Python's parser warns about strings with odd escapes, and about numbers such as `1if`.
 _DRAWS_WARNING = re.compile(r"\\|\d\.?[a-zA-Z]")
 # A name that is no identifier has the separators of a path, and no sign of arithmetic but `/`.

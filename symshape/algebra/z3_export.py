@@ -27,7 +27,7 @@ def combined(function: str, terms: Sequence[Any]) -> Any:
 
 
 class Translator:
-    """Translates into one z3 context, sharing work between nodes.
+    """A map from nodes to the terms of one z3 context, which shares work between them.
 
     z3's integers have no floats, bit operations or symbolic powers. Those are refused, unless
     `approximate` is set. Each then becomes an unknown function of its integer operands: whatever

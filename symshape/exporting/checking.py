@@ -11,7 +11,7 @@ from symshape.algebra.printing import show
 from symshape.display.text import describe_point, listing, shortened
 from symshape.errors import ExportError
 from symshape.exporting.attempts import Attempt
-from symshape.exporting.formats import Runner, Writer
+from symshape.exporting.formats import ProgramWriter, Runner
 from symshape.prover.solver.enumeration import Point
 from symshape.tracer.lowering.convention import plain_leaves
 from symshape.tracer.recording.examples import Arguments
@@ -23,9 +23,9 @@ _MASKED = 1e9  # values beyond it stand for infinity, and count as 0 in that mea
 
 
 class Checker:
-    """Raises `ExportError` where the file is wrong."""
+    """A comparison of a written file with eager. It raises `ExportError` where they differ."""
 
-    def __init__(self, attempt: Attempt, writer: Writer, run: Runner) -> None:
+    def __init__(self, attempt: Attempt, writer: ProgramWriter, run: Runner) -> None:
         self._attempt, self._writer, self._run = attempt, writer, run
         self.is_random = False  # if so, another runtime's results were compared by shape alone
 

@@ -11,7 +11,7 @@ from symshape.errors import InputError, MissingDependencyError
 Runner = Callable[[Sequence[Any], dict[str, Any]], list[Any]]
 
 
-class Writer(Protocol):
+class ProgramWriter(Protocol):
     """A program in the form of one kind of file."""
 
     runtime: str  # what runs the file

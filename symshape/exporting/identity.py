@@ -19,13 +19,14 @@ def _leaves(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Tree, list[
 
 def apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The arguments with a new tensor for each that is repeated, or None if none is."""
-    (tree, leaves), seen = _leaves(args, kwargs), set[int]()
-    repeats = [isinstance(x, torch.Tensor) and (id(x) in seen or seen.add(id(x))) for x in leaves]  # type: ignore[func-returns-value]
-    pairs = zip(leaves, repeats, strict=True)
-    fresh = (
-        torch.empty_like(x, requires_grad=x.requires_grad) if is_new else x for x, is_new in pairs
-    )
-    return tree.build(fresh) if any(repeats) else None
+    tree, leaves = _leaves(args, kwargs)
+    firsts: dict[int, int] = {}
+    repeats = {
+        position: torch.empty_like(x, requires_grad=x.requires_grad)
+        for position, x in enumerate(leaves)
+        if isinstance(x, torch.Tensor) and firsts.setdefault(id(x), position) != position
+    }
+    return tree.build(repeats.get(*item) for item in enumerate(leaves)) if repeats else None
 
 
 def interchangeable(examples: Examples) -> list[set[int]]:

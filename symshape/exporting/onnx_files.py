@@ -21,7 +21,7 @@ from symshape.errors import UnsupportedError
 from symshape.exporting import onnx_numbers, onnx_operators
 from symshape.exporting.formats import Runner
 from symshape.tracer.api import Trace
-from symshape.tracer.lowering.advising import Adviser
+from symshape.tracer.lowering.advising import TraceAdviser
 
 MAX_INLINE_BYTES = 1_900_000_000  # of weights. A protobuf message holds 2 GiB in all.
 
@@ -49,7 +49,7 @@ class OnnxWriter:
         metadata = {"version": about["version"], "accepts": about["accepts"]}
         self._model.metadata_props["symshape"] = json.dumps(metadata)
         adviser = adviser_of(program)
-        assert isinstance(adviser, Adviser)
+        assert isinstance(adviser, TraceAdviser)
         self.doubts = list(adviser.assumed)
         self.notes = [f"torch's exporter assumed {text}." for text in dict.fromkeys(adviser.unread)]
         if captured.written_leaves:

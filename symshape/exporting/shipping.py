@@ -11,7 +11,7 @@ from symshape.display.text import describe_point, model_name
 from symshape.errors import ExportError, InputError, UnsupportedError
 from symshape.exporting.attempts import Attempt
 from symshape.exporting.checking import Checker
-from symshape.exporting.formats import Writer, suffix_of
+from symshape.exporting.formats import ProgramWriter, suffix_of
 from symshape.exporting.probes import Probes
 from symshape.exporting.pt2_files import Pt2Writer
 from symshape.exporting.receipt import Receipt
@@ -42,7 +42,7 @@ def ship(attempt: Attempt, path: str, begin: Callable[[str], None]) -> Receipt:
     return receipt._about(model_name(attempt.examples.model))
 
 
-def _writer(attempt: Attempt, program: torch.export.ExportedProgram, path: str) -> Writer:
+def _writer(attempt: Attempt, program: torch.export.ExportedProgram, path: str) -> ProgramWriter:
     if suffix_of(path) == ".pt2":
         return Pt2Writer(program)
     from symshape.exporting.onnx_files import OnnxWriter
@@ -50,7 +50,7 @@ def _writer(attempt: Attempt, program: torch.export.ExportedProgram, path: str) 
     return OnnxWriter(attempt.trace, program, path)
 
 
-def _checked(attempt: Attempt, writer: Writer, probes: Probes, draft: str) -> Receipt:
+def _checked(attempt: Attempt, writer: ProgramWriter, probes: Probes, draft: str) -> Receipt:
     try:
         checker = Checker(attempt, writer, writer.load(draft))
     except Exception as error:

@@ -15,7 +15,7 @@ import symshape as ss
 from symshape.onnx import rules  # noqa: F401
 from symshape.onnx.inputs import declare_inputs
 from symshape.onnx.schemas import type_of
-from symshape.onnx.scopes import MAX_NODES, Missing, Reading, Scope, opsets_of, require_text
+from symshape.onnx.scopes import MAX_NODES, GraphScope, Missing, ModelRun, opsets_of, require_text
 from symshape.onnx.values import Shape, Value, key
 
 MAX_BYTES = 2**31  # protobuf reads no more
@@ -37,7 +37,7 @@ class OnnxGraph:
     def __init__(
         self,
         model: onnx.ModelProto,
-        run: Reading,
+        run: ModelRun,
         values: Mapping[str, Value],
         name: str,
     ) -> None:
@@ -139,7 +139,7 @@ def from_onnx(
         raise ss.InputError(f'assume must be a list of texts such as "n <= 512", got {assume!r}')
     model, name = _model(path_or_proto)
     opsets, env = opsets_of(model), ss.ShapeEnv()
-    run = Reading(env, {(f.domain, f.name, f.overload): f for f in model.functions})
+    run = ModelRun(env, {(f.domain, f.name, f.overload): f for f in model.functions})
     if not _OLDEST_OPSET <= opsets.get("", _OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
         run.doubts[f"opset {opsets['']}: its operators may differ from the ones known"] = None
     values = declare_inputs(env, model.graph, shapes, texts)
@@ -150,7 +150,7 @@ def from_onnx(
         if value.shape is None:
             run.doubts[f"the input {input_name}: it has no shape; give it a spec"] = None
     try:
-        Scope(run, opsets, values).run_graph(model.graph)
+        GraphScope(run, opsets, values).run_graph(model.graph)
     except ss.ShapeError as error:
         raise ss.ShapeError(f"{name} accepts none of these sizes: {error}") from None
     except Missing as missing:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, helper
 
 import symshape as ss
-from symshape.onnx.values import Shape, Unknown, Value, has_few_items
+from symshape.onnx.values import CannotTell, Shape, Value, has_few_items
 
 if TYPE_CHECKING:
-    from symshape.onnx.scopes import Scope
+    from symshape.onnx.scopes import GraphScope
 
 # It gives a shape or a `Value`, or a list of those for several outputs.
-Rule = Callable[["Call"], Any]
+Rule = Callable[["OnnxCall"], Any]
 RULES: dict[tuple[str, str], Rule] = {}
 
 
@@ -26,14 +26,14 @@ def rule(names: str, domain: str = "") -> Callable[[Rule], Rule]:
     return register
 
 
-class Call:
-    """`call[i]` is the shape of input `i`. An input that is left out is None in `inputs`."""
+class OnnxCall:
+    """One node. `call[i]` is the shape of input `i`. One that is left out is None in `inputs`."""
 
     __slots__ = ("attributes", "env", "inputs", "kind", "opset", "outputs", "scope")
 
     def __init__(
         self,
-        scope: Scope,
+        scope: GraphScope,
         kind: str,
         inputs: Sequence[Value | None],
         attributes: Mapping[str, AttributeProto],
@@ -53,7 +53,7 @@ class Call:
 
     def __getitem__(self, position: int) -> Shape:
         if (shape := self.value(position).shape) is None:
-            raise Unknown
+            raise CannotTell
         return shape
 
     @property
@@ -121,7 +121,7 @@ class Call:
         if value.items is None:
             shape = self[position]
             if not has_few_items(shape):
-                raise Unknown(f"the length of input {position} is not known")
+                raise CannotTell(f"the length of input {position} is not known")
             if not value.on_data:
                 self.scope.doubt(f"the values of input {position} were not worked out")
             return self.scope.symbols_for(value)
@@ -134,7 +134,7 @@ class Call:
             return found
         items = [] if self[position] == (0,) else self.value(position).items
         if items is None or not all(isinstance(item, (int, float)) for item in items):
-            raise Unknown(f"input {position} is not a constant")
+            raise CannotTell(f"input {position} is not a constant")
         return items
 
     def rearranged(self, shape: Sequence[Any]) -> Value:

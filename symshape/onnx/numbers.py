@@ -1,7 +1,7 @@
 """Arithmetic on the elements of small tensors, as ONNX does it.
 
 An integer is an int or a `SymInt`, and a double a float or a `SymFloat`. A float of 32 bits that
-depends on sizes is a `FloatRatio`. Each function raises `Unknown` where no formula is exact.
+depends on sizes is a `FloatRatio`. Each function raises `CannotTell` where no formula is exact.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.onnx.calls import Call
-from symshape.onnx.values import INTEGERS, Unknown, key
+from symshape.onnx.calls import OnnxCall
+from symshape.onnx.values import INTEGERS, CannotTell, key
 
 WIDE_INTEGERS = (TensorProto.INT64, TensorProto.INT32)
 _PLAIN = (bool, int, float)
@@ -50,14 +50,14 @@ def _exact(number: Any) -> FloatRatio:
         top, bottom = float(number).as_integer_ratio()
         if bottom <= 2**_MAX_BITS and abs(top) < 2**16:
             return FloatRatio(top, bottom)
-    raise Unknown
+    raise CannotTell
 
 
 def _has_many_bits(factor: float) -> bool:
     return not factor.is_integer() and max(factor.as_integer_ratio()) > 2**_MAX_BITS
 
 
-def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
+def _single(function: Callable[..., Any], call: OnnxCall, a: Any, b: Any) -> Any:
     if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
         with np.errstate(all="ignore"):
             return function(np.float32(a), np.float32(b)).item()
@@ -65,7 +65,7 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
         is_size = isinstance(size, FloatRatio) and key(size.bottom) == 1
         if is_size and type(factor) is float and factor > 0 and _has_many_bits(factor):
             if not call.knows(size.top >= 0):
-                raise Unknown
+                raise CannotTell
             return Scaled(size, factor)
     (p, q, _, ours), (r, s, _, theirs) = _exact(a), _exact(b)
     passed = (*ours, *theirs)
@@ -73,7 +73,7 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
         return FloatRatio(p * r, q * s, passed=(*passed, p * r))
     if function is operator.truediv:
         if not call.knows(r > 0):
-            raise Unknown
+            raise CannotTell
         is_rounded = not (type(r) is int and r.bit_count() == 1)
         return FloatRatio(p * s, q * r, is_rounded, (*passed, p * s) if is_rounded else passed)
     result = function(p * s, r * q)
@@ -83,12 +83,12 @@ def _single(function: Callable[..., Any], call: Call, a: Any, b: Any) -> Any:
     return FloatRatio(result, q * s, passed=(*passed, result))
 
 
-def _rely_on(call: Call, passed: Sequence[Any]) -> None:
+def _rely_on(call: OnnxCall, passed: Sequence[Any]) -> None:
     for number in passed:
         call.scope.hold_while(number, _WHOLE_FLOATS)
 
 
-def scaled(call: Call, size: Any, factor: float) -> Any:
+def scaled(call: OnnxCall, size: Any, factor: float) -> Any:
     """The floor of `size * factor`, where both and their product are floats of 32 bits."""
     call.require(0 < factor < math.inf)
     if type(size) is int:
@@ -110,7 +110,7 @@ def scaled(call: Call, size: Any, factor: float) -> Any:
     return math.trunc(spread - (spread - product))
 
 
-def floor(call: Call, number: Any) -> Any:
+def floor(call: OnnxCall, number: Any) -> Any:
     if isinstance(number, Scaled):
         return scaled(call, floor(call, number.size), number.factor)
     if isinstance(number, FloatRatio):
@@ -119,15 +119,15 @@ def floor(call: Call, number: Any) -> Any:
     return math.floor(number)
 
 
-def ceiling(call: Call, number: Any) -> Any:
+def ceiling(call: OnnxCall, number: Any) -> Any:
     if isinstance(number, Scaled):
-        raise Unknown
+        raise CannotTell
     if isinstance(number, FloatRatio):
         return -floor(call, number._replace(top=-number.top))
     return math.ceil(number)
 
 
-def steps_between(call: Call, start: Any, limit: Any, step: Any) -> Any:
+def steps_between(call: OnnxCall, start: Any, limit: Any, step: Any) -> Any:
     """`ceil((limit - start) / step)`, or None if that is not known exactly."""
     if all(isinstance(number, _PLAIN) for number in (start, limit, step)):
         call.require(step != 0)
@@ -136,20 +136,20 @@ def steps_between(call: Call, start: Any, limit: Any, step: Any) -> Any:
         return ceiling(
             call, _single(operator.truediv, call, _single(operator.sub, call, limit, start), step)
         )
-    except Unknown:
+    except CannotTell:
         return None
 
 
-def _truncated(call: Call, top: Any, bottom: Any) -> Any:
+def _truncated(call: OnnxCall, top: Any, bottom: Any) -> Any:
     call.require(bottom != 0)
     if call.knows(top >= 0) and call.knows(bottom > 0):
         return top // bottom
     return call.choose((top >= 0) == (bottom > 0), top // bottom, -(-top // bottom))
 
 
-def cast(call: Call, number: Any, source: int, target: int) -> Any:
+def cast(call: OnnxCall, number: Any, source: int, target: int) -> Any:
     if isinstance(number, float) and not math.isfinite(number) and target in INTEGERS:
-        raise Unknown
+        raise CannotTell
     if source == target:
         return number
     if isinstance(number, FloatRatio):
@@ -163,7 +163,7 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
             return _truncated(call, number.top, number.bottom)
         whole = floor(call, number) if isinstance(number, Scaled) else math.trunc(number)
         if target == TensorProto.INT32 and type(whole) is int and not -(2**31) <= whole < 2**31:
-            raise Unknown
+            raise CannotTell
         if target == TensorProto.INT32:
             call.scope.hold_while(whole, 2**31 - 1)
         return whole
@@ -173,7 +173,7 @@ def cast(call: Call, number: Any, source: int, target: int) -> Any:
     if target == TensorProto.FLOAT and not isinstance(number, ss.SymFloat):
         is_plain = not isinstance(number, ss.SymInt)
         return float(np.float32(number)) if is_plain else FloatRatio(number, passed=(number,))
-    raise Unknown
+    raise CannotTell
 
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -188,7 +188,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
 }
 
 
-def binary(call: Call, kind: str, dtype: int, a: Any, b: Any) -> Any:
+def binary(call: OnnxCall, kind: str, dtype: int, a: Any, b: Any) -> Any:
     is_integer = dtype in WIDE_INTEGERS
     if is_integer and kind == "Div":
         return _truncated(call, a, b)
@@ -198,31 +198,31 @@ def binary(call: Call, kind: str, dtype: int, a: Any, b: Any) -> Any:
     if is_integer and kind == "Pow" and type(b) is int and 0 <= b <= 8:
         return a**b
     if kind not in _BINARY:
-        raise Unknown
+        raise CannotTell
     function = _BINARY[kind]
     is_huge = is_integer and any(type(n) is int and abs(n) >= 2**62 for n in (a, b))
     may_wrap = is_huge and kind in ("Add", "Sum", "Sub", "Mul")
     if may_wrap and not call.knows(abs(function(a, b)) < 2**63):
-        raise Unknown
+        raise CannotTell
     if dtype == TensorProto.FLOAT:
         is_extremum = kind in ("Max", "Min") and isinstance(a, _PLAIN) and isinstance(b, _PLAIN)
         result = function(a, b) if is_extremum else _single(function, call, a, b)
     elif is_integer or dtype in (TensorProto.BOOL, TensorProto.DOUBLE):
         if kind == "Div" and not isinstance(b, ss.SymFloat) and not b:
-            raise Unknown
+            raise CannotTell
         result = function(a, b)
     else:
-        raise Unknown
+        raise CannotTell
     if isinstance(result, ss.SymBool) and (answer := call.env.decide(result)) is not None:
         return answer
     return result
 
 
-def unary(call: Call, kind: str, dtype: int, number: Any) -> Any:
+def unary(call: OnnxCall, kind: str, dtype: int, number: Any) -> Any:
     if kind == "Not":
         return not number if type(number) is bool else ~number
     if isinstance(number, float) and not math.isfinite(number):
-        raise Unknown
+        raise CannotTell
     if kind in ("Floor", "Ceil") and dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
         whole = (floor if kind == "Floor" else ceiling)(call, number)
         return (
@@ -236,4 +236,4 @@ def unary(call: Call, kind: str, dtype: int, number: Any) -> Any:
         return -number if kind == "Neg" else abs(number)
     if kind == "Sqrt" and type(number) is float and number >= 0 and dtype == TensorProto.FLOAT:
         return float(np.sqrt(np.float32(number)))
-    raise Unknown
+    raise CannotTell

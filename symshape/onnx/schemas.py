@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
-from symshape.onnx.calls import Call
+from symshape.onnx.calls import OnnxCall
 from symshape.onnx.values import Value
 
 _NAMING_A_TYPE = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
@@ -38,7 +38,7 @@ def _sources(domain: str, kind: str, opset: int) -> list[tuple[int | None, int]]
     return found
 
 
-def result_types(call: Call, domain: str) -> list[int]:
+def result_types(call: OnnxCall, domain: str) -> list[int]:
     """0 where it is not known."""
     types = []
     for position, only in _sources(domain, call.kind, call.opset):

@@ -12,9 +12,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 import symshape as ss
-from symshape.onnx.calls import RULES, Call
+from symshape.onnx.calls import RULES, OnnxCall
 from symshape.onnx.schemas import body_of, result_types
-from symshape.onnx.values import INTEGERS, Unknown, Value, of_tensor
+from symshape.onnx.values import INTEGERS, CannotTell, Value, of_tensor
 
 MAX_NODES, MAX_DEPTH, MAX_RANK = 200_000, 50, 64
 FAILURES = (ss.ShapeError, ss.ContradictionError, ss.DivisionByZeroError)
@@ -28,7 +28,7 @@ class Missing(Exception):
 
 
 @dataclass
-class Reading:
+class ModelRun:
     """What all the scopes of one model share.
 
     `doubts` say why the answer is not exact, and `remarks` where a runtime is laxer than the
@@ -45,12 +45,12 @@ class Reading:
     place: str = ""
 
 
-class Scope:
-    """The `values` by name. `given` has the attributes of the call, in a function's body."""
+class GraphScope:
+    """One graph's `values` by name. In a function's body, `given` has the call's attributes."""
 
     def __init__(
         self,
-        run: Reading,
+        run: ModelRun,
         opsets: Mapping[str, int],
         values: MutableMapping[str, Value],
         given: Mapping[str, AttributeProto] | None = None,
@@ -96,7 +96,7 @@ class Scope:
         own |= dict(zip([value.name for value in graph.input], inputs, strict=True))
         values, place = ChainMap(own, self.values), self._run.place
         try:
-            inner = Scope(self._run, self._opsets, values, self._given, self._depth + 1)
+            inner = GraphScope(self._run, self._opsets, values, self._given, self._depth + 1)
             return inner.run_graph(graph)
         finally:
             self._run.place = place
@@ -155,7 +155,7 @@ class Scope:
         attributes, opset = self._attributes(node), self._opsets.get(domain, 1)
         if function := self._run.functions.get((domain, kind, node.overload)):
             return self._call(function, inputs, attributes, "")
-        call = Call(self, kind, inputs, attributes, count, opset)
+        call = OnnxCall(self, kind, inputs, attributes, count, opset)
         on_data = any(value.on_data for value in inputs if value)
         counts = on_data and any(value.is_count for value in inputs if value)
         try:
@@ -164,10 +164,10 @@ class Scope:
             elif function := body_of(node, domain, opset, inputs, attributes.values()):
                 return self._call(function, inputs, attributes, self._run.place)
             else:
-                raise Unknown(f"there is no rule for {f'{domain} {kind}'.strip()}")
-        except (Unknown, ss.DataDependentError) as obstacle:
+                raise CannotTell(f"there is no rule for {f'{domain} {kind}'.strip()}")
+        except (CannotTell, ss.DataDependentError) as obstacle:
             if obstacle.args:
-                is_ours = isinstance(obstacle, Unknown)
+                is_ours = isinstance(obstacle, CannotTell)
                 self.doubt(str(obstacle) if is_ours else "the rank of its result depends on sizes")
             found, on_data = [], on_data or (domain, kind) not in RULES
         found = [*(found if type(found) is list else [found]), *[None] * count][:count]
@@ -205,7 +205,7 @@ class Scope:
         )
         given = {default.name: default for default in function.attribute_proto} | dict(attributes)
         opsets = {**self._opsets, **opsets_of(function)}
-        body = Scope(self._run, opsets, values, given, self._depth + 1)
+        body = GraphScope(self._run, opsets, values, given, self._depth + 1)
         body._run_nodes(function.node, place)
         return [values.get(name) or Value() for name in function.output]
 

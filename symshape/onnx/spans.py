@@ -6,7 +6,7 @@ from operator import or_
 from typing import Any
 
 import symshape as ss
-from symshape.onnx.calls import Call
+from symshape.onnx.calls import OnnxCall
 from symshape.onnx.values import INTEGERS, Span, Value, is_static, key
 
 
@@ -18,7 +18,7 @@ def span_of(value: Value) -> Span | None:
 
 
 def require_between(
-    call: Call, position: int, low: Any, high: Any, part: Value | None = None
+    call: OnnxCall, position: int, low: Any, high: Any, part: Value | None = None
 ) -> None:
     """That the elements of an input, or of a `part` of it, are in range. Data is taken to be."""
     empty = reduce(or_, [n == 0 for n in call[position] if not call.knows(n > 0)], False)
@@ -48,7 +48,7 @@ def hull(values: Sequence[Value]) -> Span | None:
     return Span(reduce(ss.sym_min, lows), reduce(ss.sym_max, highs), is_reached=False)
 
 
-def combined(call: Call, first: Value, second: Value) -> Span | None:
+def combined(call: OnnxCall, first: Value, second: Value) -> Span | None:
     """For the result of a binary operator, if it is one that keeps or reverses the order."""
     if not ((a := span_of(first)) and (b := span_of(second))):
         return None

@@ -25,7 +25,7 @@ _READABLE = {
 }
 
 
-class Unknown(Exception):
+class CannotTell(Exception):
     """A rule cannot tell. It has the reason, unless that is just an earlier unknown value."""
 
 

@@ -16,19 +16,19 @@ from symshape.interrupts import delivering_ctrl_c
 from symshape.ledger.values import SymInt
 from symshape.paths.confirming import Crash, crash_at
 from symshape.paths.domain import Domain
-from symshape.paths.returns import Spec, disagreements, read_specs
+from symshape.paths.returns import ResultSpec, disagreements, read_specs
 from symshape.paths.surveying import Surveyed, Surveyor
 from symshape.paths.verdicts import Declared, FailureMode, Part, Result, Unknown
 from symshape.prover.solver.enumeration import Point
 from symshape.shapes.arguments import assumptions
 from symshape.tracer.api import example_arguments, require_callable
-from symshape.tracer.exploring.budget import DEFAULT_STEPS, Budget
+from symshape.tracer.exploring.budget import DEFAULT_STEPS, SearchBudget
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.grouping import Doubt, Path, Raise, grouped
 from symshape.tracer.exploring.search import ON_DATA
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
-from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.recording.inputs import Inputs, TracingPlan
 
 
 def domain(
@@ -66,7 +66,10 @@ def checked(
     if type(budget) is not int or budget < 1:
         raise InputError(f"budget must be a positive number of steps, got {budget!r}")
     examples = Examples(model, *example_arguments(args, kwargs), shapes, assumptions(assume))
-    steps, plan = Budget(budget, progress), Plan("the graph is not kept", is_compiling=False)
+    steps, plan = (
+        SearchBudget(budget, progress),
+        TracingPlan("the graph is not kept", is_compiling=False),
+    )
     try:
         # Told that it is being compiled, a library skips what reads data, but maybe checks too.
         # So that is only the second attempt.
@@ -83,7 +86,7 @@ def checked(
         steps.finish()
 
 
-def _declare(examples: Examples, plan: Plan) -> Inputs:
+def _declare(examples: Examples, plan: TracingPlan) -> Inputs:
     """The arguments are made anew, so that none has strides that vary apart from its sizes."""
     env, (args, kwargs) = ShapeEnv(), examples.arguments(examples.given)
     ledger = env._ledger
@@ -98,7 +101,7 @@ def _declare(examples: Examples, plan: Plan) -> Inputs:
 
 
 def _sorted_out(
-    examples: Examples, inputs: Inputs, explorer: Surveyor, specs: list[Spec]
+    examples: Examples, inputs: Inputs, explorer: Surveyor, specs: list[ResultSpec]
 ) -> Domain:
     ledger, tree, start = inputs.env._ledger, explorer.tree, explorer.example
     results = []
@@ -145,7 +148,7 @@ def _sorted_out(
 
 
 def _confirmed(
-    tree: Cell[Path], declared: Declared, examples: Examples, plan: Plan
+    tree: Cell[Path], declared: Declared, examples: Examples, plan: TracingPlan
 ) -> dict[Raise, tuple[Point, Crash]]:
     """The smallest sizes for each way of failing, and what happens there.
 

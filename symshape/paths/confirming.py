@@ -15,7 +15,7 @@ from symshape.prover.solver.enumeration import Point
 from symshape.tracer.exploring.checkpoints import restore_environ
 from symshape.tracer.recording.capture import capture
 from symshape.tracer.recording.examples import Examples
-from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.recording.inputs import Inputs, TracingPlan
 
 
 class Crash(NamedTuple):
@@ -26,7 +26,7 @@ class Crash(NamedTuple):
     module: str
 
 
-def crash_at(examples: Examples, point: Point, plan: Plan) -> Crash | None:
+def crash_at(examples: Examples, point: Point, plan: TracingPlan) -> Crash | None:
     """None if the model runs at these sizes, or if a run on fake tensors cannot tell."""
     with suppress(LimitError):
         args, kwargs = examples.arguments(examples.sizes(point))

@@ -18,7 +18,7 @@ from symshape.shapes.spec import formula_of, spec_texts
 _ANY_SIZE, _ANY_SIZES = "_", "..."
 
 
-class Spec(NamedTuple):
+class ResultSpec(NamedTuple):
     """The expected sizes of the tensor that the `keys` lead to. A text stands for any."""
 
     keys: tuple[Any, ...]
@@ -26,14 +26,14 @@ class Spec(NamedTuple):
     sizes: list[Expr | str]
 
 
-def read_specs(returns: Any, ledger: Ledger, keys: tuple[Any, ...] = ()) -> Iterator[Spec]:
+def read_specs(returns: Any, ledger: Ledger, keys: tuple[Any, ...] = ()) -> Iterator[ResultSpec]:
     if isinstance(returns, str):
         try:
             texts = spec_texts(returns, "the result")
             sizes = [t if t in (_ANY_SIZE, _ANY_SIZES) else formula_of(t, ledger) for t in texts]
         except InputError as error:
             raise type(error)(f"in returns: {error}") from None
-        yield Spec(keys, returns, sizes)
+        yield ResultSpec(keys, returns, sizes)
     elif isinstance(returns, (Mapping, tuple, list)):
         for key, part in returns.items() if isinstance(returns, Mapping) else enumerate(returns):
             yield from read_specs(part, ledger, (*keys, key))
@@ -42,7 +42,7 @@ def read_specs(returns: Any, ledger: Ledger, keys: tuple[Any, ...] = ()) -> Iter
 
 
 def disagreements(
-    declared: Declared, result: Result, specs: list[Spec]
+    declared: Declared, result: Result, specs: list[ResultSpec]
 ) -> Iterator[FailureMode | Unknown]:
     """The sizes at which `result` does not meet `specs`, by the first spec that it breaks."""
     algebra, remaining = declared.ledger.algebra, result.part.condition
@@ -81,12 +81,12 @@ def _place_of(keys: tuple[Any, ...], places: list[Place]) -> Place | None:
     return next((place for place in places if len(place) == len(keys)), None)
 
 
-def _expanded(spec: Spec, rank: int) -> list[Expr | str]:
+def _expanded(spec: ResultSpec, rank: int) -> list[Expr | str]:
     spare = [_ANY_SIZE] * (rank - len(spec.sizes) + 1)
     return [size for given in spec.sizes for size in (spare if given == _ANY_SIZES else [given])]
 
 
-def _meets(shape: Shape, spec: Spec, ledger: Ledger) -> Predicate:
+def _meets(shape: Shape, spec: ResultSpec, ledger: Ledger) -> Predicate:
     algebra, sizes = ledger.algebra, _expanded(spec, len(shape))
     if len(sizes) != len(shape):
         return algebra.false
@@ -95,13 +95,13 @@ def _meets(shape: Shape, spec: Spec, ledger: Ledger) -> Predicate:
     return logic.junction(algebra, True, [operators.compare("==", a, b) for a, b in pairs])
 
 
-def _mismatch(name: str, shape: Shape, spec: Spec, at: Evaluator) -> str:
+def _mismatch(name: str, shape: Shape, spec: ResultSpec, at: Evaluator) -> str:
     found = [at(size._node) if isinstance(size, SymInt) else size for size in shape]
     wanted = [size if isinstance(size, str) else at(size) for size in spec.sizes]
     return f"{name} has the shape {shape_text(found)}, but ({spec.text}) is {shape_text(wanted)}"
 
 
-def _missing(spec: Spec, result: Result) -> str:
+def _missing(spec: ResultSpec, result: Result) -> str:
     names = list(map(label_of, result.shapes))
     wanted = "result" + "".join(f"[{key!r}]" for key in spec.keys)
     return f"returns has a spec for {wanted}, but the tensors are {listing(names or ['none'])}"

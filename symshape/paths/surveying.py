@@ -12,7 +12,7 @@ from symshape.shapes.sizes import Shape
 from symshape.tracer.calls.trees import Key, Tree
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.grouping import Doubt, Path, Raise
-from symshape.tracer.exploring.search import Call, Explorer
+from symshape.tracer.exploring.search import ExploredCall, Explorer
 from symshape.tracer.fakes.fake import FakeTensor
 from symshape.tracer.state.attributes import unheard
 
@@ -34,11 +34,11 @@ class Surveyor(Explorer):
     tree: Cell[Path]
     outlines: dict[Path, dict[Place, int]]  # the rank of each tensor that a path returns
 
-    def begin(self, run: Callable[[], Any], roots: list[Any]) -> Call:
+    def begin(self, run: Callable[[], Any], roots: list[Any]) -> ExploredCall:
         return (_InnerCall if self.calls else _ModelCall)(self, run, roots)
 
 
-class _InnerCall(Call):
+class _InnerCall(ExploredCall):
     """The call of a module. It ends in doubt if only data could tell whether it passes."""
 
     def _ending(self, error: BaseException | None, entries: list[Entry]) -> Raise | Doubt | None:

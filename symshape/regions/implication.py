@@ -22,7 +22,7 @@ _STEPS_PER_PREMISE, _STEPS_PER_SEARCH = 50, 300_000
 
 
 class Judge:
-    """Holds a stack of premises. Once its budget is spent, every answer is None."""
+    """A solver with a stack of premises. Once its budget is spent, every answer is None."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

@@ -13,7 +13,7 @@ from symshape.ledger.functions import evaluate
 from symshape.ledger.values import Symbolic, SymBool
 from symshape.prover.solver.enumeration import Point, distance
 from symshape.shapes.arguments import assumptions
-from symshape.testing.paths import Domain, Run, parameters_of
+from symshape.testing.paths import Run, SizeSpace, parameters_of
 
 # A claim, and what to say about it at a point where it fails.
 _Check = tuple[SymBool | bool, Callable[[Point], str]]
@@ -94,7 +94,7 @@ def _failures_on_every_path(
 ) -> list[tuple[Point, str]]:
     names = [_names(formula) for formula in formulas]
     sizes = [name for own in names for name in own]
-    domain = Domain(_with_assumed(sizes, assumptions(assume)), assume, low, high)
+    domain = SizeSpace(_with_assumed(sizes, assumptions(assume)), assume, low, high)
 
     def compute(env: ShapeEnv) -> list[Any]:
         values = []
@@ -132,7 +132,7 @@ def _with_assumed(sizes: list[str], conditions: list[str]) -> list[str]:
 
 
 def _compare_with_ints(
-    formulas: list[Any], names: list[list[str]], run: Run, domain: Domain
+    formulas: list[Any], names: list[list[str]], run: Run, domain: SizeSpace
 ) -> None:
     """A function that can tell symbols from ints is not the function that its callers get."""
 

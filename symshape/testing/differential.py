@@ -9,7 +9,7 @@ from symshape.errors import GuardError, InputError, MissingDependencyError
 from symshape.ledger.functions import evaluate
 from symshape.prover.solver.enumeration import Point, distance, points_around
 from symshape.testing.boundaries import boundary_sizes, ordinary_sizes
-from symshape.testing.paths import SPREAD, Domain, Run, parameters_of, spread
+from symshape.testing.paths import SPREAD, Run, SizeSpace, parameters_of, spread
 
 _SMALL_POINTS = 200
 _MAX_EXPLORED_PATHS = 32
@@ -30,7 +30,7 @@ def check_rule(
     result is held to every size that its guards accept, so a missing guard is found as well.
     """
     __tracebackhide__ = True
-    domain = Domain(parameters_of(rule), assume, min, max)
+    domain = SizeSpace(parameters_of(rule), assume, min, max)
     if set(parameters_of(operation)) != set(domain.names):
         raise InputError(
             f"the rule takes {domain.names}, but the operation {parameters_of(operation)}"

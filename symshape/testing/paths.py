@@ -45,7 +45,7 @@ class Run(NamedTuple):
     error: Exception | None
 
 
-class Domain:
+class SizeSpace:
     """Named sizes, each from `low` to `high`, that meet the conditions in `assume`."""
 
     def __init__(

@@ -34,7 +34,7 @@ from symshape.tracer.ir.info import info_of
 from symshape.tracer.recording.capture import Capture, Director, capture
 from symshape.tracer.recording.changes import ChangedConstants
 from symshape.tracer.recording.custom_functions import StaleCall
-from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.recording.inputs import Inputs, TracingPlan
 from symshape.tracer.recording.recorder import ModuleCall
 from symshape.tracer.state.varying import Varying
 
@@ -252,7 +252,7 @@ def record(
     `varying` has what earlier calls have changed. Without it, the trace must serve later ones too.
     """
 
-    def run(plan: Plan, director: Director | None = None) -> tuple[Inputs, Capture]:
+    def run(plan: TracingPlan, director: Director | None = None) -> tuple[Inputs, Capture]:
         env = ShapeEnv()
         env._ledger.check_function = internals.CHECK_FUNCTION
         inputs = Inputs(env, model, args, kwargs, shapes, assume, plan)
@@ -272,7 +272,7 @@ def record(
             plan = plan._replace(pinned_at=_raised_at(error))
         return run(plan, director)
 
-    inputs, captured = run(Plan(finds_caches=varying is None, keeps_logs=keeps_logs))
+    inputs, captured = run(TracingPlan(finds_caches=varying is None, keeps_logs=keeps_logs))
     if plan := _with_inputs_for_what_varies(
         inputs, captured, Varying() if varying is None else varying
     ):
@@ -304,7 +304,7 @@ def record(
 
 def _with_inputs_for_what_varies(
     inputs: Inputs, captured: Capture, earlier: Varying
-) -> Plan | None:
+) -> TracingPlan | None:
     varying = Varying(earlier)
     varying.add(captured.outlook.varying)
     if not varying:

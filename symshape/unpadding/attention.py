@@ -14,7 +14,7 @@ PACKED_ON = {"cuda"}  # the kinds of device on which that beats a call for each 
 
 
 @dataclass(frozen=True)
-class Lengths:
+class RowSizes:
     """An argument that lists a size for each row."""
 
     size: Expr

@@ -15,22 +15,22 @@ import torch
 from symshape.algebra.arithmetic import multiply
 from symshape.algebra.nodes import Expr
 from symshape.bridge.internals.tracing import OpOverload
-from symshape.unpadding.attention import PACKED_ON, Lengths, attend_packed, attend_with_dropout
-from symshape.unpadding.operations import Operation, Value, Varies, overloads, parts_of
+from symshape.unpadding.attention import PACKED_ON, RowSizes, attend_packed, attend_with_dropout
+from symshape.unpadding.operations import RowOperation, RowValue, Varies, overloads, parts_of
 
 aten = torch.ops.aten
 
-Axes = Sequence[tuple[Value, int | None]]
+Axes = Sequence[tuple[RowValue, int | None]]
 
 
 class Joining(NamedTuple):
     """The axis of some operands. `instead` is the call to make, if that is another."""
 
     axes: Axes
-    instead: Operation | None = None
+    instead: RowOperation | None = None
 
 
-Rule = Callable[[Operation, int], Iterable[Joining]]
+Rule = Callable[[RowOperation, int], Iterable[Joining]]
 _RULES: dict[Any, Rule] = {}
 
 
@@ -42,7 +42,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def joinings(operation: Operation, axis: int) -> Iterable[Joining]:
+def joinings(operation: RowOperation, axis: int) -> Iterable[Joining]:
     target = operation.target
     if target in _RULES:
         return _RULES[target](operation, axis)
@@ -50,18 +50,18 @@ def joinings(operation: Operation, axis: int) -> Iterable[Joining]:
     return _pointwise(operation, axis) if is_aten and torch.Tag.pointwise in target.tags else ()
 
 
-def _shape(value: Value) -> tuple[Expr, ...]:
+def _shape(value: RowValue) -> tuple[Expr, ...]:
     assert value.shape is not None
     return value.shape
 
 
-def _tensors(*arguments: Any) -> list[Value]:
-    return [x for x in parts_of(arguments) if isinstance(x, Value) and x.shape is not None]
+def _tensors(*arguments: Any) -> list[RowValue]:
+    return [x for x in parts_of(arguments) if isinstance(x, RowValue) and x.shape is not None]
 
 
-def _broadcast(operation: Operation, axis: int, tensors: Iterable[Value]) -> Axes | None:
+def _broadcast(operation: RowOperation, axis: int, tensors: Iterable[RowValue]) -> Axes | None:
     """For operands that line up with the result from the right."""
-    shape, axes = operation.shapes[0], list[tuple[Value, int | None]]()
+    shape, axes = operation.shapes[0], list[tuple[RowValue, int | None]]()
     for x in tensors:
         own = axis + len(_shape(x)) - len(shape)
         size = _shape(x)[own] if own >= 0 else None
@@ -81,13 +81,13 @@ def _broadcast(operation: Operation, axis: int, tensors: Iterable[Value]) -> Axe
     "log_sigmoid __and__.Tensor __or__.Tensor floor_divide div.Tensor_mode rsub.Scalar copy "
     "rand_like randn_like real imag polar complex"
 )
-def _pointwise(operation: Operation, axis: int) -> Iterator[Joining]:
+def _pointwise(operation: RowOperation, axis: int) -> Iterator[Joining]:
     if axes := _broadcast(operation, axis, _tensors(operation.args, [*operation.kwargs.values()])):
         yield Joining(axes)
 
 
 @rule("reshape")
-def _reshape(operation: Operation, axis: int) -> Iterator[Joining]:
+def _reshape(operation: RowOperation, axis: int) -> Iterator[Joining]:
     """Blocks stay in order if as many elements lead up to the axis on both sides."""
     x, shape = operation.args[0], operation.shapes[0]
     one = shape[0].algebra.integer(1)
@@ -98,21 +98,21 @@ def _reshape(operation: Operation, axis: int) -> Iterator[Joining]:
 
 
 @rule("expand")
-def _expand(operation: Operation, axis: int) -> Iterator[Joining]:
+def _expand(operation: RowOperation, axis: int) -> Iterator[Joining]:
     x, shape = operation.args[0], operation.shapes[0]
     if axes := _broadcast(operation, axis, [x]):
         yield Joining(axes, replace(operation, args=[x, [*shape[:axis], -1, *shape[axis + 1 :]]]))
 
 
 @rule("repeat")
-def _repeat(operation: Operation, axis: int) -> Iterator[Joining]:
+def _repeat(operation: RowOperation, axis: int) -> Iterator[Joining]:
     x, counts = operation.args
     if counts[axis] == 1 and (own := axis + len(x.shape) - len(counts)) >= 0:
         yield Joining([(x, own)])
 
 
 @rule("transpose.int permute t mT numpy_T movedim.int movedim.intlist swapaxes swapdims")
-def _permutation(operation: Operation, axis: int) -> Iterator[Joining]:
+def _permutation(operation: RowOperation, axis: int) -> Iterator[Joining]:
     x, *others = operation.args
     numbered = torch.empty([2 + dim for dim in range(len(x.shape))], device="meta")
     yield Joining([(x, operation.target(numbered, *others, **operation.kwargs).shape[axis] - 2)])
@@ -125,7 +125,7 @@ def _permutation(operation: Operation, axis: int) -> Iterator[Joining]:
     "var.correction var.dim std.correction std.dim var_mean.correction logsumexp "
     "linalg_vector_norm topk sort argsort slice_scatter gather repeat_interleave.self_int"
 )
-def _along_others(operation: Operation, axis: int) -> Iterator[Joining]:
+def _along_others(operation: RowOperation, axis: int) -> Iterator[Joining]:
     """It works along `dim`, which it keeps or drops. Its tensors have one rank."""
     given = operation.given
     tensors, dims = _tensors([*given.values()]), given.get("dim", given.get("dims"))
@@ -141,13 +141,13 @@ def _along_others(operation: Operation, axis: int) -> Iterator[Joining]:
 
 
 @rule("stack")
-def _stack(operation: Operation, axis: int) -> Iterator[Joining]:
+def _stack(operation: RowOperation, axis: int) -> Iterator[Joining]:
     if axis != (new := operation.given["dim"] % len(operation.shapes[0])):
         yield Joining([(x, axis - (axis > new)) for x in operation.args[0]])
 
 
 @rule("index_select")
-def _index_select(operation: Operation, axis: int) -> Iterator[Joining]:
+def _index_select(operation: RowOperation, axis: int) -> Iterator[Joining]:
     x, dim, index = operation.args
     if axis != dim % len(x.shape):
         yield Joining([(x, axis), (index, None)])
@@ -156,7 +156,7 @@ def _index_select(operation: Operation, axis: int) -> Iterator[Joining]:
 
 
 @rule("embedding index.Tensor")
-def _lookup(operation: Operation, axis: int) -> Iterator[Joining]:
+def _lookup(operation: RowOperation, axis: int) -> Iterator[Joining]:
     table, *indices = parts_of(operation.args[:2])
     if len(indices) == 1 and not operation.given.get("scale_grad_by_freq"):
         (index,) = indices
@@ -167,7 +167,7 @@ def _lookup(operation: Operation, axis: int) -> Iterator[Joining]:
 def _trailing(count: Callable[[dict[str, Any]], int]) -> Rule:
     """For an operator that works within the last dimensions of its first operand."""
 
-    def join(operation: Operation, axis: int) -> Iterator[Joining]:
+    def join(operation: RowOperation, axis: int) -> Iterator[Joining]:
         x, *others = _tensors(operation.args, [*operation.kwargs.values()])
         if axis < len(_shape(x)) - count(operation.given):
             yield Joining([(x, axis), *[(other, None) for other in others]])
@@ -193,18 +193,18 @@ rule(
     "group_norm upsample_nearest1d.vec upsample_nearest2d.vec upsample_linear1d.vec "
     "upsample_bilinear2d.vec upsample_bicubic2d.vec"
 )
-def _by_sample(operation: Operation, axis: int) -> Iterable[Joining]:
+def _by_sample(operation: RowOperation, axis: int) -> Iterable[Joining]:
     return _trailing(lambda given: len(given["input"].shape) - 1)(operation, axis)
 
 
 @rule("batch_norm")
-def _batch_norm(operation: Operation, axis: int) -> Iterable[Joining]:
+def _batch_norm(operation: RowOperation, axis: int) -> Iterable[Joining]:
     is_pointwise = axis != 1 and not operation.given["training"]
     return _trailing(lambda given: 0)(operation, axis) if is_pointwise else ()
 
 
 @rule("matmul mm bmm addmm baddbmm")
-def _product(operation: Operation, axis: int) -> Iterator[Joining]:
+def _product(operation: RowOperation, axis: int) -> Iterator[Joining]:
     *added, left, right = _tensors(operation.args)
     rank = len(operation.shapes[0])
     if min(len(_shape(left)), len(_shape(right))) < 2:
@@ -221,7 +221,7 @@ def _product(operation: Operation, axis: int) -> Iterator[Joining]:
 
 
 @rule("einsum")
-def _einsum(operation: Operation, axis: int) -> Iterator[Joining]:
+def _einsum(operation: RowOperation, axis: int) -> Iterator[Joining]:
     equation, tensors = operation.args[:2]
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if not arrow or "." in equation:
@@ -236,7 +236,7 @@ def _einsum(operation: Operation, axis: int) -> Iterator[Joining]:
 
 
 @rule("scaled_dot_product_attention")
-def _attention(operation: Operation, axis: int) -> Iterator[Joining]:
+def _attention(operation: RowOperation, axis: int) -> Iterator[Joining]:
     given, shape = operation.given, operation.shapes[0]
     inputs = query, key, _ = [given.pop(name) for name in ("query", "key", "value")]
     mask = _tensors(given.pop("attn_mask"))
@@ -244,8 +244,8 @@ def _attention(operation: Operation, axis: int) -> Iterator[Joining]:
         return
     if axis == 0 and (masks := _broadcast(operation, 0, mask)) is not None:
         is_lean = operation.device == "cpu" and given["dropout_p"] != 0 and not mask
-        instead = Operation(attend_with_dropout, inputs, given) if is_lean else None
+        instead = RowOperation(attend_with_dropout, inputs, given) if is_lean else None
         yield Joining([*[(x, 0) for x in inputs], *masks], instead)
     elif axis == 2 and not mask and shape[0].value == 1 and operation.device in PACKED_ON:
-        args = [*inputs, Lengths(query.shape[2]), Lengths(key.shape[2])]
-        yield Joining([(x, 2) for x in inputs], Operation(attend_packed, args, given))
+        args = [*inputs, RowSizes(query.shape[2]), RowSizes(key.shape[2])]
+        yield Joining([(x, 2) for x in inputs], RowOperation(attend_packed, args, given))

@@ -67,7 +67,7 @@ def _rows_of(value: Any) -> tuple[list[Tensor], Sequence[int]]:
 
 
 class Batch:
-    """`columns` has the rows of each leaf that is taken by row, under the leaf's position."""
+    """The arguments of one call. `columns` has the rows of each leaf that is taken by row."""
 
     def __init__(
         self,

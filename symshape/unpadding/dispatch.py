@@ -16,7 +16,7 @@ from symshape.unpadding.batches import Batch, Dim
 from symshape.unpadding.looping import loop, shared_write
 from symshape.unpadding.operations import NoPlan
 from symshape.unpadding.plans import Plan, SharedWrite
-from symshape.unpadding.results import Assembler, Part
+from symshape.unpadding.results import Assembler, PartialResult
 
 MAX_TRACES = 32
 Groups = list[list[int]]
@@ -79,7 +79,7 @@ class RowDispatcher:
                 alone.append(left[0])
                 left = left[1:]
             waiting = left
-        parts: list[Part] = []
+        parts: list[PartialResult] = []
         for plan, own, values in served:
             try:
                 parts.append(plan.run(batch, own, values))

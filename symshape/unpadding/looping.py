@@ -12,7 +12,7 @@ from symshape.tracer.calls.holders import Holder
 from symshape.tracer.calls.trees import Tree, contents, has_parts
 from symshape.tracer.exploring.checkpoints import differs, holders_in
 from symshape.unpadding.batches import Batch
-from symshape.unpadding.results import Part
+from symshape.unpadding.results import PartialResult
 
 _WATCHED_ROWS = 2
 
@@ -25,7 +25,7 @@ def shared_write(name: str) -> UnsupportedError:
     )
 
 
-def loop(model: Callable[..., Any], batch: Batch, rows: Sequence[int]) -> Iterator[Part]:
+def loop(model: Callable[..., Any], batch: Batch, rows: Sequence[int]) -> Iterator[PartialResult]:
     owner = module_of(model)
     shared = _Shared(torch.nn.Module() if owner is None else owner, batch)
     for position, row in enumerate(rows):
@@ -53,7 +53,7 @@ def loop(model: Callable[..., Any], batch: Batch, rows: Sequence[int]) -> Iterat
                 "that, and pass the function to unpadded"
             )
         leaves: list[Any] = []
-        yield Part([row], Tree.of(result, leaves), leaves)
+        yield PartialResult([row], Tree.of(result, leaves), leaves)
 
 
 def _holders(value: Any) -> Sequence[Holder]:

@@ -57,7 +57,7 @@ class Varies(IntEnum):
 
 
 @dataclass(eq=False)
-class Value:
+class RowValue:
     """What one row has for an input or an operation. A tensor has a `shape`."""
 
     varies: Varies
@@ -65,8 +65,8 @@ class Value:
 
 
 @dataclass
-class Operation:
-    """A call. Its arguments hold a `Value` for each operand, and a formula for each size.
+class RowOperation:
+    """A call. Its arguments hold a `RowValue` for each operand, and a formula for each size.
 
     `shapes` has one for each tensor that it gives.
     """
@@ -74,7 +74,7 @@ class Operation:
     target: Any
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    result: Value = field(default_factory=lambda: Value(Varies.NEVER))
+    result: RowValue = field(default_factory=lambda: RowValue(Varies.NEVER))
     shapes: Sequence[tuple[Expr, ...]] = ()
     device: str = ""
 
@@ -94,30 +94,30 @@ def parts_of(argument: Any) -> Iterator[Any]:
         yield argument
 
 
-def operands_of(operation: Operation) -> list[Any]:
+def operands_of(operation: RowOperation) -> list[Any]:
     """The values and the formulas among its arguments."""
     parts = parts_of([operation.args, [*operation.kwargs.values()]])
-    return [part for part in parts if isinstance(part, (Value, Node))]
+    return [part for part in parts if isinstance(part, (RowValue, Node))]
 
 
-def varies(operand: Value | Node) -> Varies:
-    return operand.varies if isinstance(operand, Value) else Varies(bool(operand.symbols))
+def varies(operand: RowValue | Node) -> Varies:
+    return operand.varies if isinstance(operand, RowValue) else Varies(bool(operand.symbols))
 
 
-class Reader:
-    """Reads a graph into `operations`. None of them depends on how a tensor lies in memory."""
+class GraphReader:
+    """The `operations` of a graph so far. None of them depends on how a tensor lies in memory."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._algebra, self._facts = ledger.algebra, ledger.lasting_prover
         self.known: dict[fx.Node, Any] = {}
-        self.operations: list[Operation] = []
+        self.operations: list[RowOperation] = []
 
     def shape(self, meta: Meta) -> tuple[Expr, ...]:
         return tuple(self._facts.simplify(expr_of(size, self._algebra)) for size in meta.shape)
 
-    def add_input(self, node: fx.Node, kind: Varies) -> Value:
+    def add_input(self, node: fx.Node, kind: Varies) -> RowValue:
         meta = info_of(node).tensor
-        value = self.known[node] = Value(kind, self.shape(meta) if meta else None)
+        value = self.known[node] = RowValue(kind, self.shape(meta) if meta else None)
         return value
 
     def argument(self, argument: Any) -> Any:
@@ -136,7 +136,7 @@ class Reader:
         if info.redundant:
             return
         kwargs = {name: self.argument(value) for name, value in node.kwargs.items()}
-        operation = Operation(node.target, self.argument(node.args), kwargs)
+        operation = RowOperation(node.target, self.argument(node.args), kwargs)
         if _changes_nothing(operation) and not any(user.op == "output" for user in node.users):
             self.known[node] = operation.args[0]
             return
@@ -146,43 +146,43 @@ class Reader:
         metas = [info_of(n).tensor for n in ([node] if info.tensor else parts)]
         operation.shapes = [self.shape(meta) for meta in metas if meta]
         operation.device = info.tensor.device.type if info.tensor else ""
-        operation.result = Value(_kind(operation), operation.shapes[0] if info.tensor else None)
+        operation.result = RowValue(_kind(operation), operation.shapes[0] if info.tensor else None)
         self.known[node] = operation.result
         self.operations.append(operation)
 
     def _follows_from_sizes(self, formulas: Sequence[Node]) -> bool:
         return not any(formula.symbols & self._algebra.unbacked for formula in formulas)
 
-    def _in_usual_form(self, operation: Operation, meta: Meta) -> Operation:
+    def _in_usual_form(self, operation: RowOperation, meta: Meta) -> RowOperation:
         """It no longer takes an operand for just its shape or its dtype."""
         target, args, shape = operation.target, operation.args, list(self.shape(meta))
         if not self._follows_from_sizes(shape):
             is_view = target in overloads("view _unsafe_view")
-            return Operation(aten.reshape.default, args, {}) if is_view else operation
+            return RowOperation(aten.reshape.default, args, {}) if is_view else operation
         if target in _RESHAPES:
-            return Operation(aten.reshape.default, [args[0], shape], {})
+            return RowOperation(aten.reshape.default, [args[0], shape], {})
         if target in overloads("expand expand_as broadcast_to"):
-            return Operation(aten.expand.default, [args[0], shape], {})
+            return RowOperation(aten.expand.default, [args[0], shape], {})
         if target in overloads("type_as to.other"):
-            return Operation(aten.to.device, [args[0], meta.device, meta.dtype], {})
+            return RowOperation(aten.to.device, [args[0], meta.device, meta.dtype], {})
         if target in _FILLS:
             fill = operation.given.get("fill_value", _FILLS[target])
             options = {"dtype": meta.dtype, "device": meta.device}
-            return Operation(aten.full.default, [shape, fill], options)
+            return RowOperation(aten.full.default, [shape, fill], options)
         if target is aten.cat.default:  # it skips an empty vector, such as a new cache has
             tensors = [x for x in args[0] if len(x.shape) == len(shape)]
-            joined = Operation(target, [tensors, *args[1:]], operation.kwargs)
+            joined = RowOperation(target, [tensors, *args[1:]], operation.kwargs)
             return joined if all(x.shape for x in tensors) and tensors else operation
         return operation
 
 
-def _changes_nothing(operation: Operation) -> bool:
+def _changes_nothing(operation: RowOperation) -> bool:
     if operation.target is aten.dropout.default:
         return not operation.given["train"] or operation.given["p"] == 0
     return operation.target in (aten.contiguous.default, aten.alias.default)
 
 
-def _kind(operation: Operation) -> Varies:
+def _kind(operation: RowOperation) -> Varies:
     target = operation.target
     kind = max(map(varies, operands_of(operation)), default=Varies.NEVER)
     if target in runtime.GENERATOR_FUNCTIONS:

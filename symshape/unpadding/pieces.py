@@ -12,7 +12,7 @@ from symshape.algebra.nodes import Node
 Pieces = list[Any]
 
 
-class Scope(Enum):
+class Coverage(Enum):
     """What one piece serves. A *group* is the rows that have the same sizes."""
 
     SHARED = "every row alike"
@@ -22,10 +22,10 @@ class Scope(Enum):
     ROW = "one row"
 
 
-class Form(NamedTuple):
+class Arrangement(NamedTuple):
     """How a value is divided into pieces, and along which `axis` their rows are concatenated."""
 
-    scope: Scope
+    scope: Coverage
     axis: int | None = None
 
 
@@ -36,20 +36,20 @@ class Division:
         self.groups, self._evaluators = groups, list(map(Evaluator, sizes))
         places = {row: (g, at) for g, rows in enumerate(groups) for at, row in enumerate(rows)}
         self._places = [places[row] for row in range(len(places))]
-        self.counts = dict.fromkeys((Scope.SIZES, Scope.GROUP), len(groups))
-        self.counts |= {Scope.SHARED: 1, Scope.ALL: 1, Scope.ROW: len(places)}
+        self.counts = dict.fromkeys((Coverage.SIZES, Coverage.GROUP), len(groups))
+        self.counts |= {Coverage.SHARED: 1, Coverage.ALL: 1, Coverage.ROW: len(places)}
 
     def evaluate(self, formula: Node) -> Pieces:
         return [evaluate(formula) for evaluate in self._evaluators]
 
-    def rows_of(self, form: Form, pieces: Pieces, lengths: Pieces = []) -> Pieces:  # noqa: B006
-        """For `Scope.ALL`, `lengths` has each row's size along the axis."""
+    def rows_of(self, form: Arrangement, pieces: Pieces, lengths: Sequence[int] = ()) -> Pieces:
+        """For `Coverage.ALL`, `lengths` has each row's size along the axis."""
         scope, axis = form
-        if scope is Scope.SHARED:
+        if scope is Coverage.SHARED:
             return pieces * len(self._places)
-        if scope is Scope.SIZES:
+        if scope is Coverage.SIZES:
             return [pieces[group] for group, _ in self._places]
-        if scope is Scope.ALL:
+        if scope is Coverage.ALL:
             return list(pieces[0].split_with_sizes(lengths, axis))
         parts = [
             piece.split_with_sizes([piece.shape[axis] // count] * count, axis)
@@ -59,19 +59,19 @@ class Division:
         ]
         return [parts[group][at] for group, at in self._places]
 
-    def from_rows(self, form: Form, pieces: Pieces) -> Pieces:
+    def from_rows(self, form: Arrangement, pieces: Pieces) -> Pieces:
         scope, axis = form
-        if scope is Scope.SIZES:
+        if scope is Coverage.SIZES:
             return [pieces[rows[0]] for rows in self.groups]
         assert axis is not None
-        if scope is Scope.ALL:
+        if scope is Coverage.ALL:
             return [torch.cat(pieces, axis)]
         return [
             torch.cat([pieces[row] for row in rows], axis) if len(rows) > 1 else pieces[rows[0]]
             for rows in self.groups
         ]
 
-    def apply(self, scope: Scope, function: Callable[..., Any], *operands: Pieces) -> Pieces:
+    def apply(self, scope: Coverage, function: Callable[..., Any], *operands: Pieces) -> Pieces:
         """An operand of one piece serves each call."""
         count = self.counts[scope]
         if not operands:
@@ -79,7 +79,7 @@ class Division:
         return list(map(function, *[x if len(x) == count else x * count for x in operands]))
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """`method(division, *fixed, *pieces of what it reads)`, and the slots that are then spent."""
 
     method: Callable[..., Pieces]
@@ -89,7 +89,7 @@ class Step(NamedTuple):
     spent: Sequence[int] = ()
 
 
-def run_steps(steps: Sequence[Step], slots: list[Any], division: Division) -> None:
+def run_steps(steps: Sequence[Instruction], slots: list[Any], division: Division) -> None:
     for method, fixed, reads, writes, spent in steps:
         slots[writes] = method(division, *fixed, *[slots[slot] for slot in reads])
         for slot in spent:

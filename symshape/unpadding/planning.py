@@ -5,39 +5,50 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from symshape.algebra.nodes import Expr, Node
-from symshape.unpadding.attention import Lengths
+from symshape.unpadding.attention import RowSizes
 from symshape.unpadding.axes import joinings
-from symshape.unpadding.operations import Operation, Value, Varies, operands_of, parts_of, varies
-from symshape.unpadding.pieces import Division, Form, Pieces, Scope, Step
+from symshape.unpadding.operations import (
+    RowOperation,
+    RowValue,
+    Varies,
+    operands_of,
+    parts_of,
+    varies,
+)
+from symshape.unpadding.pieces import Arrangement, Coverage, Division, Instruction, Pieces
 
-SHARED, SIZES, ROWS = Form(Scope.SHARED), Form(Scope.SIZES), Form(Scope.ROW)
+SHARED, SIZES, ROWS = (
+    Arrangement(Coverage.SHARED),
+    Arrangement(Coverage.SIZES),
+    Arrangement(Coverage.ROW),
+)
 _OWN_FORMS = {Varies.NEVER: SHARED, Varies.BY_SIZES: SIZES, Varies.BY_ROW: ROWS}
 # The most that an operand may vary, for one piece of it to serve all the rows of a call.
-_ALIKE = {Scope.ALL: Varies.NEVER, Scope.GROUP: Varies.BY_SIZES}
+_ALIKE = {Coverage.ALL: Varies.NEVER, Coverage.GROUP: Varies.BY_SIZES}
 
 
 class _Way(NamedTuple):
     """One way to run an operation: the form of its result, and of each operand that is joined."""
 
-    form: Form
-    call: Operation
-    joined: dict[Value, Form]
+    form: Arrangement
+    call: RowOperation
+    joined: dict[RowValue, Arrangement]
 
 
 class Planner:
-    """Makes `steps`. They work on `slots`, in which the constants already stand."""
+    """A plan in the making: `steps` that work on `slots`, in which the constants already stand."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Instruction] = []
         self.slots: list[Pieces | None] = []
-        self.forms: dict[Any, dict[Form, int]] = {}  # the slot of each form that a value has
+        self.forms: dict[Any, dict[Arrangement, int]] = {}  # the slot of each form that a value has
 
-    def add_input(self, value: Value) -> int:
+    def add_input(self, value: RowValue) -> int:
         slot = self._slot(None)
         self.forms[value] = {_OWN_FORMS[value.varies]: slot}
         return slot
 
-    def add(self, operation: Operation) -> None:
+    def add(self, operation: RowOperation) -> None:
         result = operation.result
         if operation.target is operator.getitem:  # the pieces of its operand are tuples
             ((form, slot),) = self.forms[operation.args[0]].items()
@@ -51,7 +62,7 @@ class Planner:
         slot = self._step(Division.apply, (way.form.scope, function), *reads)
         self.forms[result] = {way.form: slot}
 
-    def finish(self, kept: Collection[int]) -> list[Step]:
+    def finish(self, kept: Collection[int]) -> list[Instruction]:
         """The steps, each of which lets go of what no later one reads."""
         seen, steps = set(kept), []
         for step in reversed(self.steps):
@@ -60,10 +71,10 @@ class Planner:
             steps.append(step._replace(spent=list(spent)))
         return steps[::-1]
 
-    def _ways(self, operation: Operation) -> Iterator[_Way]:
+    def _ways(self, operation: RowOperation) -> Iterator[_Way]:
         kind, shapes = operation.result.varies, operation.shapes
         yield _Way(_OWN_FORMS[kind], operation, {})
-        tensors = [x.shape for x in operands_of(operation) if isinstance(x, Value) and x.shape]
+        tensors = [x.shape for x in operands_of(operation) if isinstance(x, RowValue) and x.shape]
         sizes = [size for shape in (*shapes, *tensors) for size in shape]
         if not (kind and shapes) or any(size.symbols & size.algebra.unbacked for size in sizes):
             return
@@ -74,38 +85,43 @@ class Planner:
                 if not joined or any(chosen[x] != own for x, own in axes):
                     continue
                 most = max([varies(x) for x in operands_of(call) if x not in joined], default=0)
-                scopes = [Scope.GROUP] * (kind is Varies.BY_ROW and not _takes_lengths(call))
+                scopes = [Coverage.GROUP] * (kind is Varies.BY_ROW and not _takes_lengths(call))
                 if all(_varies_only_at(shape, axis) for shape in shapes) and all(
                     _varies_only_at(x.shape or (), own) for x, own in joined.items()
                 ):
-                    scopes.append(Scope.ALL)
+                    scopes.append(Coverage.ALL)
                 for scope in scopes:
                     if most <= _ALIKE[scope]:
-                        forms = {x: Form(scope, own) for x, own in joined.items()}
-                        yield _Way(Form(scope, axis), call, forms)
+                        forms = {x: Arrangement(scope, own) for x, own in joined.items()}
+                        yield _Way(Arrangement(scope, axis), call, forms)
 
     def _cost(self, way: _Way) -> tuple[bool, bool, int, int]:
         """An operation with a weight runs once. Any other stays where its operands are."""
-        values, scope = [x for x in operands_of(way.call) if isinstance(x, Value)], way.form.scope
+        values, scope = (
+            [x for x in operands_of(way.call) if isinstance(x, RowValue)],
+            way.form.scope,
+        )
         has_weight = any(x.varies is Varies.NEVER and x.shape for x in values)
-        is_packed = scope is Scope.ALL and (has_weight or _takes_lengths(way.call))
+        is_packed = scope is Coverage.ALL and (has_weight or _takes_lengths(way.call))
         conversions = sum(self._form(x, way) not in self.forms[x] for x in values)
-        order = [Scope.SHARED, Scope.SIZES, Scope.ALL, Scope.GROUP, Scope.ROW].index(scope)
-        return scope is Scope.ROW, not is_packed, conversions, order
+        order = [Coverage.SHARED, Coverage.SIZES, Coverage.ALL, Coverage.GROUP, Coverage.ROW].index(
+            scope
+        )
+        return scope is Coverage.ROW, not is_packed, conversions, order
 
-    def _form(self, value: Value, way: _Way) -> Form:
+    def _form(self, value: RowValue, way: _Way) -> Arrangement:
         if value in way.joined:
             return way.joined[value]
         return ROWS if way.form == ROWS and value.varies else _OWN_FORMS[value.varies]
 
     def _operand(self, argument: Any, way: _Way) -> int:
-        if isinstance(argument, Value):
+        if isinstance(argument, RowValue):
             return self.fetch(argument, self._form(argument, way))
-        if isinstance(argument, Lengths):
+        if isinstance(argument, RowSizes):
             return self._step(_as_one_piece, (), self.sizes(argument.size, ROWS))
         if isinstance(argument, Node) and argument.symbols:
             return self.sizes(argument, ROWS if way.form == ROWS else SIZES)
-        if not any(isinstance(x, Value) or getattr(x, "symbols", 0) for x in parts_of(argument)):
+        if not any(isinstance(x, RowValue) or getattr(x, "symbols", 0) for x in parts_of(argument)):
             return self._slot([_constant(argument)])
         items = [self._operand(item, way) for item in argument]
         return self._step(Division.apply, (way.form.scope, _listed), *items)
@@ -115,17 +131,17 @@ class Planner:
             return self.sizes(number, ROWS)
         return self._step(Division.rows_of, (SHARED,), self._slot([number]))
 
-    def sizes(self, formula: Node, form: Form) -> int:
+    def sizes(self, formula: Node, form: Arrangement) -> int:
         if formula not in self.forms:
             self.forms[formula] = {SIZES: self._step(Division.evaluate, (formula,))}
         return self.fetch(formula, form)
 
-    def fetch(self, value: Any, form: Form) -> int:
+    def fetch(self, value: Any, form: Arrangement) -> int:
         """Every conversion goes by way of single rows, which are views."""
         forms = self.forms[value]
         if form not in forms and ROWS not in forms:
             source, slot = next(iter(forms.items()))
-            is_packed = source.scope is Scope.ALL
+            is_packed = source.scope is Coverage.ALL
             lengths = [self.sizes(value.shape[source.axis], ROWS)] if is_packed else []
             forms[ROWS] = self._step(Division.rows_of, (source,), slot, *lengths)
         if form not in forms:
@@ -137,7 +153,7 @@ class Planner:
         return len(self.slots) - 1
 
     def _step(self, method: Callable[..., Pieces], fixed: tuple[Any, ...], *reads: int) -> int:
-        self.steps.append(Step(method, fixed, reads, self._slot(None)))
+        self.steps.append(Instruction(method, fixed, reads, self._slot(None)))
         return self.steps[-1].writes
 
 
@@ -145,8 +161,8 @@ def _varies_only_at(shape: Sequence[Expr], axis: int) -> bool:
     return not any(size.symbols for dim, size in enumerate(shape) if dim != axis)
 
 
-def _takes_lengths(call: Operation) -> bool:
-    return any(isinstance(argument, Lengths) for argument in call.args)
+def _takes_lengths(call: RowOperation) -> bool:
+    return any(isinstance(argument, RowSizes) for argument in call.args)
 
 
 def _constant(argument: Any) -> Any:

@@ -19,10 +19,10 @@ from symshape.tracer.ir.info import NodeInfo, describe, info_of
 from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording.capture import Capture
 from symshape.unpadding.batches import Batch, Dim
-from symshape.unpadding.operations import NoPlan, Reader, Value, Varies
-from symshape.unpadding.pieces import Division, Scope, run_steps
+from symshape.unpadding.operations import GraphReader, NoPlan, RowValue, Varies
+from symshape.unpadding.pieces import Coverage, Division, run_steps
 from symshape.unpadding.planning import ROWS, Planner
-from symshape.unpadding.results import Column, Part
+from symshape.unpadding.results import Column, PartialResult
 
 aten = torch.ops.aten
 
@@ -34,7 +34,7 @@ class SharedWrite(Exception):
 
 
 class Plan:
-    """Raises `NoPlan` or `SharedWrite` if there is none.
+    """The steps that run one trace on many rows. Making it may raise `NoPlan` or `SharedWrite`.
 
     `columns` says which leaves of the trace are which of a batch, and `symbols` where each name is.
     """
@@ -55,7 +55,7 @@ class Plan:
         _require_rows_apart(guards, captured, columns, self._tensors)
         graph, sources, attributes = _pure_graph(guards, captured)
         guards.seal(examples)
-        reader, planner = Reader(guards.env._ledger), Planner()
+        reader, planner = GraphReader(guards.env._ledger), Planner()
         held = [len(examples) + at for at in range(len(self._tensors))]
         places = [*guards.signature.graph_inputs(), *held]
         self._inputs: list[tuple[int, int]] = []  # a slot, and a position in the leaves and tensors
@@ -80,7 +80,9 @@ class Plan:
         """Whether it takes the same arguments by row. The guards see only the rows themselves."""
         return self._layout == (batch.tree, list(batch.columns))
 
-    def run(self, batch: Batch, groups: Sequence[Sequence[int]], values: Sequence[Any]) -> Part:
+    def run(
+        self, batch: Batch, groups: Sequence[Sequence[int]], values: Sequence[Any]
+    ) -> PartialResult:
         """`values` has the trace's leaves for any one of the rows."""
         rows = sorted(row for group in groups for row in group)
         places = {row: at for at, row in enumerate(rows)}
@@ -105,7 +107,9 @@ class Plan:
         for leaf, position in self._columns.items():
             arguments[leaf] = Column(given[leaf], [d for at, d in batch.ragged if at == position])
         outputs = [made[own] for own, _, _ in self._outputs]
-        return Part(rows, self._results.tree, list(self._results.leaves(outputs, arguments, [])))
+        return PartialResult(
+            rows, self._results.tree, list(self._results.leaves(outputs, arguments, []))
+        )
 
 
 def _require_rows_apart(
@@ -182,15 +186,15 @@ def _pure_graph(
 
 
 def _output(
-    node: Any, reader: Reader, planner: Planner
+    node: Any, reader: GraphReader, planner: Planner
 ) -> tuple[tuple[int, ...], Sequence[int], int | None]:
     """Its slots, its ragged dimensions, and its axis if all rows are in one piece."""
     value = reader.argument(node)
-    if not isinstance(value, Value):
+    if not isinstance(value, RowValue):
         return (planner.for_each_row(value),), (), None
     meta = info_of(node).tensor
     ragged = [dim for dim, size in enumerate(meta.shape if meta else ()) if type(size) is SymInt]
     for form, slot in planner.forms[value].items():
-        if form.scope is Scope.ALL and value.shape and form.axis is not None:
+        if form.scope is Coverage.ALL and value.shape and form.axis is not None:
             return (slot, planner.sizes(value.shape[form.axis], ROWS)), ragged, form.axis
     return (planner.fetch(value, ROWS),), ragged, None

@@ -31,7 +31,7 @@ class Column:
         return self.pieces[0].split_with_sizes(self.lengths, self.axis)  # type: ignore[no-any-return]
 
 
-class Part(NamedTuple):
+class PartialResult(NamedTuple):
     """The result for some `rows`. A leaf that is no `Column` is the same for each."""
 
     rows: Sequence[int]
@@ -40,12 +40,12 @@ class Part(NamedTuple):
 
 
 class Assembler:
-    """It remembers which dimensions have varied, since in some batches none does."""
+    """A maker of results. It remembers which dimensions have varied, as in some batches none do."""
 
     def __init__(self) -> None:
         self._varied: dict[tuple[Any, ...], set[int]] = {}
 
-    def result(self, parts: Sequence[Part], lengths: Collection[int] | None) -> Any:
+    def result(self, parts: Sequence[PartialResult], lengths: Collection[int] | None) -> Any:
         """`lengths` are the ragged sizes of the arguments, or None if the rows differ in them."""
         first = parts[0]
         for part in parts:
@@ -62,7 +62,7 @@ class Assembler:
     def _leaf(
         self,
         place: Any,
-        parts: Sequence[Part],
+        parts: Sequence[PartialResult],
         found: Sequence[Any],
         lengths: Collection[int] | None,
     ) -> Any:

@@ -76,6 +76,35 @@ def test_a_process_killed_while_it_writes_leaves_the_old_file_or_the_new(tmp_pat
     )
 
 
+FORKED_WHILE_PARSING = """
+import ast, os, signal, threading, time
+import symshape as ss
+
+ss.ShapeEnv().parse("1 + 1")
+parse, entered = ast.parse, threading.Event()
+
+def slowly(*args, **kwargs):
+    if not entered.is_set():
+        entered.set(), time.sleep(0.3)
+    return parse(*args, **kwargs)
+
+ast.parse = slowly
+threading.Thread(target=ss.ShapeEnv().parse, args=["2 + 2"]).start()
+entered.wait()
+if not (child := os.fork()):
+    signal.alarm(20)
+    os._exit(int(ss.ShapeEnv().parse("3 + 4")))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_parse_though_another_thread_did_at_the_fork():
+    command = [sys.executable, "-c", FORKED_WHILE_PARSING]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.stdout.strip() == "7", done.stderr
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs file locks")
 def test_a_save_removes_only_the_drafts_that_nobody_writes(tmp_path):
     abandoned, link, pipe = (tmp_path / f".symshape-{digit * 16}.tmp" for digit in "012")

@@ -58,6 +58,14 @@ def test_a_name_that_is_no_text_is_damage(name):
         ss.from_onnx(onnx.load_from_string(content.replace(name, b"\xd1" + name[1:])))
 
 
+@pytest.mark.parametrize(("end", "is_exact"), [(2**31 - 1, False), (2**63 - 1, True)])
+def test_a_slice_to_the_largest_integer_is_whole_only_as_far_as_that_reaches(end, is_exact):
+    ends = f"s = Constant<value_ints = [1]>() e = Constant<value_ints = [{end}]>()"
+    graph = ss.from_onnx(parsed(f"{ends} y = Slice(x, s, e, s)"))
+    assert str(graph.shapes["y"]) == "(h, w - 1)" and graph.explain({"h": 1, "w": 2**31 - 1}).exact
+    assert graph.explain({"h": 1, "w": 2**31}).exact is is_exact
+
+
 @pytest.mark.parametrize("scale", [0.7, 0.29, 1.1, 1.5])
 def test_resize_scales_in_32_bits(scale):
     model = parsed(f's = Constant<value_floats = [1.0, {scale}]>() y = Resize(x, "", s)')

@@ -37,7 +37,7 @@ _PATIENCE = 4
 _SLACK = 1
 
 
-class Judge(Protocol):
+class Proving(Protocol):
     """A prover, or one whose answers are checked."""
 
     def proves(self, claim: Predicate) -> bool: ...
@@ -62,7 +62,7 @@ class _Step(NamedTuple):
     equations: tuple[tuple[Node, Node], ...]  # none if it is known to be right
 
 
-def smallest_form(node: Node, judge: Judge, facts: Facts, ranges: Ranges) -> Form:
+def smallest_form(node: Node, judge: Proving, facts: Facts, ranges: Ranges) -> Form:
     """A form that is equal under the facts and never larger. The canonical one wins a tie."""
     return _Search(node, judge, facts, ranges).run()
 
@@ -70,7 +70,7 @@ def smallest_form(node: Node, judge: Judge, facts: Facts, ranges: Ranges) -> For
 class _Search:
     """The forms of one node that have been reached, and what is left of the budget."""
 
-    def __init__(self, node: Node, judge: Judge, facts: Facts, ranges: Ranges) -> None:
+    def __init__(self, node: Node, judge: Proving, facts: Facts, ranges: Ranges) -> None:
         self._start, self._judge, self._facts = node, judge, facts
         self._samples = Samples(node, facts, ranges)
         # No guess may show the prover's own symbols, or cost a value its example.

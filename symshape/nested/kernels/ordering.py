@@ -12,7 +12,7 @@ from symshape.nested.core.packing import Packing
 from symshape.nested.core.rows import Rows, on_device, remembered, rows_from_offsets
 
 
-class Plan(NamedTuple):
+class Buckets(NamedTuple):
     """The batch in groups: `members[g]` are the rows that have the lengths `lengths[g]`."""
 
     lengths: list[list[int]]
@@ -22,13 +22,13 @@ class Plan(NamedTuple):
 
 
 @remembered
-def plan(*all_rows: Rows) -> Plan:
+def plan(*all_rows: Rows) -> Buckets:
     table = np.stack([rows.host.each for rows in all_rows if rows.host is not None])
     # NumPy sorts narrow integers by radix, in linear time.
     order = np.lexsort(table.astype(np.min_scalar_type(table.max(initial=0))))
     firsts = np.flatnonzero(np.diff(table[:, order], prepend=-1).any(axis=0)).tolist()
     members = [order[a:b] for a, b in zip(firsts, [*firsts[1:], None], strict=False)]
-    return Plan(table[:, order[firsts]].T.tolist(), members, order)
+    return Buckets(table[:, order[firsts]].T.tolist(), members, order)
 
 
 class Permutation(NamedTuple):

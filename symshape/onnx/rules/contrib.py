@@ -8,19 +8,19 @@ from typing import Any
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.onnx.calls import RULES, Call, Rule, rule, with_size
+from symshape.onnx.calls import RULES, OnnxCall, Rule, rule, with_size
 from symshape.onnx.rules.layers import by_head
 from symshape.onnx.rules.reductions import product
 from symshape.onnx.rules.windows import convolved
 from symshape.onnx.spans import require_between
-from symshape.onnx.values import Shape, Unknown, Value
+from symshape.onnx.values import CannotTell, Shape, Value
 
 
 def _contributed(names: str) -> Callable[[Rule], Rule]:
     """They have no schema here, so a result has the first input's type unless a rule says so."""
 
     def register(function: Rule) -> Rule:
-        def typed(call: Call) -> list[Value]:
+        def typed(call: OnnxCall) -> list[Value]:
             found, dtype = function(call), call.value(0).dtype
             results = found if type(found) is list else [found]
             return [x if isinstance(x, Value) else Value(x, dtype) for x in results]
@@ -31,7 +31,7 @@ def _contributed(names: str) -> Callable[[Rule], Rule]:
 
 
 @_contributed("Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax")
-def _activation(call: Call) -> Shape:
+def _activation(call: OnnxCall) -> Shape:
     if call.has(1) and call.kind != "BiasSoftmax":
         call.require_same(call[1], call[0][-1:])
     if call.has(2):
@@ -40,7 +40,7 @@ def _activation(call: Call) -> Shape:
 
 
 @_contributed("GroupNorm RotaryEmbedding")
-def _same_shape(call: Call) -> Shape:
+def _same_shape(call: OnnxCall) -> Shape:
     if call.kind == "RotaryEmbedding":
         length = call[0][1 if len(call[0]) == 3 else 2]
         call.require(length <= call[2][0])
@@ -54,13 +54,13 @@ def _same_shape(call: Call) -> Shape:
 
 
 @_contributed("BiasSplitGelu")
-def _gated(call: Call) -> Shape:
+def _gated(call: OnnxCall) -> Shape:
     call.require_same(call[1], call[0][-1:])
     return (*call[0][:-1], call[0][-1] // 2)
 
 
 @_contributed("SkipLayerNormalization SkipSimplifiedLayerNormalization")
-def _skip_and_norm(call: Call) -> list[Shape | Value]:
+def _skip_and_norm(call: OnnxCall) -> list[Shape | Value]:
     shape, skip, *others = call.shapes
     call.require_same(skip[-2:], shape[-2:])
     if len(skip) == len(shape) == 3 and not call.knows((skip[0] == shape[0]) | (skip[0] == 1)):
@@ -73,7 +73,7 @@ def _skip_and_norm(call: Call) -> list[Shape | Value]:
 
 
 @_contributed("EmbedLayerNormalization QEmbedLayerNormalization")
-def _embed_and_norm(call: Call) -> list[Value]:
+def _embed_and_norm(call: OnnxCall) -> list[Value]:
     (batch, length), is_quantized = call.rank(0, 2), call.kind.startswith("Q")
     dtype = TensorProto.FLOAT if is_quantized else call.value(2).dtype
     for position in filter(call.has, (1, 7)):
@@ -88,7 +88,7 @@ def _embed_and_norm(call: Call) -> list[Value]:
     return [Value(shape, dtype), Value((batch,), TensorProto.INT32), Value(shape, dtype)]
 
 
-def _require_mask(call: Call, position: int, batch: Any, length: Any, total: Any) -> None:
+def _require_mask(call: OnnxCall, position: int, batch: Any, length: Any, total: Any) -> None:
     if not call.has(position):
         return
     if len(mask := call[position]) == 2 and call.kind != "MultiHeadAttention":
@@ -104,14 +104,14 @@ def _require_mask(call: Call, position: int, batch: Any, length: Any, total: Any
         call.scope.doubt("its mask has one of several meanings, and was not checked")
 
 
-def _require_bias(call: Call, batch: Any, heads: Any, length: Any, total: Any) -> None:
+def _require_bias(call: OnnxCall, batch: Any, heads: Any, length: Any, total: Any) -> None:
     if call.has(5):
         call.require_fit(call.rank(5, 4)[:2], (batch, heads))
         call.require_same(call[5][2:], (length, total))
 
 
 @_contributed("Attention QAttention")
-def _attention_with_weights(call: Call) -> list[Value]:
+def _attention_with_weights(call: OnnxCall) -> list[Value]:
     (batch, length, width), (rows, columns) = call.rank(0, 3), call.rank(1, 2)
     call.require(width == rows)
     hidden, heads = call.get("qkv_hidden_sizes", [columns // 3])[-1], call.attribute("num_heads")
@@ -131,7 +131,7 @@ def _attention_with_weights(call: Call) -> list[Value]:
 
 
 @_contributed("MultiHeadAttention")
-def _multi_head_attention(call: Call) -> list[Shape]:
+def _multi_head_attention(call: OnnxCall) -> list[Shape]:
     query, heads = call[0], call.attribute("num_heads")
     if 5 in (len(query), call.has(1) and len(call[1])):
         call.scope.doubt("its inputs are packed, and were not checked")
@@ -158,14 +158,14 @@ def _multi_head_attention(call: Call) -> list[Shape]:
 
 
 @_contributed("GroupQueryAttention")
-def _grouped_attention(call: Call) -> list[Shape]:
+def _grouped_attention(call: OnnxCall) -> list[Shape]:
     (batch, length, width), heads = call.rank(0, 3), call.attribute("num_heads")
     groups = call.attribute("kv_num_heads")
     each = width // (heads if call.has(1) else heads + 2 * groups)
     for position in filter(call.has, (1, 2)):
         call.require_same(call[position], (batch, length, groups * each))
     if not call.has(6):
-        raise Unknown("the total length is missing")
+        raise CannotTell("the total length is missing")
     (total,) = call.numbers(6)
     call.require(prod(call[5]) == batch)
     call.require(total >= length)
@@ -183,17 +183,17 @@ def _grouped_attention(call: Call) -> list[Shape]:
 
 
 @_contributed("MatMulNBits MatMulBnb4")
-def _with_packed_weights(call: Call) -> Shape:
+def _with_packed_weights(call: OnnxCall) -> Shape:
     return product(call, call[0], (call.attribute("K"), call.attribute("N")))
 
 
 @_contributed("DynamicQuantizeMatMul MatMulIntegerToFloat")
-def _quantized_product(call: Call) -> Value:
+def _quantized_product(call: OnnxCall) -> Value:
     return Value(product(call, call[0], call[1]), call.value(2).dtype)
 
 
 @_contributed("FusedMatMul")
-def _fused_product(call: Call) -> Shape:
+def _fused_product(call: OnnxCall) -> Shape:
     def turned(shape: Shape, name: str) -> Shape:
         if call.get(f"transBatch{name}"):
             shape = (*shape[1:-1], shape[0], shape[-1])
@@ -203,17 +203,17 @@ def _fused_product(call: Call) -> Shape:
 
 
 @_contributed("FusedConv")
-def _fused_convolution(call: Call) -> Shape:
+def _fused_convolution(call: OnnxCall) -> Shape:
     shape = convolved(call, call[1], 2)
     if call.has(3):
         call.require_same(call[3], shape)
     return shape
 
 
-def _as_standard(kind: str, positions: Any, like: int, call: Call) -> Any:
+def _as_standard(kind: str, positions: Any, like: int, call: OnnxCall) -> Any:
     """The rule of a standard operator, on the inputs at `positions`. `like` gives the type."""
     if call.get("channels_last"):
-        raise Unknown("it has its channels last")
+        raise CannotTell("it has its channels last")
     chosen = (
         call.inputs[positions]
         if isinstance(positions, slice)
@@ -221,7 +221,7 @@ def _as_standard(kind: str, positions: Any, like: int, call: Call) -> Any:
     )
     # Their elements are scaled, so nothing follows from them.
     inputs = [x and Value(x.shape, x.dtype, on_data=True) for x in chosen]
-    found = RULES["", kind](Call(call.scope, kind, inputs, call.attributes, 1, 21))
+    found = RULES["", kind](OnnxCall(call.scope, kind, inputs, call.attributes, 1, 21))
     first = found[0] if type(found) is list else found
     dtype = call.value(like).dtype if call.has(like) else TensorProto.FLOAT
     return Value(first.shape if isinstance(first, Value) else first, dtype)
@@ -243,15 +243,17 @@ for _name, _standard in {
 
 
 @_contributed("DynamicQuantizeLSTM")
-def _quantized_recurrence(call: Call) -> Any:
+def _quantized_recurrence(call: OnnxCall) -> Any:
     """Its two weights are transposed."""
     weights = [Value((ways, gates, width)) for ways, width, gates in (call[1], call[2])]
     inputs = [call.value(0), *weights, *call.inputs[3:8]]
-    return RULES["", "LSTM"](Call(call.scope, "LSTM", inputs, call.attributes, call.outputs, 21))
+    return RULES["", "LSTM"](
+        OnnxCall(call.scope, "LSTM", inputs, call.attributes, call.outputs, 21)
+    )
 
 
 @_contributed("GatherBlockQuantized")
-def _quantized_lookup(call: Call) -> Value:
+def _quantized_lookup(call: OnnxCall) -> Value:
     shape, axis = call[0], call.axis(call.get("gather_axis", 0), len(call[0]))
     if call.value(0).dtype == TensorProto.UINT8:  # several values share a byte
         shape = (*shape[:-1], shape[-1] * 8 // call.get("bits", 4))

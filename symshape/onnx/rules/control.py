@@ -6,13 +6,13 @@ from typing import Any
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.calls import OnnxCall, rule, with_size
 from symshape.onnx.numbers import WIDE_INTEGERS
 from symshape.onnx.scopes import FAILURES
-from symshape.onnx.values import Span, Unknown, Value, is_static, key, plain
+from symshape.onnx.values import CannotTell, Span, Value, is_static, key, plain
 
 
-def _where(call: Call, condition: Any, run: Callable[[], Any]) -> Any:
+def _where(call: OnnxCall, condition: Any, run: Callable[[], Any]) -> Any:
     """What `run` gives where `condition` holds. None if it fails there, which is then refused."""
     if call.knows(condition):
         return run()
@@ -26,7 +26,7 @@ def _where(call: Call, condition: Any, run: Callable[[], Any]) -> Any:
         return None
 
 
-def _truth(call: Call, value: Value) -> Any:
+def _truth(call: OnnxCall, value: Value) -> Any:
     if value.items:
         return value.items[0]
     if not value.on_data:
@@ -34,7 +34,7 @@ def _truth(call: Call, value: Value) -> Any:
     return call.env.fresh(0, 1) == 1
 
 
-def _either(call: Call, condition: Any, then: Value, otherwise: Value) -> Value:
+def _either(call: OnnxCall, condition: Any, then: Value, otherwise: Value) -> Value:
     def pick(ours: Sequence[Any], theirs: Sequence[Any]) -> list[Any]:
         pairs = zip(ours, theirs, strict=True)
         return [a if key(a) == key(b) else plain(ss.sym_ite(condition, a, b)) for a, b in pairs]
@@ -54,7 +54,7 @@ def _either(call: Call, condition: Any, then: Value, otherwise: Value) -> Value:
 
 
 @rule("If")
-def _if(call: Call) -> list[Value]:
+def _if(call: OnnxCall) -> list[Value]:
     condition = _truth(call, call.value(0))
     opposite = not condition if type(condition) is bool else ~condition
     then, otherwise = (
@@ -67,7 +67,7 @@ def _if(call: Call) -> list[Value]:
 
 
 def _carried(
-    call: Call, first: Sequence[Value], trips: Any, step: Callable[[list[Value]], list[Value]]
+    call: OnnxCall, first: Sequence[Value], trips: Any, step: Callable[[list[Value]], list[Value]]
 ) -> list[Value]:
     """The carried values after all trips, and then the others that one trip gives.
 
@@ -80,7 +80,7 @@ def _carried(
         results, count = step(state), len(loose)
         for at, (before, after) in enumerate(zip(state, results, strict=False)):
             if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
-                raise Unknown("a value that it carries changes its rank, or is no tensor")
+                raise CannotTell("a value that it carries changes its rank, or is no tensor")
             for dim, (a, b) in enumerate(zip(before.shape, after.shape, strict=True)):
                 if (at, dim) not in loose and not call.knows(a == b):
                     loose[at, dim] = call.env.fresh()
@@ -108,7 +108,7 @@ def _stacked(value: Value, trips: Any, axis: int = 0) -> Value:
 
 
 @rule("Loop")
-def _loop(call: Call) -> list[Value]:
+def _loop(call: OnnxCall) -> list[Value]:
     body, first = call.attribute("body"), [call.value(at) for at in range(2, len(call.inputs))]
     most: Any = None
     if call.has(0):
@@ -152,9 +152,9 @@ def _loop(call: Call) -> list[Value]:
 
 
 @rule("Scan")
-def _scan(call: Call) -> list[Value]:
+def _scan(call: OnnxCall) -> list[Value]:
     if call.opset < 9:
-        raise Unknown("Scan has a batch dimension before opset 9")
+        raise CannotTell("Scan has a batch dimension before opset 9")
     values, count = [value for value in call.inputs if value], call.attribute("num_scan_inputs")
     first, slices, lengths = values[: len(values) - count], [], []
     for at, given in enumerate(call.get("scan_input_axes", [0] * count), len(first)):

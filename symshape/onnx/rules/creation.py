@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 import symshape as ss
 from symshape.onnx import numbers
-from symshape.onnx.calls import Call, rule
+from symshape.onnx.calls import OnnxCall, rule
 from symshape.onnx.values import (
     INTEGERS,
     MAX_ITEMS,
@@ -22,7 +22,7 @@ from symshape.onnx.values import (
 _LITERALS = {"int": TensorProto.INT64, "float": TensorProto.FLOAT, "string": TensorProto.STRING}
 
 
-def sizes_in(call: Call, position: int) -> Shape:
+def sizes_in(call: OnnxCall, position: int) -> Shape:
     sizes = tuple(call.numbers(position))
     for size in sizes:
         call.require(size >= 0)
@@ -30,7 +30,7 @@ def sizes_in(call: Call, position: int) -> Shape:
 
 
 @rule("Constant")
-def _constant(call: Call) -> Value:
+def _constant(call: OnnxCall) -> Value:
     (name,) = call.attributes
     found = call.get(name)
     if name == "value":
@@ -43,18 +43,18 @@ def _constant(call: Call) -> Value:
 
 
 @rule("Shape")
-def _shape(call: Call) -> Value:
+def _shape(call: OnnxCall) -> Value:
     sizes = list(call[0][call.get("start", 0) : call.get("end")])
     return Value((len(sizes),), items=sizes)
 
 
 @rule("Size")
-def _size(call: Call) -> Value:
+def _size(call: OnnxCall) -> Value:
     return Value((), items=[prod(call[0])])
 
 
 @rule("ConstantOfShape")
-def _filled(call: Call) -> Value:
+def _filled(call: OnnxCall) -> Value:
     shape, fill = sizes_in(call, 0), call.get("value")
     one = Value((), TensorProto.FLOAT, [0.0]) if fill is None else of_tensor(fill)
     result = Value(shape, one.dtype)
@@ -66,7 +66,7 @@ def _filled(call: Call) -> Value:
 
 
 @rule("Range")
-def _range(call: Call) -> Value:
+def _range(call: OnnxCall) -> Value:
     dtype = call.value(0).dtype
     if dtype not in INTEGERS:
         return Value((_float_count(call),))
@@ -82,7 +82,7 @@ def _range(call: Call) -> Value:
     return result
 
 
-def _float_count(call: Call) -> Any:
+def _float_count(call: OnnxCall) -> Any:
     items = [call.value(position).items for position in range(3)]
     if all(items) and call.value(0).dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
         start, limit, step = (each[0] for each in items)  # type: ignore[index]
@@ -92,42 +92,42 @@ def _float_count(call: Call) -> Any:
 
 
 @rule("RandomNormal RandomUniform")
-def _random(call: Call) -> Value:
+def _random(call: OnnxCall) -> Value:
     return Value(tuple(call.attribute("shape")), call.get("dtype", TensorProto.FLOAT), on_data=True)
 
 
 @rule("RandomNormalLike RandomUniformLike Bernoulli EyeLike")
-def _like(call: Call) -> Value:
+def _like(call: OnnxCall) -> Value:
     shape = call.rank(0, 2) if call.kind == "EyeLike" else call[0]
     return Value(shape, call.get("dtype", call.value(0).dtype), on_data=call.kind != "EyeLike")
 
 
 @rule("Multinomial")
-def _multinomial(call: Call) -> Value:
+def _multinomial(call: OnnxCall) -> Value:
     shape = call.rank(0, 2)[0], call.get("sample_size", 1)
     return Value(shape, call.get("dtype", TensorProto.INT32), on_data=True)
 
 
 @rule("BlackmanWindow HammingWindow HannWindow")
-def _window(call: Call) -> Value:
+def _window(call: OnnxCall) -> Value:
     return Value(sizes_in(call, 0), call.get("output_datatype", TensorProto.FLOAT))
 
 
 @rule("MelWeightMatrix")
-def _mel_weights(call: Call) -> Value:
+def _mel_weights(call: OnnxCall) -> Value:
     (bins,), (length,) = sizes_in(call, 0), sizes_in(call, 1)
     return Value((length // 2 + 1, bins), call.get("output_datatype", TensorProto.FLOAT))
 
 
 @rule("AffineGrid")
-def _affine_grid(call: Call) -> Shape:
+def _affine_grid(call: OnnxCall) -> Shape:
     batch, _, *axes = sizes_in(call, 1)
     call.require_same(call[0], (batch, len(axes), len(axes) + 1))
     return (batch, *axes, len(axes))
 
 
 @rule("OneHot")
-def _one_hot(call: Call) -> Shape:
+def _one_hot(call: OnnxCall) -> Shape:
     shape, depth = call[0], call.value(1)
     axis = call.axis(call.get("axis", -1), len(shape) + 1)
     if depth.dtype in INTEGERS:
@@ -139,5 +139,5 @@ def _one_hot(call: Call) -> Shape:
 
 
 @rule("ImageDecoder")
-def _image(call: Call) -> Shape:
+def _image(call: OnnxCall) -> Shape:
     return call.fresh(1), call.fresh(1), 1 if call.get("pixel_format") == "Grayscale" else 3

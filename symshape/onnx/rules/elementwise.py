@@ -11,13 +11,13 @@ from onnx import TensorProto
 
 import symshape as ss
 from symshape.onnx import numbers
-from symshape.onnx.calls import Call, rule
+from symshape.onnx.calls import OnnxCall, rule
 from symshape.onnx.spans import combined, hull, span_of
 from symshape.onnx.values import (
     INTEGERS,
+    CannotTell,
     Shape,
     Span,
-    Unknown,
     Value,
     has_few_items,
     is_static,
@@ -28,22 +28,24 @@ from symshape.onnx.values import (
 def spread(value: Value, shape: Shape) -> list[Any]:
     """Its items, broadcast to a small shape."""
     if value.items is None or value.shape is None:
-        raise Unknown
+        raise CannotTell
     if value.shape == shape or len(value.items) == 1:
         return value.items * (prod(shape) if len(value.items) == 1 else 1)
     places = np.broadcast_to(np.arange(len(value.items)).reshape(value.shape), shape)
     return [value.items[place] for place in places.flat]
 
 
-def _mapped(call: Call, shape: Shape, function: Callable[..., Any], inputs: Sequence[Any]) -> Value:
+def _mapped(
+    call: OnnxCall, shape: Shape, function: Callable[..., Any], inputs: Sequence[Any]
+) -> Value:
     result = Value(shape)
     if all(value.items is not None for value in inputs) and has_few_items(shape):
-        with suppress(Unknown):
+        with suppress(CannotTell):
             result.items = list(map(function, *[spread(value, shape) for value in inputs]))
     return result
 
 
-def _broadcast(call: Call) -> Shape:
+def _broadcast(call: OnnxCall) -> Shape:
     first, *others = call.shapes
     others = [other for other in others if not _plainly_fits(other, first)]
     return ss.shapes.broadcast(first, *others, exact=True) if others else first
@@ -62,12 +64,12 @@ def _plainly_fits(shape: Shape, target: Shape) -> bool:
     "Round Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Swish Tan Tanh "
     "ThresholdedRelu Trilu"
 )
-def same_shape(call: Call) -> Shape:
+def same_shape(call: OnnxCall) -> Shape:
     return call[0]
 
 
 @rule("CumSum")
-def _running_sum(call: Call) -> Value:
+def _running_sum(call: OnnxCall) -> Value:
     """Positions are often made as the running sum of a mask that is all ones."""
     result, span, axes = Value(call[0], is_count=True), span_of(call.value(0)), call.value(1).items
     if span and axes and is_static(axes) and call.knows(span.low >= 0):
@@ -79,14 +81,14 @@ def _running_sum(call: Call) -> Value:
 
 
 @rule("Identity Optional OptionalGetElement")
-def _identity(call: Call) -> Value:
+def _identity(call: OnnxCall) -> Value:
     if not call.has(0):
-        raise Unknown("the optional value is empty")
+        raise CannotTell("the optional value is empty")
     return call.value(0)
 
 
 @rule("Abs Neg Not Floor Ceil Sqrt")
-def _unary(call: Call) -> Value:
+def _unary(call: OnnxCall) -> Value:
     value = call.value(0)
     result = _mapped(call, call[0], partial(numbers.unary, call, call.kind, value.dtype), [value])
     if call.kind == "Neg" and value.span:
@@ -95,7 +97,7 @@ def _unary(call: Call) -> Value:
 
 
 @rule("Cast CastLike")
-def _cast(call: Call) -> Value:
+def _cast(call: OnnxCall) -> Value:
     value = call.value(0)
     target = call.attribute("to") if call.kind == "Cast" else call.value(1).dtype
     result = _mapped(call, call[0], lambda x: numbers.cast(call, x, value.dtype, target), [value])
@@ -109,7 +111,7 @@ def _cast(call: Call) -> Value:
     "Add Sub Mul Div Mod Pow Max Min Sum Mean Equal Less LessOrEqual Greater GreaterOrEqual And Or "
     "Xor BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat"
 )
-def _binary(call: Call) -> Value:
+def _binary(call: OnnxCall) -> Value:
     inputs = [call.value(position) for position in range(len(call.inputs))]
     combine = partial(numbers.binary, call, call.kind, inputs[0].dtype)
     result = _mapped(call, _broadcast(call), lambda *items: reduce(combine, items), inputs)
@@ -119,10 +121,10 @@ def _binary(call: Call) -> Value:
 
 
 @rule("Where")
-def _where(call: Call) -> Value:
+def _where(call: OnnxCall) -> Value:
     def pick(condition: Any, then: Any, otherwise: Any) -> Any:
         if type(condition) is not bool and call.value(1).dtype not in INTEGERS:
-            raise Unknown
+            raise CannotTell
         return call.choose(condition, then, otherwise)
 
     result = _mapped(call, _broadcast(call), pick, call.inputs)
@@ -132,7 +134,7 @@ def _where(call: Call) -> Value:
 
 
 @rule("Clip")
-def _clip(call: Call) -> Value:
+def _clip(call: OnnxCall) -> Value:
     value, ends = (
         call.value(0),
         [(at, kind) for at, kind in ((1, "Max"), (2, "Min")) if call.has(at)],
@@ -151,7 +153,7 @@ def _clip(call: Call) -> Value:
 
 
 @rule("PRelu")
-def _with_slope(call: Call) -> Shape:
+def _with_slope(call: OnnxCall) -> Shape:
     if not _plainly_fits(call[1], call[0]):
         call.scope.remark("onnxruntime also takes a slope that is larger than the input")
     call.require_fit(call[1], call[0])
@@ -159,17 +161,17 @@ def _with_slope(call: Call) -> Shape:
 
 
 @rule("SwiGLU GeGLU")
-def _gated(call: Call) -> Shape:
+def _gated(call: OnnxCall) -> Shape:
     return _broadcast(call)
 
 
 @rule("Dropout")
-def _dropout(call: Call) -> list[Shape]:
+def _dropout(call: OnnxCall) -> list[Shape]:
     return [call[0], call[0]]
 
 
 @rule("QuantizeLinear DequantizeLinear")
-def _quantized(call: Call) -> Value:
+def _quantized(call: OnnxCall) -> Value:
     shape, scale = call[0], call[1]
     if block := call.get("block_size"):
         axis = call.axis(call.get("axis", 1), len(shape))
@@ -182,5 +184,5 @@ def _quantized(call: Call) -> Value:
 
 
 @rule("DynamicQuantizeLinear")
-def _dynamically_quantized(call: Call) -> list[Shape]:
+def _dynamically_quantized(call: OnnxCall) -> list[Shape]:
     return [call[0], (), ()]

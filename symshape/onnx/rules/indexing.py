@@ -5,15 +5,15 @@ from math import prod
 import numpy as np
 
 import symshape as ss
-from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.calls import OnnxCall, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.layout import moved
 from symshape.onnx.spans import hull, require_between
-from symshape.onnx.values import Shape, Unknown, Value, has_few_items, is_static
+from symshape.onnx.values import CannotTell, Shape, Value, has_few_items, is_static
 
 
 @rule("Gather")
-def _gather(call: Call) -> Value:
+def _gather(call: OnnxCall) -> Value:
     shape, indices, source = call[0], call.value(1).items, call.value(0).items
     axis = call.axis(call.get("axis", 0), len(shape))
     require_between(call, 1, -shape[axis], shape[axis] - 1)
@@ -25,7 +25,7 @@ def _gather(call: Call) -> Value:
     return moved(call, result, lambda places: places.take(np.array(indices, int), axis))
 
 
-def _require_within(call: Call) -> None:
+def _require_within(call: OnnxCall) -> None:
     shape, indices = call[0], call[1]
     axis = call.axis(call.get("axis", 0), len(shape))
     call.require(len(indices) == len(shape))
@@ -35,22 +35,22 @@ def _require_within(call: Call) -> None:
 
 
 @rule("GatherElements")
-def _gather_elements(call: Call) -> Value:
+def _gather_elements(call: OnnxCall) -> Value:
     _require_within(call)
     return Value(call[1], span=hull([call.value(0)]))
 
 
 @rule("ScatterElements Scatter")
-def _scatter_elements(call: Call) -> Shape:
+def _scatter_elements(call: OnnxCall) -> Shape:
     _require_within(call)
     call.require_same(call[1], call[2])
     return call[0]
 
 
-def _picked(call: Call, batch: int) -> Shape:
+def _picked(call: OnnxCall, batch: int) -> Shape:
     shape, (*places, depth) = call[0], call[1]
     if type(depth) is not int:
-        raise Unknown("the rank of its result depends on sizes")
+        raise CannotTell("the rank of its result depends on sizes")
     call.require(1 <= depth <= len(shape) - batch)
     call.require_same(shape[:batch], places[:batch])
     indices = call.value(1)
@@ -71,12 +71,12 @@ def _picked(call: Call, batch: int) -> Shape:
 
 
 @rule("GatherND")
-def _gather_nd(call: Call) -> Shape:
+def _gather_nd(call: OnnxCall) -> Shape:
     return _picked(call, call.get("batch_dims", 0))
 
 
 @rule("ScatterND")
-def _scatter_nd(call: Call) -> Shape:
+def _scatter_nd(call: OnnxCall) -> Shape:
     if type(call[1][-1]) is int:
         call.require_same(_picked(call, 0), call[2])
     else:
@@ -85,7 +85,7 @@ def _scatter_nd(call: Call) -> Shape:
 
 
 @rule("TensorScatter")
-def _update_cache(call: Call) -> Shape:
+def _update_cache(call: OnnxCall) -> Shape:
     cache, update = call[0], call[1]
     axis = call.axis(call.get("axis", -2), len(cache))
     call.require_same(with_size(cache, axis), with_size(update, axis))
@@ -94,7 +94,7 @@ def _update_cache(call: Call) -> Shape:
 
 
 @rule("NonZero")
-def _nonzero(call: Call) -> Value:
+def _nonzero(call: OnnxCall) -> Value:
     shape, value = call[0], call.value(0)
     if value.items is not None and all(isinstance(item, (int, float)) for item in value.items):
         places = np.array(np.nonzero(np.reshape(value.items, shape or (1,))))
@@ -108,7 +108,7 @@ def _nonzero(call: Call) -> Value:
 
 
 @rule("Compress")
-def _compress(call: Call) -> Shape:
+def _compress(call: OnnxCall) -> Shape:
     shape, axis = call[0], call.get("axis")
     shape, axis = ((prod(shape),), 0) if axis is None else (shape, call.axis(axis, len(shape)))
     return with_size(
@@ -117,7 +117,7 @@ def _compress(call: Call) -> Shape:
 
 
 @rule("Unique")
-def _unique(call: Call) -> list[Shape]:
+def _unique(call: OnnxCall) -> list[Shape]:
     shape, axis = call[0], call.get("axis")
     shape, axis = ((prod(shape),), 0) if axis is None else (shape, call.axis(axis, len(shape)))
     count = call.fresh(ss.sym_min(shape[axis], 1), shape[axis])
@@ -125,7 +125,7 @@ def _unique(call: Call) -> list[Shape]:
 
 
 @rule("TopK")
-def _top(call: Call) -> list[Shape]:
+def _top(call: OnnxCall) -> list[Shape]:
     shape = call[0]
     axis = call.axis(call.get("axis", -1), len(shape))
     (count,) = sizes_in(call, 1) if call.has(1) else (call.attribute("k"),)
@@ -134,23 +134,23 @@ def _top(call: Call) -> list[Shape]:
 
 
 @rule("NonMaxSuppression")
-def _suppressed(call: Call) -> Shape:
+def _suppressed(call: OnnxCall) -> Shape:
     (batch, boxes, corners), scores = call.rank(0, 3), call.rank(1, 3)
     call.require_same((batch, boxes, corners), (scores[0], scores[2], 4))
     return call.fresh(0, prod(scores)), 3
 
 
 @rule("StringSplit")
-def _split_texts(call: Call) -> list[Shape]:
+def _split_texts(call: OnnxCall) -> list[Shape]:
     return [(*call[0], call.fresh()), call[0]]
 
 
 @rule("StringNormalizer")
-def _normalized_texts(call: Call) -> Shape:
+def _normalized_texts(call: OnnxCall) -> Shape:
     shape = call.rank(0, 1, 2)
     return (*shape[:-1], call.fresh(1, shape[-1])) if call.get("stopwords") else shape
 
 
 @rule("TfIdfVectorizer")
-def _frequencies(call: Call) -> Shape:
+def _frequencies(call: OnnxCall) -> Shape:
     return (*call.rank(0, 1, 2)[:-1], max(call.attribute("ngram_indexes")) + 1)

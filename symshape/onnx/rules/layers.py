@@ -5,38 +5,38 @@ from typing import Any
 
 from onnx import TensorProto
 
-from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.calls import OnnxCall, rule, with_size
 from symshape.onnx.spans import require_between
 from symshape.onnx.values import Shape, Value
 
 
-def _require_for_each_channel(call: Call, *positions: int) -> None:
+def _require_for_each_channel(call: OnnxCall, *positions: int) -> None:
     for position in positions:
         call.require_same(call[position], call[0][1:2] or [1])
 
 
 @rule("BatchNormalization")
-def _batch_norm(call: Call) -> list[Shape]:
+def _batch_norm(call: OnnxCall) -> list[Shape]:
     _require_for_each_channel(call, 1, 2, 3, 4)
     return [call[0], *[call[3]] * 4]
 
 
 @rule("InstanceNormalization")
-def _instance_norm(call: Call) -> Shape:
+def _instance_norm(call: OnnxCall) -> Shape:
     call.require(len(call[0]) >= 3)
     _require_for_each_channel(call, 1, 2)
     return call[0]
 
 
 @rule("GroupNormalization")
-def _group_norm(call: Call) -> Shape:
+def _group_norm(call: OnnxCall) -> Shape:
     call.require(call[0][1] % call.attribute("num_groups") == 0)
     _require_for_each_channel(call, *((1, 2) if call.opset >= 21 else ()))
     return call[0]
 
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
-def _layer_norm(call: Call) -> list[Value]:
+def _layer_norm(call: OnnxCall) -> list[Value]:
     shape, *others = call.shapes
     axis = call.axis(call.get("axis", -1), len(shape))
     for size in shape[axis:]:
@@ -49,7 +49,7 @@ def _layer_norm(call: Call) -> list[Value]:
 
 
 @rule("RNN GRU LSTM")
-def _recurrent(call: Call) -> list[Shape]:
+def _recurrent(call: OnnxCall) -> list[Shape]:
     is_batch_first, gates = call.get("layout"), {"RNN": 1, "GRU": 3, "LSTM": 4}[call.kind]
     *leading, width = call.rank(0, 3)
     length, batch = leading[::-1] if is_batch_first else leading
@@ -66,7 +66,7 @@ def _recurrent(call: Call) -> list[Shape]:
     return [(batch, length, ways, hidden) if is_batch_first else (length, *state), state, state]
 
 
-def by_head(call: Call, shape: Shape, heads: Any) -> Shape:
+def by_head(call: OnnxCall, shape: Shape, heads: Any) -> Shape:
     """As `(batch, heads, length, width)`."""
     if len(shape) == 4:
         return shape
@@ -75,7 +75,7 @@ def by_head(call: Call, shape: Shape, heads: Any) -> Shape:
 
 
 @rule("Attention")
-def _attention(call: Call) -> list[Shape]:
+def _attention(call: OnnxCall) -> list[Shape]:
     batch, heads, length, width = by_head(call, call[0], call.get("q_num_heads"))
     key, value = (by_head(call, call[at], call.get("kv_num_heads")) for at in (1, 2))
     call.require_same((key[0], key[3], *key[:3]), (batch, width, *value[:3]))
@@ -103,7 +103,7 @@ def _attention(call: Call) -> list[Shape]:
 
 
 @rule("FlexAttention", "ai.onnx.preview")
-def _flexible_attention(call: Call) -> Shape:
+def _flexible_attention(call: OnnxCall) -> Shape:
     query, key, value = (call.rank(at, 4) for at in range(3))
     call.require_same((key[0], key[3], *key[:3]), (query[0], query[3], *value[:3]))
     call.require(query[1] % key[1] == 0)
@@ -111,7 +111,7 @@ def _flexible_attention(call: Call) -> Shape:
 
 
 @rule("LinearAttention")
-def _linear_attention(call: Call) -> list[Shape]:
+def _linear_attention(call: OnnxCall) -> list[Shape]:
     heads, groups = call.attribute("q_num_heads"), call.attribute("kv_num_heads")
     own = call.get("v_num_heads")
     batch, _, length, width = by_head(call, call.rank(0, 3), heads)
@@ -128,7 +128,7 @@ def _linear_attention(call: Call) -> list[Shape]:
 
 
 @rule("CausalConvWithState")
-def _causal_convolution(call: Call) -> list[Shape]:
+def _causal_convolution(call: OnnxCall) -> list[Shape]:
     (batch, channels, _), weight = call.rank(0, 3), call.rank(1, 3)
     state = batch, channels, (weight[2] - 1) * call.get("dilation", 1)
     call.require_same(weight[:2], (channels, 1))
@@ -139,7 +139,7 @@ def _causal_convolution(call: Call) -> list[Shape]:
 
 
 @rule("RotaryEmbedding")
-def _rotary(call: Call) -> Shape:
+def _rotary(call: OnnxCall) -> Shape:
     batch, _, length, width = by_head(call, call[0], call.get("num_heads"))
     half = (call.get("rotary_embedding_dim") or width) // 2
     call.require_same(call[1], call[2])
@@ -151,7 +151,7 @@ def _rotary(call: Call) -> Shape:
 
 
 @rule("Adagrad Adam Momentum", "ai.onnx.preview.training")
-def _optimizer_step(call: Call) -> list[Value]:
+def _optimizer_step(call: OnnxCall) -> list[Value]:
     """After the rate and the count come the weights, their gradients, and then what is kept."""
     count = len(call.inputs) - 2 - call.outputs
     kept = [*range(2, 2 + count), *range(2 + 2 * count, len(call.inputs))]
@@ -159,15 +159,15 @@ def _optimizer_step(call: Call) -> list[Value]:
 
 
 @rule("Binarizer Imputer LabelEncoder CategoryMapper Normalizer Scaler", "ai.onnx.ml")
-def _feature_by_feature(call: Call) -> Shape:
+def _feature_by_feature(call: OnnxCall) -> Shape:
     return call[0]
 
 
 @rule("ArrayFeatureExtractor", "ai.onnx.ml")
-def _chosen_features(call: Call) -> Shape:
+def _chosen_features(call: OnnxCall) -> Shape:
     return (*(call[0][:-1] or (1,)), prod(call[1]))
 
 
 @rule("TreeEnsemble TreeEnsembleRegressor", "ai.onnx.ml")
-def _trees(call: Call) -> Shape:
+def _trees(call: OnnxCall) -> Shape:
     return call.rank(0, 2)[0], call.attribute("n_targets")

@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 
 import symshape as ss
-from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.calls import OnnxCall, rule, with_size
 from symshape.onnx.numbers import WIDE_INTEGERS
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.rules.elementwise import spread
 from symshape.onnx.spans import hull, require_between, span_of
 from symshape.onnx.values import Shape, Value, has_few_items, key, plain
 
+_FAR = 2**31 - 1  # an index that far out is taken for the end of any axis
 
-def moved(call: Call, shape: Shape, move: Callable[[Any], Any], keeps_all: bool = False) -> Value:
+
+def moved(
+    call: OnnxCall, shape: Shape, move: Callable[[Any], Any], keeps_all: bool = False
+) -> Value:
     """`move` does to an array of the places of the first input's items what the operator does."""
     source = call.value(0)
     result = Value(shape)
@@ -29,7 +33,7 @@ def moved(call: Call, shape: Shape, move: Callable[[Any], Any], keeps_all: bool 
 
 
 @rule("Reshape")
-def _reshape(call: Call) -> Value:
+def _reshape(call: OnnxCall) -> Value:
     shape, target = call[0], list(call.numbers(1))
     if call.value(1).items is None:  # each may be a size, a 0 or a -1
         sizes = [call.env.fresh() for _ in target]
@@ -46,19 +50,19 @@ def _reshape(call: Call) -> Value:
 
 
 @rule("Flatten")
-def _flatten(call: Call) -> Value:
+def _flatten(call: OnnxCall) -> Value:
     shape, axis = call[0], call.get("axis", 1)
     call.require(-len(shape) <= axis <= len(shape))
     return call.rearranged((prod(shape[:axis]), prod(shape[axis:])))
 
 
 @rule("Squeeze")
-def _squeeze(call: Call) -> Value:
+def _squeeze(call: OnnxCall) -> Value:
     return call.rearranged(ss.shapes.squeeze(call[0], call.constants(1, "axes") or None))
 
 
 @rule("Unsqueeze")
-def _unsqueeze(call: Call) -> Value:
+def _unsqueeze(call: OnnxCall) -> Value:
     shape, given = list(call[0]), call.constants(1, "axes") or []
     axes = sorted({call.axis(axis, len(shape) + len(given)) for axis in given})
     call.require(len(axes) == len(given))
@@ -68,13 +72,13 @@ def _unsqueeze(call: Call) -> Value:
 
 
 @rule("Transpose")
-def _transpose(call: Call) -> Value:
+def _transpose(call: OnnxCall) -> Value:
     order = call.get("perm", list(range(len(call[0])))[::-1])
     return moved(call, ss.shapes.permute(call[0], order), lambda x: x.transpose(order), True)
 
 
 @rule("Expand")
-def _expand(call: Call) -> Value:
+def _expand(call: OnnxCall) -> Value:
     source, shape = call.value(0), ss.shapes.broadcast(call[0], sizes_in(call, 1), exact=True)
     if list(map(key, shape)) == list(map(key, call[0])):
         return source
@@ -87,7 +91,7 @@ def _expand(call: Call) -> Value:
 
 
 @rule("Tile")
-def _tile(call: Call) -> Value:
+def _tile(call: OnnxCall) -> Value:
     counts = sizes_in(call, 1)
     call.require(len(counts) == len(call[0]))
     shape = tuple([plain(size * count) for size, count in zip(call[0], counts, strict=True)])
@@ -95,7 +99,7 @@ def _tile(call: Call) -> Value:
 
 
 @rule("Concat")
-def _concat(call: Call) -> Value:
+def _concat(call: OnnxCall) -> Value:
     axis, shapes = call.attribute("axis"), call.shapes
     lists = [value.items for value in call.inputs if value]
     if None not in lists and all(len(shape) == 1 for shape in shapes) and axis in (0, -1):
@@ -120,7 +124,7 @@ def _concat(call: Call) -> Value:
 
 
 @rule("Split")
-def _split(call: Call) -> list[Value]:
+def _split(call: OnnxCall) -> list[Value]:
     shape = call[0]
     axis, count = call.axis(call.get("axis", 0), len(shape)), call.outputs
     parts = call.numbers(1) if call.has(1) else call.get("split")
@@ -142,7 +146,7 @@ def _split(call: Call) -> list[Value]:
 
 
 @rule("Slice")
-def _slice(call: Call) -> Value:
+def _slice(call: OnnxCall) -> Value:
     shape = list(call[0])
     starts = call.numbers(1) if call.has(1) else call.attribute("starts")
     ends = call.numbers(2) if call.has(2) else call.attribute("ends")
@@ -157,6 +161,9 @@ def _slice(call: Call) -> Value:
             continue
         if type(end) is int and end in (2**31 - 1, 2**63 - 1) and call.knows(step < 0):
             call.runtimes_differ("a backward slice to the largest integer")
+        for bound in (start, end):
+            if type(bound) is int and _FAR <= abs(bound) < 2**62:
+                call.scope.hold_while(size, _FAR)
         # Unlike Python, a backward slice that starts before the tensor still has its first item.
         start = call.choose(start < -size, 0, start) if call.knows(step < 0) else start
         first, shape[axis] = ss.shapes.slice_extent(
@@ -176,13 +183,13 @@ def _slice(call: Call) -> Value:
 
 def _open(end: Any, step: Any, is_start: bool) -> Any:
     """Exporters write the largest or the least integer for an end that is left out."""
-    if type(end) is not int or type(step) is not int or abs(end) < 2**31 - 1:
+    if type(end) is not int or type(step) is not int or abs(end) < _FAR:
         return end
     return None if (end > 0) == ((step > 0) != is_start) else end
 
 
 @rule("Pad")
-def _pad(call: Call) -> Value:
+def _pad(call: OnnxCall) -> Value:
     shape, mode = call[0], call.get("mode", "constant")
     amounts = call.numbers(1) if call.has(1) else call.attribute("pads")
     axes = [call.axis(axis, len(shape)) for axis in call.constants(3) or range(len(shape))]
@@ -204,7 +211,7 @@ def _pad(call: Call) -> Value:
 
 
 @rule("CenterCropPad")
-def _crop_or_pad(call: Call) -> Shape:
+def _crop_or_pad(call: OnnxCall) -> Shape:
     shape = list(call[0])
     for axis, size in zip(call.get("axes", range(len(shape))), sizes_in(call, 1), strict=True):
         shape[axis] = size
@@ -212,14 +219,14 @@ def _crop_or_pad(call: Call) -> Shape:
 
 
 @rule("DepthToSpace")
-def _depth_to_space(call: Call) -> Shape:
+def _depth_to_space(call: OnnxCall) -> Shape:
     (batch, channels, height, width), block = call.rank(0, 4), call.attribute("blocksize")
     call.require(channels % block**2 == 0)
     return batch, channels // block**2, height * block, width * block
 
 
 @rule("SpaceToDepth")
-def _space_to_depth(call: Call) -> Shape:
+def _space_to_depth(call: OnnxCall) -> Shape:
     (batch, channels, height, width), block = call.rank(0, 4), call.attribute("blocksize")
     call.require(height % block == 0)
     call.require(width % block == 0)
@@ -227,12 +234,12 @@ def _space_to_depth(call: Call) -> Shape:
 
 
 @rule("ReverseSequence")
-def _reversed(call: Call) -> Shape:
+def _reversed(call: OnnxCall) -> Shape:
     call.require_same(call[1], [call[0][call.get("batch_axis", 1)]])
     require_between(call, 1, 0, call[0][call.get("time_axis", 0)])
     return call[0]
 
 
 @rule("DequantizePacked")
-def _unpacked(call: Call) -> Shape:
+def _unpacked(call: OnnxCall) -> Shape:
     return tuple(call.attribute("shape"))

@@ -5,14 +5,14 @@ from typing import Any
 
 import symshape as ss
 from symshape.onnx import numbers
-from symshape.onnx.calls import Call, rule
+from symshape.onnx.calls import OnnxCall, rule
 from symshape.onnx.spans import require_between
-from symshape.onnx.values import Shape, Unknown, Value
+from symshape.onnx.values import CannotTell, Shape, Value
 
 _ON_ITEMS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
 
 
-def _without(call: Call, axes: Any) -> Shape:
+def _without(call: OnnxCall, axes: Any) -> Shape:
     shape, keeps = call[0], call.get("keepdims", 1)
     gone = {call.axis(axis, max(len(shape), 1)) for axis in axes}
     return tuple([1 if d in gone else n for d, n in enumerate(shape) if keeps or d not in gone])
@@ -22,7 +22,7 @@ def _without(call: Call, axes: Any) -> Shape:
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
-def _reduce(call: Call) -> Value:
+def _reduce(call: OnnxCall) -> Value:
     source, axes = call.value(0), call.constants(1, "axes")
     if not axes and call.get("noop_with_empty_axes"):
         return Value(call[0])
@@ -35,13 +35,13 @@ def _reduce(call: Call) -> Value:
 
 
 @rule("ArgMax ArgMin")
-def _place_of_extreme(call: Call) -> Shape:
+def _place_of_extreme(call: OnnxCall) -> Shape:
     axis = call.axis(call.get("axis", 0), len(call[0]))
     call.require(call[0][axis] >= 1)
     return _without(call, [axis])
 
 
-def product(call: Call, a: Shape, b: Shape) -> Shape:
+def product(call: OnnxCall, a: Shape, b: Shape) -> Shape:
     call.require(bool(a and b))
     call.require_same(a[-1:], b[-2:-1] or b)
     batch = ss.shapes.broadcast(a[:-2], b[:-2], exact=True) if b[:-2] else a[:-2]
@@ -49,17 +49,17 @@ def product(call: Call, a: Shape, b: Shape) -> Shape:
 
 
 @rule("MatMul MatMulInteger")
-def _matmul(call: Call) -> Shape:
+def _matmul(call: OnnxCall) -> Shape:
     return product(call, call[0], call[1])
 
 
 @rule("QLinearMatMul")
-def _quantized_matmul(call: Call) -> Shape:
+def _quantized_matmul(call: OnnxCall) -> Shape:
     return product(call, call[0], call[3])
 
 
 @rule("Gemm")
-def _gemm(call: Call) -> Shape:
+def _gemm(call: OnnxCall) -> Shape:
     a, b = call[0], call.rank(1, 2)[:: -1 if call.get("transB") else 1]
     a = (*a[:-2], *a[:-3:-1]) if call.get("transA") else a
     shape = product(call, a, b)
@@ -69,13 +69,13 @@ def _gemm(call: Call) -> Shape:
 
 
 @rule("Det")
-def _determinant(call: Call) -> Shape:
+def _determinant(call: OnnxCall) -> Shape:
     call.require_same(call[0][-1:], call[0][-2:-1])
     return call[0][:-2]
 
 
 @rule("Einsum")
-def _einsum(call: Call) -> Shape:
+def _einsum(call: OnnxCall) -> Shape:
     inputs, arrow, output = call.attribute("equation").replace(" ", "").partition("->")
     sizes: dict[str, Any] = {}
     rest: Shape = ()
@@ -93,12 +93,12 @@ def _einsum(call: Call) -> Shape:
         output = "..." + "".join(sorted(label for label in sizes if inputs.count(label) == 1))
     before, dots, after = output.partition("...")
     if rest and not dots:
-        raise Unknown("it sums over dimensions that have no label")
+        raise CannotTell("it sums over dimensions that have no label")
     return (*map(sizes.__getitem__, before), *rest, *map(sizes.__getitem__, after))
 
 
 @rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
-def _loss(call: Call) -> list[Shape]:
+def _loss(call: OnnxCall) -> list[Shape]:
     batch, classes, *others = call[0]
     call.require_same(call[1], (batch, *others))
     if call.has(2):

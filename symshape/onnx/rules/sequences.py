@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import symshape as ss
-from symshape.onnx.calls import Call, rule, with_size
-from symshape.onnx.values import MAX_ITEMS, Shape, Unknown, Value, plain
+from symshape.onnx.calls import OnnxCall, rule, with_size
+from symshape.onnx.values import MAX_ITEMS, CannotTell, Shape, Value, plain
 
 
-def _members(call: Call) -> list[Value]:
+def _members(call: OnnxCall) -> list[Value]:
     if (members := call.value(0).members) is None:
-        raise Unknown("the members of the sequence are not known")
+        raise CannotTell("the members of the sequence are not known")
     return members
 
 
-def _position(call: Call, at: int, default: int, extra: int = 0) -> int:
+def _position(call: OnnxCall, at: int, default: int, extra: int = 0) -> int:
     (position,), count = call.constants(at) or [default], len(_members(call))
     call.require(-count <= position < count + extra)
     return int(position + count * (position < 0))
@@ -22,30 +22,30 @@ def _position(call: Call, at: int, default: int, extra: int = 0) -> int:
 
 def _shapes(members: Sequence[Value]) -> list[Shape]:
     if any(member.shape is None for member in members):
-        raise Unknown
+        raise CannotTell
     return [member.shape or () for member in members]
 
 
 @rule("SequenceEmpty SequenceConstruct")
-def _construct(call: Call) -> Value:
+def _construct(call: OnnxCall) -> Value:
     return Value(members=[value for value in call.inputs if value])
 
 
 @rule("SequenceInsert")
-def _insert(call: Call) -> Value:
+def _insert(call: OnnxCall) -> Value:
     members = _members(call)
     at = _position(call, 2, len(members), 1)
     return Value(members=[*members[:at], call.value(1), *members[at:]])
 
 
 @rule("SequenceErase")
-def _erase(call: Call) -> Value:
+def _erase(call: OnnxCall) -> Value:
     members, at = _members(call), _position(call, 1, -1)
     return Value(members=[*members[:at], *members[at + 1 :]])
 
 
 @rule("SequenceAt")
-def _at(call: Call) -> Value:
+def _at(call: OnnxCall) -> Value:
     if (like := call.value(0).like) is None:
         return _members(call)[_position(call, 1, 0)]
     (position,), (count,) = call.numbers(1), call.value(0).items or []
@@ -54,7 +54,7 @@ def _at(call: Call) -> Value:
 
 
 @rule("SequenceLength")
-def _length(call: Call) -> Value:
+def _length(call: OnnxCall) -> Value:
     sequence = call.value(0)
     return Value(
         (), items=sequence.items or (None if sequence.members is None else [len(sequence.members)])
@@ -62,7 +62,7 @@ def _length(call: Call) -> Value:
 
 
 @rule("SplitToSequence")
-def _split(call: Call) -> Value:
+def _split(call: OnnxCall) -> Value:
     shape, dtype = call[0], call.value(0).dtype
     axis = call.axis(call.get("axis", 0), len(shape))
     size = shape[axis]
@@ -76,13 +76,13 @@ def _split(call: Call) -> Value:
         call.require(length >= 1)
         low, high = call.env.bounds(plain(-(-size // length)))
         if low is None or low != high or low > MAX_ITEMS:
-            raise Unknown("the number of parts depends on sizes")
+            raise CannotTell("the number of parts depends on sizes")
         parts = [*[length] * (low - 1), size - (low - 1) * length][:low]
     return Value(members=[Value(part, dtype) for part in ss.shapes.split(shape, parts, axis)])
 
 
 @rule("ConcatFromSequence")
-def _join(call: Call) -> Value:
+def _join(call: OnnxCall) -> Value:
     sequence, axis, is_new = call.value(0), call.attribute("axis"), call.get("new_axis", 0)
     members = [sequence.like] if sequence.like else _members(call)
     shapes = _shapes(members)
@@ -93,7 +93,7 @@ def _join(call: Call) -> Value:
 
 
 @rule("SequenceMap")
-def _map(call: Call) -> list[Value]:
+def _map(call: OnnxCall) -> list[Value]:
     count, values = len(_members(call)), [value for value in call.inputs if value]
     columns = [value.members or [value] * count for value in values]
     body = call.attribute("body")
@@ -102,5 +102,5 @@ def _map(call: Call) -> list[Value]:
 
 
 @rule("OptionalHasElement")
-def _has_element(call: Call) -> Value:
+def _has_element(call: OnnxCall) -> Value:
     return Value((), on_data=True) if call.has(0) else Value((), items=[False])

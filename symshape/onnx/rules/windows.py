@@ -5,7 +5,7 @@ from typing import Any
 
 import symshape as ss
 from symshape.onnx import numbers
-from symshape.onnx.calls import Call, rule, with_size
+from symshape.onnx.calls import OnnxCall, rule, with_size
 from symshape.onnx.rules.creation import sizes_in
 from symshape.onnx.values import Shape, Value, key, plain
 
@@ -14,9 +14,16 @@ _NOT_INTERPOLATED: dict[tuple[str, int], list[tuple[int, ...]]] = {
     **{("linear", 2): [()], ("linear", 3): [()], ("linear", 4): [(0, 1), (0, 3)]},
     **{("linear", 5): [(0, 1)], ("cubic", 2): [()], ("cubic", 4): [(0, 1)]},
 }
+# Their positions among the inputs.
+_WEIGHT_AND_BIAS = {
+    "Conv": (1, 2),
+    "ConvInteger": (1, None),
+    "QLinearConv": (3, 8),
+    "DeformConv": (1, 3),
+}
 
 
-def _settings(call: Call, count: int) -> dict[str, Any]:
+def _settings(call: OnnxCall, count: int) -> dict[str, Any]:
     mode, pads = call.get("auto_pad", "NOTSET"), call.get("pads")
     pairs = list(zip(pads[:count], pads[count:], strict=True)) if pads and mode == "NOTSET" else 0
     if mode.startswith("SAME") and max(call.get("dilations") or [1]) > 1:
@@ -28,7 +35,7 @@ def _settings(call: Call, count: int) -> dict[str, Any]:
     }
 
 
-def _doubt_gaps(call: Call, kernel: Shape) -> None:
+def _doubt_gaps(call: OnnxCall, kernel: Shape) -> None:
     pairs = zip(call.get("strides", ()), kernel, strict=False)
     if call.get("auto_pad", "").startswith("SAME") and not all(
         call.knows(s <= k) for s, k in pairs
@@ -36,23 +43,21 @@ def _doubt_gaps(call: Call, kernel: Shape) -> None:
         call.runtimes_differ("SAME padding with a stride larger than the kernel")
 
 
-def convolved(call: Call, weight: Shape, bias: int, **options: Any) -> Shape:
+def convolved(call: OnnxCall, weight: Shape, bias: int | None, **options: Any) -> Shape:
     call.require(len(call[0]) == len(weight))
     for size in call[0][2:]:
         call.require((size >= 1) | (call[0][0] == 0))
     call.require_same(call.get("kernel_shape", weight[2:]), weight[2:])
     settings = _settings(call, len(weight) - 2) | options
     shape = ss.shapes.convolution(call[0], weight, groups=call.get("group", 1), **settings)
-    if call.has(bias):
+    if bias is not None and call.has(bias):
         call.require_same(call[bias], shape[1:2])
     return shape
 
 
 @rule("Conv ConvInteger QLinearConv DeformConv")
-def _convolution(call: Call) -> Shape:
-    weight, bias = {"Conv": (1, 2), "QLinearConv": (3, 8), "DeformConv": (1, 3)}.get(
-        call.kind, (1, 9)
-    )
+def _convolution(call: OnnxCall) -> Shape:
+    weight, bias = _WEIGHT_AND_BIAS[call.kind]
     shape = convolved(call, call[weight], bias)
     if call.kind == "DeformConv":
         offsets = call.get("offset_group", 1) * prod(call[1][2:]) * (len(shape) - 2)
@@ -61,7 +66,7 @@ def _convolution(call: Call) -> Shape:
 
 
 @rule("ConvTranspose")
-def _transposed_convolution(call: Call) -> Shape:
+def _transposed_convolution(call: OnnxCall) -> Shape:
     options = {"transposed": True, "output_padding": call.get("output_padding") or 0}
     _doubt_gaps(call, call[1][2:])
     if (sizes := call.get("output_shape")) is None:
@@ -72,7 +77,7 @@ def _transposed_convolution(call: Call) -> Shape:
 
 
 @rule("MaxPool AveragePool LpPool")
-def _pool(call: Call) -> list[Shape | Value]:
+def _pool(call: OnnxCall) -> list[Shape | Value]:
     """A window that does not fit is no error in onnxruntime, which rounds its count towards 0."""
     kernel = call.attribute("kernel_shape")
     shape, settings = call.rank(0, len(kernel) + 2), _settings(call, len(kernel))
@@ -105,14 +110,14 @@ def _without_floor(size: Any, least: int) -> Any:
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
-def _global_pool(call: Call) -> Shape:
+def _global_pool(call: OnnxCall) -> Shape:
     for size in call[0][2:]:
         call.require((size >= 1) | (call[0][0] == 0))
     return (*call[0][:2], *[1] * (len(call[0]) - 2))
 
 
 @rule("MaxUnpool")
-def _unpool(call: Call) -> Shape:
+def _unpool(call: OnnxCall) -> Shape:
     shape, kernel = call[0], call.attribute("kernel_shape")
     call.require_same(shape, call[1])
     call.scope.doubt("its indices were not worked out, so they may be out of range")
@@ -123,7 +128,7 @@ def _unpool(call: Call) -> Shape:
 
 
 @rule("Col2Im")
-def _fold(call: Call) -> Shape:
+def _fold(call: OnnxCall) -> Shape:
     (batch, rows, blocks), image, block = call.rank(0, 3), sizes_in(call, 1), sizes_in(call, 2)
     call.require(blocks == prod(ss.shapes.pooling(image, block, **_settings(call, len(image)))))
     call.require(rows % prod(block) == 0)
@@ -131,7 +136,7 @@ def _fold(call: Call) -> Shape:
 
 
 @rule("Resize Upsample")
-def _resize(call: Call) -> Shape:
+def _resize(call: OnnxCall) -> Shape:
     shape = list(call[0])
     axes = [call.axis(axis, len(shape)) for axis in call.get("axes", range(len(shape)))]
     if call.has(3) and call[3] != (0,):
@@ -158,7 +163,7 @@ def _resize(call: Call) -> Shape:
     return tuple(shape)
 
 
-def _to_sizes(call: Call, old: list[Any]) -> Shape:
+def _to_sizes(call: OnnxCall, old: list[Any]) -> Shape:
     wanted, policy = sizes_in(call, 3), call.get("keep_aspect_ratio_policy", "stretch")
     for before, after in zip(old, wanted, strict=True):
         call.require((before > 0) | (after == 0))
@@ -171,25 +176,25 @@ def _to_sizes(call: Call, old: list[Any]) -> Shape:
 
 
 @rule("GridSample")
-def _sample(call: Call) -> Shape:
+def _sample(call: OnnxCall) -> Shape:
     (batch, channels, *axes), grid = call[0], call[1]
     call.require_same((grid[0], grid[-1], len(grid)), (batch, len(axes), len(axes) + 2))
     return (batch, channels, *grid[1:-1])
 
 
 @rule("RoiAlign")
-def _regions(call: Call) -> Shape:
+def _regions(call: OnnxCall) -> Shape:
     call.require_same(call[1], (*call.rank(2, 1), 4))
     return call[1][0], call.rank(0, 4)[1], call.get("output_height", 1), call.get("output_width", 1)
 
 
 @rule("MaxRoiPool")
-def _pooled_regions(call: Call) -> Shape:
+def _pooled_regions(call: OnnxCall) -> Shape:
     return (call.rank(1, 2)[0], call.rank(0, 4)[1], *call.attribute("pooled_shape"))
 
 
 @rule("DFT")
-def _fourier(call: Call) -> Shape:
+def _fourier(call: OnnxCall) -> Shape:
     shape, is_half = call[0], call.get("onesided")
     given = call.constants(2) or [call.get("axis", 1 if call.opset < 20 else -2)]
     axis = call.axis(given[0], len(shape))
@@ -204,7 +209,7 @@ def _fourier(call: Call) -> Shape:
 
 
 @rule("STFT")
-def _short_time_fourier(call: Call) -> Shape:
+def _short_time_fourier(call: OnnxCall) -> Shape:
     (batch, length, *_), (step,) = call[0], sizes_in(call, 1)
     (frame,) = sizes_in(call, 3) if call.has(3) else call[2] if call.has(2) else (length,)
     if call.has(2):

@@ -20,11 +20,11 @@ class Contradiction(Exception):
     """The facts cannot all hold. The environment turns this into an error for the user."""
 
 
-class Mentions(NamedTuple):
+class FactList(NamedTuple):
     """The facts about one symbol, newest first. A linked list, so that versions share it."""
 
     fact: Fact
-    earlier: Mentions | None
+    earlier: FactList | None
     length: int
 
 
@@ -36,8 +36,8 @@ class Facts(NamedTuple):
     # Everything else: disequalities, disjunctions and tests on floats. An ordered set.
     clauses: Mapping[Predicate, bool] = {}
     # Every fact but the ranges of lone symbols, under each of its symbols, or in one list if wide.
-    mentions: Mapping[Symbol, Mentions] = {}
-    wide: Mentions | None = None
+    mentions: Mapping[Symbol, FactList] = {}
+    wide: FactList | None = None
     # Bit sets of the symbols that those facts mention: all of them, the wide ones, and the clauses.
     related: int = 0
     in_wide: int = 0
@@ -66,7 +66,7 @@ class Facts(NamedTuple):
             return narrow
         return chain(narrow, (x for x in self.in_force(self.wide) if x.symbols & symbol.symbols))
 
-    def in_force(self, link: Mentions | None) -> Iterator[Fact]:
+    def in_force(self, link: FactList | None) -> Iterator[Fact]:
         while link is not None:
             fact, link, _ = link
             if not fact.symbols & self.replaced and (type(fact) is Expr or fact in self.clauses):
@@ -98,10 +98,10 @@ class Facts(NamedTuple):
             index[symbol] = self._before(fact, index.get(symbol))
         return {"mentions": index, "related": related}
 
-    def _before(self, fact: Fact, earlier: Mentions | None) -> Mentions:
+    def _before(self, fact: Fact, earlier: FactList | None) -> FactList:
         while earlier is not None and earlier.fact.symbols & self.replaced:
             earlier = earlier.earlier
-        return Mentions(fact, earlier, earlier.length + 1 if earlier else 1)
+        return FactList(fact, earlier, earlier.length + 1 if earlier else 1)
 
 
 def symbols_of(node: Node) -> tuple[Symbol, ...]:

@@ -8,8 +8,8 @@ _STEPS_PER_PATH = 20
 _QUIET_SECONDS, _SECONDS_PER_UPDATE = 3, 0.5
 
 
-class Budget:
-    """A step is one node of a graph. Paths and questions to the solver count as several."""
+class SearchBudget:
+    """The steps that a search may take. A node is one, and a path or a solver's answer several."""
 
     def __init__(self, steps: int, shows_progress: bool) -> None:
         self.steps, self.spent, self.paths = steps, 0, 1

@@ -41,7 +41,7 @@ def fixed_parts(value: Any) -> Iterable[Any]:
 
 
 class OlderState:
-    """Tells which of the holders that are older than the run it has changed."""
+    """The holders that are older than the run, and which of them it has changed."""
 
     def __init__(self, around: Surroundings) -> None:
         self.around, self._context = around, copy_context()

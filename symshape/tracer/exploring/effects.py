@@ -168,8 +168,8 @@ class Effects:
         self._tokens += [meta.dtype, meta.device, layout, meta.certain, tensor._history.tracked]
         shape, offset = list(map(self._size, meta.shape)), self._size(meta.offset)
         strides = None if meta.dense else list(map(self._size, meta.strides))
-        extremes, ramp, compute = contents[:3]
-        if extremes or ramp or compute:  # a write through another tensor would end them
+        extremes, ramp = contents.extremes, contents.ramp
+        if extremes or ramp or contents.compute:  # a write through another tensor would end them
             memories = self._memories
             self._tokens.append(memories.setdefault(tensor._memory, len(memories)))
         constant = constant_of(tensor)

@@ -17,7 +17,7 @@ from symshape.shapes.sizes import Size, expr_of
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.effects import Effects
 from symshape.tracer.exploring.joining import joined
-from symshape.tracer.exploring.sampling import Example
+from symshape.tracer.exploring.sampling import PathExample
 
 
 class Doubt(NamedTuple):
@@ -44,7 +44,7 @@ class Path:
     sizes: list[Size] = field(default_factory=list)
     plain: dict[int, int] = field(default_factory=dict)
     guards: list[Entry] = field(default_factory=list)
-    example: Example = Example({})  # noqa: RUF009
+    example: PathExample = PathExample({})  # noqa: RUF009
     prover: Prover | None = None
     obstacle: str = ""  # why it can join no other path, if it cannot
     of_result: Any = None  # the part of the structure that describes the result
@@ -62,10 +62,12 @@ class Path:
         )
 
 
-class Group:
+class PathGroup:
     """Paths that end alike. Working with it moves the ledger's example."""
 
-    def __init__(self, tree: Cell[Path], ledger: Ledger, follow: Callable[[Example], None]) -> None:
+    def __init__(
+        self, tree: Cell[Path], ledger: Ledger, follow: Callable[[PathExample], None]
+    ) -> None:
         self.tree, self.ledger, self._follow = tree, ledger, follow
         self.paths: list[Path] = []
         self._formulas: dict[tuple[tuple[Path, Expr], ...], Expr] = {}
@@ -97,16 +99,16 @@ class Group:
 
 
 def grouped(
-    tree: Cell[Path], ledger: Ledger, follow: Callable[[Example], None]
-) -> dict[Path, Group]:
+    tree: Cell[Path], ledger: Ledger, follow: Callable[[PathExample], None]
+) -> dict[Path, PathGroup]:
     """The group of each path."""
-    groups: dict[Path, Group] = {}
-    by_structure: dict[Hashable, list[Group]] = {}
+    groups: dict[Path, PathGroup] = {}
+    by_structure: dict[Hashable, list[PathGroup]] = {}
     for path in tree.leaves():
         alike = by_structure.setdefault(path.structure, [])
         group = next((g for g in alike if all(map(path.may_join, g.paths))), None)
         if group is None:
-            alike.append(group := Group(tree, ledger, follow))
+            alike.append(group := PathGroup(tree, ledger, follow))
         group.paths.append(path)
         groups[path] = group
     return groups

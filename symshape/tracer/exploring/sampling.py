@@ -9,13 +9,13 @@ from symshape.ledger.ledger import Ledger
 from symshape.prover.solver.enumeration import Outcome, Point
 from symshape.regions.effort import STEPS_PER_ANSWER, RationedSolver
 from symshape.regions.region import Region
-from symshape.tracer.exploring.budget import Budget
+from symshape.tracer.exploring.budget import SearchBudget
 
 _REMEMBERED_POINTS = 32
 _SOLVER_STEPS_PER_STEP = 30
 
 
-class Example(NamedTuple):
+class PathExample(NamedTuple):
     """Sizes that steer a run, and conditions that it takes as true whatever the sizes say.
 
     Forcing is sound: what a run finds rests on its guards, and not on the example. At worst, no
@@ -29,14 +29,14 @@ class Example(NamedTuple):
 class Sampler:
     """A source of examples for the symbols that have a hint."""
 
-    def __init__(self, ledger: Ledger, budget: Budget) -> None:
+    def __init__(self, ledger: Ledger, budget: SearchBudget) -> None:
         self._algebra, self._budget, self._solver = ledger.algebra, budget, RationedSolver()
         self._symbols = [ledger.symbols[name] for name in ledger.hints]
         self._answers: dict[frozenset[Predicate], Outcome] = {}
         self._points: list[tuple[Point, Evaluator]] = []
         self._hard: set[Predicate] = set()
 
-    def find(self, conditions: Sequence[Predicate], origin: Point) -> Example | None:
+    def find(self, conditions: Sequence[Predicate], origin: Point) -> PathExample | None:
         """None if no sizes meet the conditions. Those that the solver cannot take are forced."""
         conditions = [c for c in conditions if not c.symbols & self._algebra.unbacked]
         self._hard.update(c for c in conditions if isinstance(c, RealTest))
@@ -45,7 +45,7 @@ class Sampler:
             if (point := self._solve(easy, origin)) is False:
                 return None
             if isinstance(point, dict):
-                return Example(point, tuple(c for c in conditions if c in self._hard))
+                return PathExample(point, tuple(c for c in conditions if c in self._hard))
             self._hard.add(easy[-1])
 
     def region(self, conditions: Sequence[Predicate], origin: Point) -> Region:

@@ -27,12 +27,12 @@ from symshape.ledger.values import SymInt
 from symshape.prover.knowledge.interval import End, Interval
 from symshape.shapes.sizes import Size
 from symshape.tracer.calls.reach import is_library
-from symshape.tracer.exploring.budget import Budget
+from symshape.tracer.exploring.budget import SearchBudget
 from symshape.tracer.exploring.checkpoints import Checkpoint, OlderState
 from symshape.tracer.exploring.decisions import Cell
 from symshape.tracer.exploring.effects import Effects
-from symshape.tracer.exploring.grouping import Doubt, Group, Path, Raise, grouped
-from symshape.tracer.exploring.sampling import Example, Sampler
+from symshape.tracer.exploring.grouping import Doubt, Path, PathGroup, Raise, grouped
+from symshape.tracer.exploring.sampling import PathExample, Sampler
 from symshape.tracer.fakes.inference import Rejected
 from symshape.tracer.recording.recorder import Recorder
 from symshape.tracer.state.attributes import unheard
@@ -55,7 +55,7 @@ class Paths(NamedTuple):
     """All the paths through one call, each with its group."""
 
     tree: Cell[Path]
-    groups: dict[Path, Group]
+    groups: dict[Path, PathGroup]
 
 
 class Explorer(ABC):
@@ -63,18 +63,18 @@ class Explorer(ABC):
 
     most_values: ClassVar[int]  # of a size that each need a path, for it to try them all
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: SearchBudget) -> None:
         self.budget = budget
 
     def start(self, recorder: Recorder, around: Surroundings, given: list[Any]) -> None:
         self.recorder, self.ledger, self.older = recorder, recorder.ledger, OlderState(around)
         self.trail = self.ledger.trail = Trail([], {}, {}, set())
         self.sampler, self._given = Sampler(self.ledger, self.budget), given
-        self.example = Example(dict(self.ledger.hints))
+        self.example = PathExample(dict(self.ledger.hints))
         self.known: dict[Hashable, Paths] = {}  # by the place of a call, and the facts there
-        self.calls: list[Call] = []
+        self.calls: list[ExploredCall] = []
 
-    def follow(self, example: Example) -> None:
+    def follow(self, example: PathExample) -> None:
         self.example = example
         self.ledger.move_hints(*example)
 
@@ -90,7 +90,7 @@ class Explorer(ABC):
             self.calls.pop()
 
     @abstractmethod
-    def begin(self, run: Callable[[], Any], roots: list[Any]) -> Call:
+    def begin(self, run: Callable[[], Any], roots: list[Any]) -> ExploredCall:
         """`roots` lead to all that the call is given."""
 
 
@@ -99,7 +99,7 @@ def _is_basic(module: nn.Module) -> bool:
     return is_library(type(module).__module__) and next(nn.Module.children(module), None) is None
 
 
-class Call:
+class ExploredCall:
     """One call in progress, with all that is needed to run it again."""
 
     def __init__(self, explorer: Explorer, run: Callable[[], Any], roots: list[Any]) -> None:
@@ -205,7 +205,7 @@ class Call:
                 self._ledger.repeat(entry)
         return Paths(tree, grouped(tree, self._ledger, self._explorer.follow))
 
-    def _go_back(self, example: Example) -> None:
+    def _go_back(self, example: PathExample) -> None:
         self._mark.rewind()
         self._explorer.follow(example)
         memo = self._scalars.memo
@@ -314,15 +314,15 @@ class Call:
             else result
         )
 
-    def _join(self, group: Group, path: Path, result: Any) -> Any:
+    def _join(self, group: PathGroup, path: Path, result: Any) -> Any:
         return self._widened(group, path, result).result
 
-    def _widened(self, group: Group, path: Path, result: Any) -> Effects:
+    def _widened(self, group: PathGroup, path: Path, result: Any) -> Effects:
         sizes = group.sizes
         self._guard_group(group, path)
         return self._effects(result, list(map(_plain_if_fixed, sizes)).__getitem__)
 
-    def _guard_group(self, group: Group, path: Path) -> None:
+    def _guard_group(self, group: PathGroup, path: Path) -> None:
         """The guards of `path` give way to the condition of its group."""
         self._go_back(path.example)
         for part in logic.conjuncts(group.condition):

@@ -51,7 +51,7 @@ class Impure(Exception):
     """No pure graph is sure to do what this graph does. The message says why."""
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """How a view comes about: `op(tensor, *args, **kwargs)`, or the given `part` of that."""
 
     op: OpOverload
@@ -66,7 +66,7 @@ class Handle:
 
     node: fx.Node  # that gave it
     parent: Handle | None = None
-    step: Step | None = None  # None for a view that cannot be replayed
+    step: ViewStep | None = None  # None for a view that cannot be replayed
     shares: bool = False  # whether it is sure to share its parent's memory
     born: float = 0
     given: int | None = None  # its position among the graph's inputs and tensors
@@ -86,9 +86,9 @@ class Handle:
         return cast(Handle, self.same_as or self.parent)
 
     @property
-    def how(self) -> Step:
+    def how(self) -> ViewStep:
         """The step from the `source` of a view that can be replayed."""
-        return Step(aten.alias.default, (), {}) if self.same_as else cast(Step, self.step)
+        return ViewStep(aten.alias.default, (), {}) if self.same_as else cast(ViewStep, self.step)
 
     def lineage(self) -> Iterator[Handle]:
         handle: Handle | None = self
@@ -216,7 +216,7 @@ class Aliasing:
         return resized
 
     def _child(
-        self, parent: Handle, node: fx.Node, step: Step | None, sure: bool, time: int
+        self, parent: Handle, node: fx.Node, step: ViewStep | None, sure: bool, time: int
     ) -> Any:
         child = Handle(node, parent, step, sure and step is not None, time)
         parent.children.append(child)
@@ -234,18 +234,18 @@ class Aliasing:
     def _source(self, view: fx.Node) -> fx.Node:
         return self._named[str(info_of(view).alias)]
 
-    def _step(self, view: fx.Node) -> Step | None:
+    def _step(self, view: fx.Node) -> ViewStep | None:
         call, part = view.args if view.target is operator.getitem else (view, None)
         assert isinstance(call, fx.Node) and isinstance(part, int | None)
         op, source, used = call.target, self._source(view), list[fx.Node]()
         if op in _BY_SHAPE:
-            return Step(_BY_SHAPE[op], (list(tensor_of(view).shape),), {})
+            return ViewStep(_BY_SHAPE[op], (list(tensor_of(view).shape),), {})
         if not isinstance(op, OpOverload) or op.namespace != "aten" or call.args[0] is not source:
             return None
         fx.node.map_arg((call.args[1:], call.kwargs), used.append)
         if any(info_of(other).tensor for other in used):
             return None
-        return Step(op, call.args[1:], dict(call.kwargs), part)
+        return ViewStep(op, call.args[1:], dict(call.kwargs), part)
 
     def _only_gives_views(self, node: fx.Node) -> bool:
         """Whether it returns several tensors, each of which a step of its own makes again."""
@@ -262,7 +262,7 @@ class Aliasing:
         unchanged = info_of(node).tensor is self._now[source].meta
         if unchanged and view not in (aten.detach.default, aten.as_strided.default):
             return
-        step = Step(view, tuple(args), dict(node.kwargs))
+        step = ViewStep(view, tuple(args), dict(node.kwargs))
         self._now[source] = self._child(self._operands(source, time), node, step, True, time)
         if source in self.given:
             self.restrides[self._now[source]] = op

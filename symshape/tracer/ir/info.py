@@ -42,6 +42,10 @@ class NodeInfo(NamedTuple):
     reads_data: bool = False
     redundant: bool = False
 
+    @property
+    def place(self) -> tuple[str, Location | None]:
+        return self.module, self.location
+
 
 _POSITIONS = {name: position for position, name in enumerate(NodeInfo._fields)}
 

@@ -15,7 +15,7 @@ from symshape.prover.learning import learn
 from symshape.prover.prover import Prover
 
 
-class Adviser:
+class TraceAdviser:
     """The facts of a trace, for torch. `assumed` has what torch relies on besides them."""
 
     def __init__(self, ledger: Ledger) -> None:

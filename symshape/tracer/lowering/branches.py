@@ -141,7 +141,7 @@ class Branches:
             return taken[condition] if condition in taken else facts.decide(condition)
 
         for position, node in enumerate(run):
-            scope.places.move_to(*info_of(node)[:2])
+            scope.places.move_to(*info_of(node).place)
             answers = [(condition, decide(condition)) for condition in _conditions(node)]
             if answers[0][1] is False:
                 continue
@@ -216,7 +216,7 @@ class Branches:
             copies = map(flattened, [side] * len(flat), results, metas, flat)
             side.graph.output(tuple(copies))
         scope.known.update(originals.items())
-        scope.places.move_to(*info_of(run[0])[:2])
+        scope.places.move_to(*info_of(run[0]).place)
         joined, stop = add_cond(scope, holds, sides, flat, self._has_gradients)
         for position, (node, meta) in enumerate(zip(results, metas, strict=True)):
             part = scope.call(operator.getitem, (joined, position), flat[position])

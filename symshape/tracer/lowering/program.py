@@ -175,7 +175,7 @@ class _Builder:
             if is_conditional(node):
                 run.append(node)
             else:
-                scope.places.move_to(*info_of(node)[:2])
+                scope.places.move_to(*info_of(node).place)
                 self._add(scope, node)
         if branches and run:
             branches.add_run(scope, run)

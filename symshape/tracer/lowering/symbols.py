@@ -9,13 +9,13 @@ import torch
 from symshape.algebra.arithmetic import extremum
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Expr, Node, Symbol
-from symshape.bridge.internals.exporting.values import Values, hint_of, symbol_of
+from symshape.bridge.internals.exporting.values import TorchValues, hint_of, symbol_of
 from symshape.ledger.ledger import Ledger
 from symshape.ledger.values import SymInt
 from symshape.prover.solver.enumeration import Point
 from symshape.shapes.sizes import Shape, Size, expr_of
 from symshape.tracer.ir.meta import Meta
-from symshape.tracer.lowering.advising import Adviser
+from symshape.tracer.lowering.advising import TraceAdviser
 from symshape.tracer.lowering.numbers import Numbers
 
 
@@ -27,8 +27,8 @@ class Symbols:
 
     def __init__(self, ledger: Ledger, hints: Point) -> None:
         self.ledger, self.facts = ledger, ledger.lasting_prover
-        self.adviser = Adviser(ledger)
-        self.values = Values(self.adviser)
+        self.adviser = TraceAdviser(ledger)
+        self.values = TorchValues(self.adviser)
         self.bound: dict[Node, Any] = {}  # the value of each of our symbols
         self.number = Numbers(self.values.apply, self.bound.__getitem__, self.facts)
         self.inputs: dict[Expr, torch.SymInt] = {}

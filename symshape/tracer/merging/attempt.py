@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from symshape.errors import DataDependentError, UnsupportedError
-from symshape.tracer.exploring.budget import DEFAULT_STEPS, Budget
+from symshape.tracer.exploring.budget import DEFAULT_STEPS, SearchBudget
 from symshape.tracer.merging.copies import settle_copies
 from symshape.tracer.merging.merger import Merger
 from symshape.tracer.recording.capture import Capture, Director
@@ -14,7 +14,7 @@ Recorded = tuple[Inputs, Capture]
 
 def merged(run: Callable[[Director], Recorded], inputs: Inputs, plain: Capture) -> Recorded:
     """`run` records the program as it did for `plain`, but under a director."""
-    budget = Budget(DEFAULT_STEPS, shows_progress=True)
+    budget = SearchBudget(DEFAULT_STEPS, shows_progress=True)
     try:
         if any(leaf.inner for leaf in inputs.signature.leaves):
             raise UnsupportedError("an argument is a tensor subclass")

@@ -12,10 +12,10 @@ from symshape.errors import UnsupportedError
 from symshape.ledger.entries import Entry
 from symshape.regions.cases import cases
 from symshape.shapes.sizes import Size
-from symshape.tracer.exploring.budget import Budget
+from symshape.tracer.exploring.budget import SearchBudget
 from symshape.tracer.exploring.effects import Effects
-from symshape.tracer.exploring.grouping import Group, Path, Raise
-from symshape.tracer.exploring.search import Call, Explorer, InDoubt
+from symshape.tracer.exploring.grouping import Path, PathGroup, Raise
+from symshape.tracer.exploring.search import ExploredCall, Explorer, InDoubt
 from symshape.tracer.fakes.fake import FakeTensor, Storage
 from symshape.tracer.merging.reasons import blame, difference
 from symshape.tracer.merging.segments import Given, Segment, Unmergeable, add_segment, read_segment
@@ -35,17 +35,17 @@ class Merger(Explorer):
 
     most_values = 32
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: SearchBudget) -> None:
         super().__init__(budget)
-        self.records: dict[Path | Group, _Record | str] = {}  # a text says why a group has none
-        self.guards: dict[Group, list[Entry]] = {}
+        self.records: dict[Path | PathGroup, _Record | str] = {}  # a text says why a group has none
+        self.guards: dict[PathGroup, list[Entry]] = {}
 
-    def begin(self, run: Callable[[], Any], roots: list[Any]) -> Call:
+    def begin(self, run: Callable[[], Any], roots: list[Any]) -> ExploredCall:
         self.recorder.builder.flush_asserts()
         return _MergingCall(self, run, roots)
 
 
-class _MergingCall(Call):
+class _MergingCall(ExploredCall):
     """A call whose nodes give way to those that are woven from all the paths of its group."""
 
     _explorer: Merger
@@ -118,7 +118,7 @@ class _MergingCall(Call):
     def _stay_apart(self, reason: str) -> None:
         self._ledger.blame_branches(self._mark.entries, reason)
 
-    def _join(self, group: Group, path: Path, result: Any) -> Any:
+    def _join(self, group: PathGroup, path: Path, result: Any) -> Any:
         records, recorder = self._explorer.records, self._recorder
         if len(group.paths) == 1:
             (self._guard_group if self._is_model else self._explain_each_guard)(group, path)
@@ -140,7 +140,7 @@ class _MergingCall(Call):
         recorder.module_calls[self._first_call :] = record.module_calls
         return effects.result
 
-    def _woven(self, group: Group) -> _Record | str:
+    def _woven(self, group: PathGroup) -> _Record | str:
         records: Any = {path: self._explorer.records.pop(path) for path in group.paths}
         try:
             segment = weave(
@@ -152,7 +152,7 @@ class _MergingCall(Call):
 
     # The guards that remain.
 
-    def _explain_each_guard(self, group: Group, path: Path) -> None:
+    def _explain_each_guard(self, group: PathGroup, path: Path) -> None:
         cell, entries = group.tree, self._ledger.entries
         while cell.test is not None:
             way = not self._ledger.hint(cell.test)
@@ -164,7 +164,7 @@ class _MergingCall(Call):
                     entries[at] = entry._replace(kind="branch", unmerged=reason)
             cell = cell.sides[way]
 
-    def _guard_group(self, group: Group, path: Path) -> None:
+    def _guard_group(self, group: PathGroup, path: Path) -> None:
         ledger, known, sampler = self._ledger, self._explorer.guards, self._explorer.sampler
         self._go_back(path.example)
         if group in known:
@@ -191,7 +191,7 @@ class _MergingCall(Call):
         return logic.junction(condition.algebra, False, [case.condition for case in found])
 
 
-def _common_calls(group: Group, calls: list[list[ModuleCall]]) -> list[ModuleCall]:
+def _common_calls(group: PathGroup, calls: list[list[ModuleCall]]) -> list[ModuleCall]:
     """The calls of modules that every path makes, with shapes that hold on all."""
     by_path = []
     for own in calls:

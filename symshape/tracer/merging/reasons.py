@@ -7,10 +7,10 @@ from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.nodes import Predicate
 from symshape.display.text import listing
 from symshape.prover.solver.enumeration import Point
-from symshape.tracer.exploring.grouping import Doubt, Group, Path, Raise
+from symshape.tracer.exploring.grouping import Doubt, Path, PathGroup, Raise
 
 
-def blame(group: Group, outside: Point) -> dict[str, Any]:
+def blame(group: PathGroup, outside: Point) -> dict[str, Any]:
     """The fields of the guard at which some sizes `outside` leave the paths of `group`."""
     holds, members = Evaluator(outside), set(group.paths)
     cell, tests = group.tree, list[Predicate]()

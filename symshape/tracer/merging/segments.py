@@ -54,7 +54,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Held:
+class GraphAttribute:
     """What the graph module holds: a weight, a constant, a generator or a function."""
 
     identity: Hashable
@@ -62,7 +62,7 @@ class Held:
     meta: Meta | None = field(compare=False, repr=False)
 
 
-Source = Made | Given | Held
+Source = Made | Given | GraphAttribute
 
 
 class Output(NamedTuple):
@@ -100,7 +100,7 @@ class Segment(NamedTuple):
 
 
 class _Reader:
-    """Turns the nodes of one path into steps."""
+    """The steps of one path, as far as its nodes have been read."""
 
     def __init__(self, recorder: Recorder, given: Mapping[fx.Node, Given]) -> None:
         self._recorder, self._algebra = recorder, recorder.ledger.algebra
@@ -150,7 +150,7 @@ class _Reader:
             if type(value) is fx.Node:
                 number = None if value in self._sources else info_of(value).number
                 operand: Any = self.source(value, step.target) if number is None else number._node
-                if isinstance(operand, Held) and operand.meta is None:
+                if isinstance(operand, GraphAttribute) and operand.meta is None:
                     return operand
                 if isinstance(operand, Node) and not isinstance(operand, (Expr, Predicate)):
                     return operand  # a float is part of the form
@@ -190,8 +190,8 @@ class _Reader:
             raise Unmergeable("a tensor reaches the call in a way that cannot be followed")
         value, meta = self._recorder.builder.attributes[str(node.target)], info_of(node).tensor
         if user is aten.lift_fresh_copy.default and meta:  # each run makes its own literals
-            return Held((meta.key(), _items(value)), value, meta)
-        return Held(value if callable(value) and not meta else id(value), value, meta)
+            return GraphAttribute((meta.key(), _items(value)), value, meta)
+        return GraphAttribute(value if callable(value) and not meta else id(value), value, meta)
 
     def _make_pure_if_private(self, step: Step) -> None:
         """A write that only some sizes do has no pure form, unless nothing else can see it."""
@@ -252,7 +252,7 @@ def add_segment(recorder: Recorder, segment: Segment, given: Sequence[fx.Node]) 
             return nodes[operand]
         if isinstance(operand, Given):
             return given[operand.position]
-        if isinstance(operand, Held):
+        if isinstance(operand, GraphAttribute):
             return recorder.value(operand.value)
         return builder.exactly(operand) if isinstance(operand, Node) else operand
 
@@ -269,7 +269,7 @@ def add_segment(recorder: Recorder, segment: Segment, given: Sequence[fx.Node]) 
 
     try:
         for step in segment.steps:
-            builder.place = NodeInfo(step.info.module, step.info.location)
+            builder.place = NodeInfo(*step.info.place)
             operands = list(map(value, step.operands))
             args, kwargs = fx.node.map_aggregate(step.arguments(operands), value)
             for part, (info, alias) in step.outputs.items():

@@ -17,7 +17,7 @@ _PARTIAL = ("sqrt", "log2", "**", "natural_power", "sinh", "cosh", "asin", "acos
 
 
 class Totals:
-    """Gives for a formula one that equals it wherever it is defined, and that always is."""
+    """A map from a formula to one that equals it wherever it is defined, and that always is."""
 
     def __init__(self, facts: Prover) -> None:
         self._facts, self._images = facts, dict[Node, Any]()

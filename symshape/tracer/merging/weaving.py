@@ -20,13 +20,13 @@ from symshape.algebra.nodes import Expr, Node, Predicate
 from symshape.prover.prover import Prover
 from symshape.shapes.sizes import Size
 from symshape.tracer import runtime
-from symshape.tracer.exploring.grouping import Group, Path
+from symshape.tracer.exploring.grouping import Path, PathGroup
 from symshape.tracer.ir.info import NodeInfo
 from symshape.tracer.ir.meta import Meta, Sharing
 from symshape.tracer.merging import identities
 from symshape.tracer.merging.segments import (
     SLOT,
-    Held,
+    GraphAttribute,
     Made,
     Output,
     Segment,
@@ -52,7 +52,7 @@ class _Strand:
         return next(iter(self.steps.values()))
 
 
-def weave(group: Group, segments: Mapping[Path, Segment], entry: Prover) -> Segment:
+def weave(group: PathGroup, segments: Mapping[Path, Segment], entry: Prover) -> Segment:
     """`entry` knows the facts from before the call. Raises `Unmergeable`."""
     return _Loom(group, segments, entry).woven()
 
@@ -68,7 +68,7 @@ def _likeness(step: Step) -> Hashable:
     leaves: list[Any] = []
     # Numbers go by their text, since 1 == 1.0 and 0.0 == -0.0.
     form = map_aggregate(
-        step.form, lambda x: leaves.append(x) if isinstance(x, (Node, Held)) else x
+        step.form, lambda x: leaves.append(x) if isinstance(x, (Node, GraphAttribute)) else x
     )
     flags = step.writes, step.info.tracked, step.info.redundant
     return step.target, repr(form), *map(tuple, (leaves, operands, outputs)), flags
@@ -79,7 +79,7 @@ def _aligned(old: Sequence[Step], new: Sequence[Step], by_line: bool = True) -> 
     numbers: dict[Hashable, int] = {}
     ours, theirs = [
         [
-            numbers.setdefault((_likeness(step), by_line and step.info[:2]), len(numbers))
+            numbers.setdefault((_likeness(step), by_line and step.info.place), len(numbers))
             for step in steps
         ]
         for steps in (old, new)
@@ -97,7 +97,7 @@ def _aligned(old: Sequence[Step], new: Sequence[Step], by_line: bool = True) -> 
 class _Loom:
     """One woven segment in the making."""
 
-    def __init__(self, group: Group, segments: Mapping[Path, Segment], entry: Prover) -> None:
+    def __init__(self, group: PathGroup, segments: Mapping[Path, Segment], entry: Prover) -> None:
         self._group, self._segments = group, segments
         self._algebra = group.ledger.algebra
         self._strands: list[_Strand] = []
@@ -126,7 +126,7 @@ class _Loom:
         for strand in self._strands:
             self._emit(strand)
         always = dict.fromkeys(self._segments, self._algebra.true)
-        place = NodeInfo(*self._steps[-1].info[:2]) if self._steps else NodeInfo()
+        place = NodeInfo(*self._steps[-1].info.place) if self._steps else NodeInfo()
         return Segment(self._steps, [self._pick(sources, always, place) for sources in results])
 
     def _add(self, path: Path, steps: list[Step]) -> None:

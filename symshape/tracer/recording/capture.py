@@ -38,7 +38,7 @@ from symshape.tracer.ir.reads import Read
 from symshape.tracer.recording import interventions
 from symshape.tracer.recording.changes import Changes, Outlook
 from symshape.tracer.recording.custom_functions import CustomFunctions
-from symshape.tracer.recording.inputs import Inputs, Plan
+from symshape.tracer.recording.inputs import Inputs, TracingPlan
 from symshape.tracer.recording.recorder import ModuleCall, Recorder
 from symshape.tracer.recording.repetition import ValueNumbers
 from symshape.tracer.state.attributes import LOOK_UPS, listen
@@ -83,7 +83,7 @@ class Director(Protocol):
 def capture(model: Callable[..., Any], inputs: Inputs, director: Director | None = None) -> Capture:
     """The graph of one run of `model` on fakes of `inputs`.
 
-    It raises `StaleCall` or `ChangedConstants` where only another `Plan` can give one.
+    It raises `StaleCall` or `ChangedConstants` where only another `TracingPlan` can give one.
     """
     run = _Recording(model, inputs, director)
     try:
@@ -187,7 +187,7 @@ class _Recording:
             for (_, holder, key, _), value in zip(inputs.signature.held, held, strict=True):
                 undo.append(partial(holder.put, key, holder.get(key)))
                 holder.put(key, value)
-            undo.append(partial(restore, around, inputs.plan == Plan(finds_caches=True)))
+            undo.append(partial(restore, around, inputs.plan == TracingPlan(finds_caches=True)))
             around.add(self._model, "")
             for name, argument in named:
                 around.add(argument, name, guarded=not has_parts(type(argument)))

@@ -39,7 +39,7 @@ from symshape.tracer.recording.recorder import Recorder
 aten = torch.ops.aten
 
 
-class Plan(NamedTuple):
+class TracingPlan(NamedTuple):
     """What earlier runs of a program have taught about how to trace it."""
 
     no_backward: str | None = None  # why no custom autograd function can stay in the graph
@@ -68,7 +68,7 @@ class Inputs:
         kwargs: Mapping[str, Any],
         shapes: Any,
         assume: Sequence[str],
-        plan: Plan = Plan(),  # noqa: B008  (it cannot change)
+        plan: TracingPlan = TracingPlan(),  # noqa: B008  (it cannot change)
     ) -> None:
         self.env, self._specs, self.plan = env, Specs(shapes, assume), plan
         parameters = Parameters.of(model)

@@ -41,7 +41,7 @@ _COMPARISONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-class Adviser(Protocol):
+class TorchAdviser(Protocol):
     """What knows more about the sizes than torch does."""
 
     is_exact: bool  # whether it matters if torch copies where eager makes a view
@@ -62,7 +62,7 @@ class _AdvisedEnv(ShapeEnv):
     Left alone, torch takes the example's side of each question, even where it has a general way.
     """
 
-    adviser: Adviser
+    adviser: TorchAdviser
 
     def _maybe_evaluate_static(self, expr: Any, **options: Any) -> Any:  # type: ignore[override]
         is_question = isinstance(expr, sympy.logic.boolalg.Boolean) and not expr.is_Atom
@@ -116,16 +116,16 @@ class _AdvisedEnv(ShapeEnv):
         return bool(expr.free_symbols <= self.backed_var_to_val.keys())
 
 
-def adviser_of(program: torch.export.ExportedProgram) -> Adviser | None:
+def adviser_of(program: torch.export.ExportedProgram) -> TorchAdviser | None:
     values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     fake = next((value for value in values if isinstance(value, FakeTensor)), None)
     return None if fake is None else getattr(fake.fake_mode.shape_env, "adviser", None)
 
 
-class Values:
+class TorchValues:
     """The source of what the nodes of one program have in `meta["val"]`."""
 
-    def __init__(self, adviser: Adviser) -> None:
+    def __init__(self, adviser: TorchAdviser) -> None:
         self._env = _AdvisedEnv(prefer_deferred_runtime_asserts_over_guards=True)
         self._env.adviser = adviser
         self._mode = FakeTensorMode(shape_env=self._env, allow_non_fake_inputs=True, export=True)
