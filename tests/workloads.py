@@ -6,20 +6,24 @@ from itertools import pairwise
 import symshape as ss
 
 
-def _symbols(env, count, prefix="u", low=0):
-    return [env.symbol(f"{prefix}{index}", min=low) for index in range(count)]
+def _symbols(env, count, prefix="u", low=0, high=None):
+    return [env.symbol(f"{prefix}{index}", min=low, max=high) for index in range(count)]
 
 
-def checked_slices(count):
+def checked_slices(count, longest=None):
     """Slices at cumulative offsets, each checked against the size: none is clamped."""
     env = ss.ShapeEnv()
     size, start, answers = env.symbol("n"), 0, []
-    for length in _symbols(env, count):
+    for length in _symbols(env, count, high=longest):
         end = start + length
         env.check(end <= size)
         answers.append(env.decide(ss.sym_min(end, size) - ss.sym_min(start, size) == length))
         start = end
     return answers
+
+
+def checked_slices_of_bounded_length(count):
+    return checked_slices(count, 512)
 
 
 def offsets_under_a_sum(count):
@@ -89,6 +93,7 @@ def product_of_sums(count):
 
 SIZES = {
     checked_slices: 1000,
+    checked_slices_of_bounded_length: 1000,
     offsets_under_a_sum: 1000,
     chain_of_inequalities: 1000,
     chain_of_equalities: 1000,

@@ -33,6 +33,7 @@ from symshape.prover.knowledge.lemmas import within
 from symshape.prover.knowledge.ranges import Ranges
 from symshape.prover.knowledge.tables import forked, with_entry
 from symshape.prover.prover import Prover
+from symshape.prover.refuting.slack import LazySlack
 
 # Bounds are passed on to the terms of sums up to this width. Wider sums are left to the search.
 _MAX_PROPAGATED_TERMS = 4
@@ -53,7 +54,8 @@ def learn(prover: Prover, predicate: Predicate, *, supposing: bool = False) -> P
     proved = with_entry(prover.proved, predicate, True)
     proved[logic.negate(predicate)] = False
     facts, ranges = learner.prover.facts, learner.prover.ranges
-    result = Prover(facts, ranges, proved, None if supposing else prover.example)
+    slack = prover.slack and LazySlack(prover.slack, predicate)
+    result = Prover(facts, ranges, proved, None if supposing else prover.example, slack)
     result.inherit(prover)
     return result
 

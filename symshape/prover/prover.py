@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Iterable, MutableMapping
 from functools import cached_property
 from typing import TypeVar, cast
 
 from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
-from symshape.algebra.calls import Number
 from symshape.algebra.division import split_shared_atoms
 from symshape.algebra.extrema import tidy_extrema
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
@@ -24,11 +23,10 @@ from symshape.prover.proportions import is_zero_by_factors
 from symshape.prover.refuting.residues import is_nonlinear, residue_cases
 from symshape.prover.refuting.restating import refute_restated
 from symshape.prover.refuting.search import Tactic, is_searchable, refute
+from symshape.prover.refuting.slack import Example, LazySlack
 from symshape.prover.refuting.trials import Trials
 
 N = TypeVar("N", bound=Node)
-# The value of a node at a point that meets the facts; None where it is not known.
-Example = Callable[[Node], Number | None]
 
 _STEPS_PER_SEARCH = 30_000
 # A question may need a search for each of its atoms, or for each bound that it tries.
@@ -43,6 +41,8 @@ _ATTEMPTS = (
 # The chase goes first once the facts or the nesting pass these sizes.
 _FEW_SYMBOLS = 24
 _SHALLOW = 8
+# With more related symbols than this, it pays to know which of them have slack.
+_SYMBOLS_FOR_SLACK = 8
 # `bounds` looks for an end no further from 0 than this.
 _FARTHEST_BOUND = 2**80
 
@@ -56,7 +56,9 @@ class Prover:
         ranges: Ranges,
         proved: MutableMapping[Predicate, bool],
         example: Example | None = None,
+        slack: LazySlack | None = None,
     ) -> None:
+        self.slack = slack  # only where it has seen all the facts
         self.facts, self.ranges, self.example = facts, ranges, example
         self.proved = proved  # carried over to the next prover: proofs survive new facts
         self.normalize = Normalizer(facts, ranges, self._inspect)
@@ -67,7 +69,7 @@ class Prover:
 
     @staticmethod
     def without_facts(algebra: Algebra, example: Example | None = None) -> Prover:
-        return Prover(Facts(), Ranges(algebra, {}), {}, example)
+        return Prover(Facts(), Ranges(algebra, {}), {}, example, LazySlack(None, None))
 
     def decide(self, predicate: Predicate) -> bool | None:
         answer = self._inspect(predicate)
@@ -142,6 +144,10 @@ class Prover:
         return Chase(self.facts, self.ranges, self.proved)
 
     @cached_property
+    def _by_ranges(self) -> Prover:
+        return Prover(Facts(), self.ranges, {})
+
+    @cached_property
     def _present(self) -> Presenter:
         return Presenter(self.facts.quotients, self.normalize)
 
@@ -178,6 +184,8 @@ class Prover:
             return bool(answer)
         if type(claim) is Relation and self._holds_when_factored(claim):
             return True
+        if (answer := self._by_slack(claim)) is not None:
+            return answer
         searchable = is_searchable(claim)
         large = (
             not searchable
@@ -192,6 +200,23 @@ class Prover:
         if self._steps_left > 0:  # or else it may do better in a question of its own
             self._unproved.add(claim)
         return False
+
+    def _by_slack(self, claim: Predicate) -> bool | None:
+        """Whether the claim has a proof, if that can be told without the many facts around it."""
+        related = claim.symbols & self.facts.related
+        if not (related and self.slack and self.facts.related.bit_count() > _SYMBOLS_FOR_SLACK):
+            return None
+        if (slack := self.slack.get(self.example)) is None:
+            return None
+        if slack.refutes(presented := self._present(claim)):
+            return False
+        if presented is not claim or not slack.is_free(related):
+            return None
+        alone = self._by_ranges
+        alone._steps_left = self._steps_left
+        is_proved = alone._proves_normal(claim)
+        self._steps_left = alone._steps_left
+        return is_proved
 
     def _holds_when_factored(self, claim: Relation) -> bool:
         """Strides are compared like `b*s - b`. Its terms give it no range, but `b*(s - 1)` does."""
