@@ -53,7 +53,7 @@ def parse(
     try:
         return _TextReader(algebra, lookup, domain, algebra.true).read(tree)
     except RecursionError:
-        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
+        raise _too_deep(text) from None
 
 
 def names_in(formulas: Iterable[str]) -> list[str]:
@@ -82,7 +82,7 @@ def syntax_tree(text: str) -> ast.expr:
                 warnings.simplefilter("ignore")
                 return ast.parse(text.strip(), mode="eval").body
     except (RecursionError, MemoryError):
-        raise LimitError(f"{_excerpt(text)} is nested too deeply") from None
+        raise _too_deep(text) from None
     except (SyntaxError, ValueError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
         raise InputError(f"cannot parse {_excerpt(text)}: {reason}") from None
@@ -98,6 +98,13 @@ def _with_quoted_names(text: str, names: list[str]) -> ast.expr:
         if isinstance(node, ast.Name):
             node.id = originals.get(node.id, node.id)
     return tree
+
+
+def _too_deep(text: str) -> LimitError:
+    return LimitError(
+        f"{_excerpt(text)} is nested too deeply, or has too long a chain of operators. Parse it "
+        "in parts, and join those in Python, as with sym_sum"
+    )
 
 
 def _excerpt(text: str) -> str:

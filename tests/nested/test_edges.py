@@ -260,3 +260,20 @@ def test_a_refusal_names_the_cause(text, cause):
 def test_a_mistyped_name_fails_when_the_rule_is_declared():
     with pytest.raises(LookupError, match="softmx"):
         rule("softmx")(print)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ss.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "part", [(1, 10**20), (-(10**20), None), (10**20, None), (0, 3, 2**62 + 5)]
+)
+def test_slice_bounds_past_64_bits_are_clamped(wrap, part):
+    rows, sliced = [torch.arange(float(n)) for n in (3, 0, 2)], wrap(lambda x: x[:, slice(*part)])
+    result = sliced(nested.as_nested_tensor(rows, jagged_dim=1))
+    assert [row.tolist() for row in result.unbind()] == [r.tolist()[slice(*part)] for r in rows]
+    assert sliced(rows[0][None]).tolist() == [rows[0].tolist()[slice(*part)]]
+
+
+def test_a_transform_of_a_jagged_argument_is_refused_by_name():
+    x = nested.as_nested_tensor([torch.ones(3), torch.ones(2)], jagged_dim=1)
+    with pytest.raises(ss.UnsupportedError, match=r"torch\.func"):
+        torch.func.grad(lambda x: x.sum())(x)

@@ -152,7 +152,9 @@ class NestedTensor(Tensor):
     ) -> Any:
         kernel = KERNELS.get(func)
         if kernel is None:
-            raise unsupported(func)
+            raise unsupported(
+                f"{name_of(func)} as a bare operator, which is how torch.func calls it"
+            )
         return kernel(func, *args, **(kwargs or {}))
 
     # What follows is the protocol by which tracers take a subclass apart and put it together.

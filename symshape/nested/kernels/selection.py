@@ -18,6 +18,8 @@ from symshape.nested.core.tensor import NestedTensor, read_values, unwrap, wrap
 from symshape.nested.kernels.broadcasting import is_ragged, pack
 from symshape.nested.kernels.segments import column
 
+_FAR = 2**62  # past the end of any row, with room to add a length
+
 
 class OutOfRangeError(ShapeError, IndexError):
     """An index is past the end of a row or of the batch."""
@@ -46,7 +48,8 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
     """`row[part]` for each row."""
     rows = x._only_rows("slicing")
     step = 1 if part.step is None else part.step
-    step = step if rows.host is None else min(operator.index(step), rows.total + 1)
+    if rows.host is not None or type(step) is int:
+        step = min(operator.index(step), _FAR)
     if step < 1:
         raise ShapeError(f"a step must be greater than zero, not {step}. To reverse, use flip()")
 
@@ -58,8 +61,8 @@ def slice_items(x: NestedTensor, part: slice) -> NestedTensor:
         if is_ragged(number):
             own, limit = alike(lengths, rows_of_size(number, x.device, [rows]).each)
             return own.clip(max=limit)
-        if rows.host is not None:  # an array takes no number past 64 bits, and no tensor
-            number = max(-rows.total - 1, min(operator.index(number), rows.total))
+        if rows.host is not None or type(number) is int:  # an array takes no tensor
+            number = max(-_FAR, min(operator.index(number), _FAR))
         return (lengths + number).clip(min=0) if number < 0 else lengths.clip(max=number)
 
     start, stop = alike(bound(part.start, lengths * 0), bound(part.stop, lengths))

@@ -66,7 +66,8 @@ def _interleaved(parts: Sequence[Tensor], places: Sequence[Tensor], total: Any) 
     nothing = torch.cat([part[:0] for part in parts])  # it has the promoted dtype
     result = nothing.new_empty(total, *nothing.shape[1:])
     for part, where in zip(parts, places, strict=True):
-        result.index_copy_(0, where, part.to(result.dtype))
+        # Not index_copy_, which saves `part`: a later write to that would spoil the backward pass.
+        result.index_put_((where,), part.to(result.dtype))
     return result
 
 

@@ -1,5 +1,6 @@
 """`x[...]` as operators. torch's own translation compares sizes, and fixes symbolic indices."""
 
+import sys
 from numbers import Integral
 from typing import Any
 
@@ -112,10 +113,11 @@ def _has_own_indexing(tensor: torch.Tensor) -> bool:
 
 
 def _bound(value: Any) -> Any:
-    if value is None or type(value) is int or isinstance(value, torch.SymInt):
+    if value is None or isinstance(value, torch.SymInt):
         return value
-    whole = isinstance(value, torch.Tensor) and not value.is_floating_point()
-    return value.item() if whole else range(value).stop
+    if isinstance(value, torch.Tensor) and not value.is_floating_point():
+        return value.item()
+    return max(-sys.maxsize, min(range(value).stop, sys.maxsize))  # as Python unpacks a slice
 
 
 def _span(entry: Any) -> int:
