@@ -111,7 +111,7 @@ class Symbol(Atom):
     def __init__(
         self, algebra: Algebra, name: str, low: int | None, high: int | None, *, backed: bool
     ) -> None:
-        super().__init__(algebra, (), bit=1 << len(algebra.symbols))
+        super().__init__(algebra, (), bit=algebra.shared(1 << len(algebra.symbols)))
         self.name, self.low, self.high = name, low, high
         self.position = len(algebra.symbols)
         algebra.symbols.append(self)
@@ -274,7 +274,7 @@ class Algebra:
         self._nodes: dict[Hashable, Any] = {}
         self.blocks: blocks.Interned = {}
         self._polynomials: dict[Hashable, Expr] = {}
-        self._recent_bits: tuple[int, ...] = ()
+        self._bit_sets: dict[int, int] = {}
         self._constants: dict[int, Expr] = {}
         self.zero = self.ordered(())
         self.true, self.false = Truth(self, True), Truth(self, False)
@@ -361,12 +361,12 @@ class Algebra:
         return self.true if value else self.false
 
     def shared(self, bits: int) -> int:
-        """An equal bit set that was made lately, or else this one. Long ones fill the memory."""
-        recent = self._recent_bits
-        if bits in recent:
-            return recent[recent.index(bits)]
-        self._recent_bits = (bits, *recent[:7])
-        return bits
+        """An equal bit set that was made earlier, or else this one. Long ones fill the memory."""
+        if bits < _LONG_BITS:
+            return bits
+        # The hash of an int repeats with every 61 bits, so it takes the length to tell them apart.
+        known = self._bit_sets.setdefault(hash((bits, bits.bit_length())), bits)
+        return known if known == bits else bits
 
     def symbols_in(self, bits: int) -> list[Symbol]:
         found = []

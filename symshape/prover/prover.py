@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, MutableMapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -61,6 +62,7 @@ class Prover:
         self.slack = slack  # only where it has seen all the facts
         self.facts, self.ranges, self.example = facts, ranges, example
         self.proved = proved  # carried over to the next prover: proofs survive new facts
+        self._inspect = _inspector(facts, ranges, proved)
         self.normalize = Normalizer(facts, ranges, self._inspect)
         self._unproved: set[Predicate] = set()
         self._bounds: dict[Expr, Interval] = {}
@@ -153,28 +155,15 @@ class Prover:
 
     @cached_property
     def _normalize_fully(self) -> Normalizer:
+        # Each fact outdates a prover. In a cycle, its tables would wait for the collector.
+        prover = weakref.proxy(self)
+
         def proves(claim: Predicate) -> bool:
-            if self.example is not None and self.example(self._present(claim)) is False:
+            if prover.example is not None and prover.example(prover._present(claim)) is False:
                 return False
-            return self._proves_normal(claim)
+            return bool(prover._proves_normal(claim))
 
         return Normalizer(self.facts, self.ranges, self._inspect, proves)
-
-    def _inspect(self, predicate: Predicate) -> bool | None:
-        if type(predicate) is Truth:
-            return predicate.value
-        answer = self.proved.get(predicate)
-        if answer is not None:
-            return answer
-        if type(predicate) is Relation:
-            answer = _answer_within(predicate, self.ranges.of(predicate.expr))
-            if answer is not None or predicate.operator == ">=":
-                return answer
-        if predicate in self.facts.clauses:
-            return True
-        return (
-            False if self.facts.clauses and logic.negate(predicate) in self.facts.clauses else None
-        )
 
     def _proves_normal(self, claim: Predicate) -> bool:
         if type(claim) is Relation:
@@ -288,6 +277,28 @@ class Prover:
             middle = (low + unproved) // 2
             low, unproved = (middle, unproved) if at_least(middle) else (low, middle)
         return low
+
+
+def _inspector(
+    facts: Facts, ranges: Ranges, proved: Mapping[Predicate, bool]
+) -> Callable[[Predicate], bool | None]:
+    """What answers at a glance. A method would tie a prover and its normalizer in a cycle."""
+
+    def inspect(predicate: Predicate) -> bool | None:
+        if type(predicate) is Truth:
+            return predicate.value
+        answer = proved.get(predicate)
+        if answer is not None:
+            return answer
+        if type(predicate) is Relation:
+            answer = _answer_within(predicate, ranges.of(predicate.expr))
+            if answer is not None or predicate.operator == ">=":
+                return answer
+        if predicate in facts.clauses:
+            return True
+        return False if facts.clauses and logic.negate(predicate) in facts.clauses else None
+
+    return inspect
 
 
 def _answer_within(relation: Relation, interval: Interval) -> bool | None:

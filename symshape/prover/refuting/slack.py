@@ -98,7 +98,8 @@ class Slack(NamedTuple):
             is_met = self.fixed(fact) is True
             return slack._replace(seen=seen, tied=slack.tied | related) if is_met else None
         symbol, move = found
-        moves = with_entry(self.moves, symbol, move._replace(beside=move.beside | related))
+        beside = fact.algebra.shared(move.beside | related)
+        moves = with_entry(self.moves, symbol, move._replace(beside=beside))
         return slack._replace(moves=moves, moving=slack.moving | symbol.symbols, seen=seen)
 
     def _move_for(self, expr: Expr) -> tuple[Symbol, _Move] | None:
