@@ -18,7 +18,9 @@ from symshape.algebra.nodes import (
     Expr,
     Extremum,
     Junction,
+    Node,
     Predicate,
+    Quotient,
     RealTest,
     Relation,
     Truth,
@@ -137,3 +139,18 @@ def choose(condition: Predicate, then: Expr, otherwise: Expr) -> Expr:
     if then is otherwise:
         return then
     return then.algebra.intern(Choice, (condition, then, otherwise)).expr
+
+
+def is_nonlinear(predicate: Predicate) -> bool:
+    """Whether it multiplies or divides by anything but constants."""
+    seen: set[Node] = set()
+    pending: list[Node] = [predicate]
+    for node in pending:
+        if type(node) is Expr and node.degree > 1:
+            return True
+        if type(node) is Quotient and node.children[1].value is None:
+            return True
+        if node not in seen and (node.depth or type(node) is not Expr):
+            seen.add(node)
+            pending += node.children
+    return False

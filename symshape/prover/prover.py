@@ -11,6 +11,7 @@ from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift
 from symshape.algebra.division import split_shared_atoms
 from symshape.algebra.extrema import tidy_extrema
+from symshape.algebra.logic import is_nonlinear
 from symshape.algebra.nodes import Algebra, Expr, Node, Predicate, Relation, Truth
 from symshape.prover.chase import Chase, without_loose_symbols
 from symshape.prover.knowledge.budget import Budget, OutOfBudget
@@ -21,7 +22,7 @@ from symshape.prover.knowledge.tables import forked
 from symshape.prover.normalization import Normalizer
 from symshape.prover.presentation import Presenter
 from symshape.prover.proportions import is_zero_by_factors
-from symshape.prover.refuting.residues import is_nonlinear, residue_cases
+from symshape.prover.refuting.residues import residue_cases
 from symshape.prover.refuting.restating import refute_restated
 from symshape.prover.refuting.search import Tactic, is_searchable, refute
 from symshape.prover.refuting.slack import Example, LazySlack

@@ -182,9 +182,9 @@ class _Forms:
 
     def of(self, condition: Predicate) -> Any:
         """For a condition that must hold, so a split may leave out where it does not."""
-        if isinstance(condition, Relation) and _is_linear(condition.expr):
+        if isinstance(condition, Relation) and (linear := self._linear(condition.expr)):
             self._budget.spend(2)
-            return self._compared(condition.operator, self._linear(condition.expr))
+            return self._compared(condition.operator, linear)
         form = fold(condition, self._visit, self._forms)
         if isinstance(form, _Cut) and form.modulus and isinstance(condition, Relation):
             return self._congruence(condition) or form
@@ -250,12 +250,19 @@ class _Forms:
         residues = [(remainder - form[0]) // common * inverse % modulus for remainder in reachable]
         return _Cut(len(residues), modulus=modulus, residues=residues)
 
-    def _linear(self, expr: Expr) -> Polynomial:
-        """As `_polynomial`, with no visit to each symbol. Long lists of conditions are linear."""
+    def _linear(self, expr: Expr) -> Polynomial | None:
+        """As `_polynomial`, without its visits, if a low-degree one is linear along the line."""
+        if expr.depth or expr.degree > 2:
+            return None
         atoms, start, slope = expr.algebra.atoms, 0, 0
-        for monomial, coefficient in expr.terms:
-            first, step = self._line[atoms[monomial[0]]] if monomial else (1, 0)  # type: ignore[index]
-            start, slope = start + coefficient * first, slope + coefficient * step
+        for monomial, value in expr.terms:
+            rise = 0
+            for serial in monomial:
+                first, step = self._line[atoms[serial]]  # type: ignore[index]
+                if rise and step:
+                    return None
+                value, rise = value * first, rise * first + value * step
+            start, slope = start + value, slope + rise
         return (start + slope * self._piece.first, slope * self._piece.step) if slope else (start,)
 
     def _polynomial(self, expr: Expr) -> Polynomial | _Cut:
@@ -302,10 +309,6 @@ class _Forms:
         rest = plus(a, b, -whole)
         answers = self._nonnegative(rest), self._nonnegative(plus(rest, b, -1))
         return min((x for x in answers if isinstance(x, _Cut)), default=(whole,))
-
-
-def _is_linear(expr: Expr) -> bool:
-    return expr.degree == 1 and not expr.depth
 
 
 def _opaque(node: Any, parts: list[Any]) -> Any:

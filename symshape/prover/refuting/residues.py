@@ -11,25 +11,10 @@ from math import lcm, prod
 from symshape.algebra.arithmetic import scale, shift, subtract
 from symshape.algebra.division import floordiv
 from symshape.algebra.logic import all_of, zero
-from symshape.algebra.nodes import Atom, Expr, Node, Predicate, Quotient, fold, nodes_in
+from symshape.algebra.nodes import Atom, Node, Predicate, Quotient, fold, nodes_in
 from symshape.algebra.substitution import rebuild
 
 _MAX_CASES = 256
-
-
-def is_nonlinear(predicate: Predicate) -> bool:
-    """Whether it multiplies or divides by anything but constants."""
-    seen: set[Node] = set()
-    pending: list[Node] = [predicate]
-    for node in pending:
-        if type(node) is Expr and node.degree > 1:
-            return True
-        if type(node) is Quotient and node.children[1].value is None:
-            return True
-        if node not in seen and (node.depth or type(node) is not Expr):
-            seen.add(node)
-            pending += node.children
-    return False
 
 
 def residue_cases(predicate: Predicate) -> Iterator[Predicate] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import z3
 
+from symshape.algebra.logic import is_nonlinear
 from symshape.algebra.nodes import Predicate, Symbol
 from symshape.algebra.z3_export import Translator, combined
 from symshape.interrupts import delivering_ctrl_c
@@ -37,7 +38,7 @@ class Smt:
         self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], excluded: Sequence[Point]
     ) -> Outcome:
         """Values that seem to meet the conditions; False if none do; None if z3 cannot tell."""
-        solver = self._solver(conditions, symbols, _STEPS_TO_DECIDE)
+        solver = self._solver(self._all(conditions, symbols), _STEPS_TO_DECIDE)
         for point in excluded:
             solver.add(z3.Or([self._translate(s) != point[s.name] for s in symbols]))
         return self._check(solver, symbols)
@@ -51,14 +52,21 @@ class Smt:
         origin: Point,
     ) -> list[Point]:
         """`point` and solutions ever nearer to `origin`, as far as z3 finds them quickly."""
-        solver = self._solver(conditions, symbols, _STEPS_TO_SHRINK)
+        holds = self._all(conditions, symbols)
+        # What z3 keeps from round to round halves the time of linear problems, but misleads it on
+        # others.
+        is_linear = not any(map(is_nonlinear, conditions))
+        kept = self._solver(holds, _STEPS_TO_SHRINK) if is_linear else None
         total = z3.Sum([z3.Abs(self._translate(s) - origin.get(s.name, 0)) for s in symbols])
 
         def within(limit: int) -> Outcome:
-            solver.push()
-            solver.add(total <= limit)
-            outcome = self._check(solver, symbols)
-            solver.pop()
+            if kept is None:
+                solver = self._solver(z3.And(holds, total <= limit), _STEPS_TO_SHRINK)
+                return self._check(solver, symbols) or False
+            kept.push()
+            kept.add(total <= limit)
+            outcome = self._check(kept, symbols)
+            kept.pop()
             return outcome or False
 
         return ever_nearer(point, origin, within, _MAX_SHRINKING_ROUNDS)[0]
@@ -68,7 +76,7 @@ class Smt:
         self, facts: Sequence[Predicate], claim: Predicate, symbols: Sequence[Symbol]
     ) -> list[Predicate] | None:
         """Some of the facts that give `claim` within the declared bounds, if z3 finds any."""
-        solver = self._solver([], symbols, _STEPS_TO_SHRINK * 5)
+        solver = self._solver(self._all([], symbols), _STEPS_TO_SHRINK * 5)
         solver.add(z3.Not(self._translate(claim)))
         labels = [z3.Bool(f"<fact {index}>", self._context) for index in range(len(facts))]
         for label, fact in zip(labels, facts, strict=True):
@@ -78,15 +86,17 @@ class Smt:
         used = {label.get_id() for label in solver.unsat_core()}
         return [fact for label, fact in zip(labels, facts, strict=True) if label.get_id() in used]
 
-    def _solver(
-        self, conditions: Sequence[Predicate], symbols: Sequence[Symbol], steps: int
-    ) -> Any:
-        """One that knows the conditions and the declared bounds, and has `steps` for each check."""
+    def _all(self, conditions: Sequence[Predicate], symbols: Sequence[Symbol]) -> Any:
+        """The conditions and the declared bounds, as one term."""
         terms = [z3.BoolVal(True, self._context), *map(self._translate, conditions)]
         terms += [self._translate(s) >= s.low for s in symbols if s.low is not None]
         terms += [self._translate(s) <= s.high for s in symbols if s.high is not None]
+        return combined("and", terms)
+
+    def _solver(self, holds: Any, steps: int) -> Any:
+        """One that has `steps` for each check."""
         solver = limited_solver(self._context, steps)
-        solver.add(combined("and", terms))
+        solver.add(holds)
         return solver
 
     def _check(self, solver: Any, symbols: Sequence[Symbol]) -> Outcome:

@@ -42,10 +42,6 @@ class NodeInfo(NamedTuple):
     reads_data: bool = False
     redundant: bool = False
 
-    @property
-    def place(self) -> tuple[str, Location | None]:
-        return self.module, self.location
-
 
 _POSITIONS = {name: position for position, name in enumerate(NodeInfo._fields)}
 
@@ -53,6 +49,10 @@ _POSITIONS = {name: position for position, name in enumerate(NodeInfo._fields)}
 def info_of(node: fx.Node) -> NodeInfo:
     info: NodeInfo = node.meta["info"]
     return info
+
+
+def place_of(info: NodeInfo) -> tuple[str, Location | None]:
+    return info.module, info.location
 
 
 def tensor_of(node: fx.Node) -> Meta:

@@ -24,7 +24,7 @@ from symshape.prover.prover import Prover
 from symshape.tracer import runtime
 from symshape.tracer.ir.effects import call_of
 from symshape.tracer.ir.families import families_of
-from symshape.tracer.ir.info import info_of, tensor_of
+from symshape.tracer.ir.info import info_of, place_of, tensor_of
 from symshape.tracer.ir.meta import Meta, Sharing
 from symshape.tracer.lowering.conds import add_cond, flattened, shaped
 from symshape.tracer.lowering.scope import Scope
@@ -141,7 +141,7 @@ class Branches:
             return taken[condition] if condition in taken else facts.decide(condition)
 
         for position, node in enumerate(run):
-            scope.places.move_to(*info_of(node).place)
+            scope.places.move_to(*place_of(info_of(node)))
             answers = [(condition, decide(condition)) for condition in _conditions(node)]
             if answers[0][1] is False:
                 continue
@@ -216,7 +216,7 @@ class Branches:
             copies = map(flattened, [side] * len(flat), results, metas, flat)
             side.graph.output(tuple(copies))
         scope.known.update(originals.items())
-        scope.places.move_to(*info_of(run[0]).place)
+        scope.places.move_to(*place_of(info_of(run[0])))
         joined, stop = add_cond(scope, holds, sides, flat, self._has_gradients)
         for position, (node, meta) in enumerate(zip(results, metas, strict=True)):
             part = scope.call(operator.getitem, (joined, position), flat[position])

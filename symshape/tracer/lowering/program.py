@@ -21,7 +21,7 @@ from symshape.ledger.values import SymInt
 from symshape.tracer import runtime
 from symshape.tracer.guarding.guards import Guards
 from symshape.tracer.ir.graph import safe_name
-from symshape.tracer.ir.info import info_of
+from symshape.tracer.ir.info import info_of, place_of
 from symshape.tracer.lowering.arguments import argument_checks
 from symshape.tracer.lowering.branches import Branches, ends_run, is_conditional
 from symshape.tracer.lowering.checks import check_inputs
@@ -175,7 +175,7 @@ class _Builder:
             if is_conditional(node):
                 run.append(node)
             else:
-                scope.places.move_to(*info_of(node).place)
+                scope.places.move_to(*place_of(info_of(node)))
                 self._add(scope, node)
         if branches and run:
             branches.add_run(scope, run)

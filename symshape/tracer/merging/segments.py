@@ -20,7 +20,7 @@ from symshape.bridge.internals.tracing import (
 from symshape.tracer import runtime
 from symshape.tracer.ir.effects import call_of, plain_form
 from symshape.tracer.ir.graph import NUMBER_FUNCTIONS
-from symshape.tracer.ir.info import NodeInfo, describe, info_of
+from symshape.tracer.ir.info import NodeInfo, describe, info_of, place_of
 from symshape.tracer.ir.meta import Meta, Sharing
 from symshape.tracer.recording.recorder import Recorder
 
@@ -269,7 +269,7 @@ def add_segment(recorder: Recorder, segment: Segment, given: Sequence[fx.Node]) 
 
     try:
         for step in segment.steps:
-            builder.place = NodeInfo(*step.info.place)
+            builder.place = NodeInfo(*place_of(step.info))
             operands = list(map(value, step.operands))
             args, kwargs = fx.node.map_aggregate(step.arguments(operands), value)
             for part, (info, alias) in step.outputs.items():

@@ -21,7 +21,7 @@ from symshape.prover.prover import Prover
 from symshape.shapes.sizes import Size
 from symshape.tracer import runtime
 from symshape.tracer.exploring.grouping import Path, PathGroup
-from symshape.tracer.ir.info import NodeInfo
+from symshape.tracer.ir.info import NodeInfo, place_of
 from symshape.tracer.ir.meta import Meta, Sharing
 from symshape.tracer.merging import identities
 from symshape.tracer.merging.segments import (
@@ -79,7 +79,7 @@ def _aligned(old: Sequence[Step], new: Sequence[Step], by_line: bool = True) -> 
     numbers: dict[Hashable, int] = {}
     ours, theirs = [
         [
-            numbers.setdefault((_likeness(step), by_line and step.info.place), len(numbers))
+            numbers.setdefault((_likeness(step), by_line and place_of(step.info)), len(numbers))
             for step in steps
         ]
         for steps in (old, new)
@@ -126,7 +126,7 @@ class _Loom:
         for strand in self._strands:
             self._emit(strand)
         always = dict.fromkeys(self._segments, self._algebra.true)
-        place = NodeInfo(*self._steps[-1].info.place) if self._steps else NodeInfo()
+        place = NodeInfo(*place_of(self._steps[-1].info)) if self._steps else NodeInfo()
         return Segment(self._steps, [self._pick(sources, always, place) for sources in results])
 
     def _add(self, path: Path, steps: list[Step]) -> None:
