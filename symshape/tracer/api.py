@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
-from symshape.bridge.collector import collecting_rarely
 from symshape.bridge.internals import imports_for
 from symshape.bridge.internals import tracing as internals
+from symshape.collector import collecting_rarely
 from symshape.display.text import model_name
 from symshape.env.shape_env import ShapeEnv
 from symshape.errors import GuardError, InputError, ShapeError, SymshapeError, UnsupportedError

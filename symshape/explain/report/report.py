@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from symshape.collector import collecting_rarely
 from symshape.display.explanation import Explanation, plain_data
 from symshape.errors import LimitError, MissingDependencyError
 from symshape.explain.fixes import Fix
@@ -44,6 +45,7 @@ class Report(Explanation):
         return minimal_guards(self._snapshot)
 
     @cached_property
+    @collecting_rarely()
     def _findings(self) -> Findings:
         return investigate(self._snapshot, self._provenance, self._minimal)
 

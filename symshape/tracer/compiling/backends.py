@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from symshape.bridge.collector import collecting_rarely
 from symshape.bridge.internals.graphs.modules import graph_module
+from symshape.collector import collecting_rarely
 from symshape.errors import InputError, LimitError, UnsupportedError
 from symshape.tracer.compiling.cache import DiskCache
 from symshape.tracer.compiling.inductor import Inductor

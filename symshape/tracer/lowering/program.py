@@ -10,9 +10,9 @@ from torch.export import ExportedProgram
 
 from symshape.algebra.evaluation import Evaluator
 from symshape.algebra.printing import show
-from symshape.bridge.collector import collecting_rarely
 from symshape.bridge.internals.exporting.programs import Weight, exported_program
 from symshape.bridge.internals.exporting.values import symbol_of
+from symshape.collector import collecting_rarely
 from symshape.display.sources import place
 from symshape.errors import UnsupportedError
 from symshape.ledger.entries import Role
