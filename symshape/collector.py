@@ -1,4 +1,4 @@
-"""Keeps Python's collector from searching again and again a graph or a report that is only growing."""
+"""Keeps Python's collector from searching, again and again, data that is only growing."""
 
 import gc
 from collections.abc import Iterator
