@@ -1,6 +1,7 @@
 """Nodes as z3 terms with the same values. Importing this module loads z3."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import z3
@@ -19,7 +20,7 @@ _OF_MANY = {
 }
 
 
-def combined(function: str, terms: Sequence[Any]) -> Any:
+def _combined(function: str, terms: Sequence[Any]) -> Any:
     """One or more terms under a function. z3's own operators take far longer, to check sorts."""
     (make, kind), context = _OF_MANY[function], terms[0].ctx
     operands = (z3.Ast * len(terms))(*[term.ast for term in terms])
@@ -36,7 +37,6 @@ class Translator:
 
     def __init__(self, context: Any = None, *, approximate: bool = False) -> None:
         self._context, self._approximate = context, approximate
-        self._zero = z3.IntVal(0, context)
         self._terms: dict[Node, Any] = {}
         self._products: dict[tuple[tuple[Node, ...], int], Any] = {}
 
@@ -58,7 +58,7 @@ class Translator:
             case "":
                 return z3.BoolVal(constant_value(node), self._context)
             case "and" | "or":
-                return combined(node.function, parts)
+                return _combined(node.function, parts)
             case "//":
                 # z3 keeps the remainder non-negative, which is the floor for a positive divisor.
                 a, b = parts
@@ -76,15 +76,19 @@ class Translator:
                 return parts[0]
         return self._unknown(node, parts)
 
+    @cached_property
+    def _zero(self) -> Any:
+        return z3.IntVal(0, self._context)
+
     def _relation(self, operator: str, term: Any) -> Any:
         if operator == "!=":
-            return combined("distinct", [term, self._zero])
+            return _combined("distinct", [term, self._zero])
         make = z3.Z3_mk_ge if operator == ">=" else z3.Z3_mk_eq
         return z3.BoolRef(make(term.ctx_ref(), term.ast, self._zero.ast), term.ctx)
 
     def _polynomial(self, expr: Expr) -> Any:
         products = [self._product(expr, term) for term in expr.terms or (((), 0),)]
-        return combined("add", products) if len(products) > 1 else products[0]
+        return _combined("add", products) if len(products) > 1 else products[0]
 
     def _product(self, expr: Expr, term: Term) -> Any:
         key = tuple([expr.algebra.atoms[serial] for serial in term[0]]), term[1]
@@ -92,7 +96,7 @@ class Translator:
             factors = [self._terms[atom] for atom in key[0]]
             if term[1] != 1 or not factors:
                 factors.insert(0, z3.IntVal(term[1], self._context))
-            self._products[key] = combined("mul", factors) if len(factors) > 1 else factors[0]
+            self._products[key] = _combined("mul", factors) if len(factors) > 1 else factors[0]
         return self._products[key]
 
     def _unknown(self, node: Node, parts: list[Any]) -> Any:
