@@ -3,13 +3,16 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-torch test-core test-oldest test-install coverage lint bench site install
+.PHONY: demo test test-long test-torch test-core test-oldest test-install coverage lint bench site install
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python $(PYTEST) $(ARGS)
+	$(BIN)/python $(PYTEST) -m "not long" $(ARGS)
+
+test-long: $(READY)
+	$(BIN)/python $(PYTEST) -m long $(ARGS)
 
 # make test-torch TORCH=2.16.0
 test-torch: OTHER := .venvs/torch-$(TORCH)

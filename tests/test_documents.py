@@ -32,7 +32,12 @@ def texts(notebook):
     return [output.get("text") or output.data["text/plain"] for output in shown]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def long_if_it_downloads(path):
+    downloads = "downloads" in nbformat.read(path, as_version=4).metadata
+    return pytest.param(path, id=path.name, marks=[pytest.mark.long] if downloads else [])
+
+
+@pytest.mark.parametrize("path", [long_if_it_downloads(path) for path in NOTEBOOKS])
 def test_notebook_prints_what_it_has_stored(path):
     notebook = nbformat.read(path, as_version=4)
     if name := notebook.metadata.get("downloads"):

@@ -22,6 +22,7 @@ jobs:
       matrix:
         include:
           - { python: "3.11", run: .ci/run }
+          - { python: "3.11", run: make test-long }
           - { python: "3.11", run: make test-install }
           - { python: "3.11", run: make test-torch TORCH=2.14.1 }
           - { python: "3.12", run: make test-torch TORCH=2.15.0 }

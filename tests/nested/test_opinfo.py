@@ -6,7 +6,7 @@ import torch
 from tests.nested.opinfo import POINTWISE, REDUCTIONS, samples
 from tests.nested.oracle import assert_rows, assert_same_gradients, jagged
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def parts(result):

@@ -113,6 +113,7 @@ def test_a_size_that_grows_in_a_loop():
     assert assert_agrees(model, graph, [{"h": 3, "w": 2}])
 
 
+@pytest.mark.long
 def test_the_node_tests_of_the_onnx_package():
     operators = node_cases.survey()
     verdicts = [set(cases.values()) for cases in operators.values()]

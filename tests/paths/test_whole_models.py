@@ -37,7 +37,9 @@ def error_at(case, point):
     return None
 
 
-@pytest.mark.parametrize("name", WHOLE_MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.long) if n == "swin" else n for n in WHOLE_MODELS]
+)
 def test_the_domain_is_complete_and_agrees_with_eager(name):
     case = WHOLE_MODELS[name]()
     domain = ss.domain(case.module, case.inputs(**case.example), shapes=case.shapes)
@@ -65,6 +67,7 @@ def test_one_merged_trace_serves_all_that_works(name):
             torch.testing.assert_close(trace(*inputs), case.module(*inputs))
 
 
+@pytest.mark.long
 def test_one_merged_trace_of_swin_matches_in_value_and_gradient():
     case, draw = WHOLE_MODELS["swin"](), random.Random(0).randint
     trace = merged(case)
