@@ -1,4 +1,3 @@
-import gc
 import os
 from importlib.util import find_spec
 
@@ -34,12 +33,6 @@ OPTIONAL = {
     "onnx",
     "onnxruntime",
 }
-
-
-def pytest_collection_finish():
-    # Otherwise every full collection searches the objects of the imported libraries again.
-    gc.collect()
-    gc.freeze()
 
 
 def _skip_if_optional(report, error):

@@ -17,6 +17,8 @@ def clear_polluted_caches() -> list[str]:
 
     Gives the names of those that held a tensor which another run would not make again.
     """
+    # The search skips frozen objects. Freezing again would also keep the run's own for good.
+    gc.unfreeze()
     wrapper, stateful = type(functools.lru_cache(len)), []
     for cache in gc.get_referrers(wrapper):
         if type(cache) is wrapper and _clean_caches.get(cache) != cache.cache_info():

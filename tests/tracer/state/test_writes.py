@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import gc
 import types
 
 import pytest
@@ -239,8 +240,12 @@ def test_gradients_pass_through_state():
     torch.testing.assert_close(*[torch.autograd.grad(loss, x) for loss in losses])
 
 
-def test_a_cached_random_tensor_is_drawn_once():
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_cached_random_tensor_is_drawn_once(frozen, request):
     projection = functools.lru_cache(lambda n: torch.rand(n))
+    if frozen:  # as a server does before it forks
+        gc.freeze()
+        request.addfinalizer(gc.unfreeze)
     fast = ss.jit(lambda x: x * projection(x.shape[0]))
     for n in (3, 3, 4, 4, 3):
         torch.testing.assert_close(fast(torch.ones(n)), projection(n))
