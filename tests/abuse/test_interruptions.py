@@ -331,6 +331,7 @@ def test_work_on_fake_tensors_leaves_its_mode_wherever_ctrl_c_arrives():
         except KeyboardInterrupt:
             assert str(torch._C._dispatch_tls_local_exclude_set()) == keys, count
             assert not torch._C._len_torch_dispatch_stack(), count
+            assert not torch.utils._python_dispatch.is_in_torch_dispatch_mode(), count
         finally:
             sys.setprofile(None)
     assert count > 10

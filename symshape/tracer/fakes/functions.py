@@ -261,6 +261,7 @@ def enter(mode: FakeMode, undo: Undo) -> None:
         partial(internals.SET_GRAD_ENABLED, torch.is_grad_enabled()),
         partial(setattr, mode.scalars, "active", mode.scalars.active),
         partial(below_autograd.__exit__, None, None, None),
+        internals.mode_flags_restorer(),
         internals.modes_restorer(),
         inside.close,
     ]
