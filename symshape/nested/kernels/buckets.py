@@ -11,6 +11,7 @@ import ast
 import math
 import re
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -78,20 +79,26 @@ class _Recipe(NamedTuple):
         ]
         if not any(wanted):
             return self.dense_parts(tensors)
+        # Each step's tensors are let go after the next, so that two copies are alive at a time.
+        joined = [
+            torch.cat([block.flatten(0, len(axes)) for block in blocks])
+            for axes, *blocks in zip(
+                self.results, *self._on_groups(tensors, all_rows, wanted), strict=True
+            )
+        ]
+        return [
+            grouping(all_rows[0], axes, *all_rows[1:]).undo(result)
+            for result, axes in zip(joined, self.results, strict=True)
+        ]
+
+    def _on_groups(
+        self, tensors: Sequence[Tensor], all_rows: Sequence[Rows], wanted: Sequence[bool]
+    ) -> list[Sequence[Tensor]]:
         columns = [
             _blocks(tensor, axes, all_rows)
             for tensor, axes in zip(tensors, self.operands, strict=True)
         ]
-        computed = [
-            self.on_blocks([column[group] for column in columns])
-            for group in range(len(wanted))
-            if wanted[group]
-        ]
-        results = []
-        for index, axes in enumerate(self.results):
-            joined = torch.cat([blocks[index].flatten(0, len(axes)) for blocks in computed])
-            results.append(grouping(all_rows[0], axes, *all_rows[1:]).undo(joined))
-        return results
+        return [self.on_blocks(blocks) for blocks in compress(zip(*columns, strict=True), wanted)]
 
 
 def _blocks(tensor: Tensor, axes: Axes, all_rows: Sequence[Rows]) -> list[Tensor]:

@@ -75,7 +75,8 @@ def grouping(first: Rows, axes: tuple[int, ...], *others: Rows) -> Permutation:
         assert cells is not None
         lengths = cells.each[order]
         shifts = cells.offsets[order] - (lengths.cumsum() - lengths)
-        order = np.arange(cells.total) + shifts.repeat(lengths)
+        order = shifts.repeat(lengths)
+        order += np.arange(cells.total)
     inverse = np.empty_like(order)
     inverse[order] = np.arange(len(order))
     return Permutation(*(on_device(v, first.offsets.device) for v in (order, inverse)))
