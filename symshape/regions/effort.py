@@ -24,6 +24,8 @@ def measure(conditions: Sequence[Predicate]) -> tuple[int, int]:
 
     def visit(node: Node) -> int:
         if isinstance(node, Expr):
+            if not node.depth:
+                return node.degree
             atoms = node.algebra.atoms
             return max((sum(degrees[atoms[s]] for s in m) for m, _ in node.terms), default=0)
         return max((degrees[child] for child in node.children), default=1)

@@ -182,9 +182,9 @@ class _Forms:
 
     def of(self, condition: Predicate) -> Any:
         """For a condition that must hold, so a split may leave out where it does not."""
-        if isinstance(condition, Relation) and (linear := self._linear(condition.expr)):
+        if isinstance(condition, Relation) and (plain := self._quadratic(condition.expr)):
             self._budget.spend(2)
-            return self._compared(condition.operator, linear)
+            return self._compared(condition.operator, plain)
         form = fold(condition, self._visit, self._forms)
         if isinstance(form, _Cut) and form.modulus and isinstance(condition, Relation):
             return self._congruence(condition) or form
@@ -250,20 +250,21 @@ class _Forms:
         residues = [(remainder - form[0]) // common * inverse % modulus for remainder in reachable]
         return _Cut(len(residues), modulus=modulus, residues=residues)
 
-    def _linear(self, expr: Expr) -> Polynomial | None:
-        """As `_polynomial`, without its visits, if a low-degree one is linear along the line."""
+    def _quadratic(self, expr: Expr) -> Polynomial | None:
+        """As `_polynomial`, without its visits, if no term has more than two symbols."""
         if expr.depth or expr.degree > 2:
             return None
-        atoms, start, slope = expr.algebra.atoms, 0, 0
+        atoms, start, slope, bend = expr.algebra.atoms, 0, 0, 0
         for monomial, value in expr.terms:
             rise = 0
             for serial in monomial:
                 first, step = self._line[atoms[serial]]  # type: ignore[index]
-                if rise and step:
-                    return None
+                bend += rise * step
                 value, rise = value * first, rise * first + value * step
             start, slope = start + value, slope + rise
-        return (start + slope * self._piece.first, slope * self._piece.step) if slope else (start,)
+        first, step, _ = self._piece
+        start, slope = start + (slope + bend * first) * first, slope + 2 * bend * first
+        return trimmed([start, slope * step, bend * step * step])
 
     def _polynomial(self, expr: Expr) -> Polynomial | _Cut:
         total: Polynomial = (0,)

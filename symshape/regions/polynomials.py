@@ -5,7 +5,7 @@ trailing zero.
 """
 
 from itertools import pairwise, zip_longest
-from math import comb
+from math import comb, isqrt
 
 Polynomial = tuple[int, ...]
 
@@ -43,6 +43,8 @@ def sign_changes(p: Polynomial, count: int | None) -> list[int]:
     if len(p) == 2:
         below, above = -p[0] // p[1], -(p[0] // p[1])  # the root, rounded each way
         return [x for x in sorted({above, below + 1}) if x > 0 and (count is None or x < count)]
+    if len(p) == 3:
+        return [x for x in _around_roots(*p) if x > 0 and (count is None or x < count)]
     beyond_roots = 2 + max(map(abs, p[:-1])) // abs(p[-1])  # Cauchy's bound
     last = beyond_roots if count is None else min(beyond_roots, count - 1)
     # Between sign changes of p(x + 1) - p(x), p is monotonic, so bisection finds its own.
@@ -56,6 +58,15 @@ def sign_changes(p: Polynomial, count: int | None) -> list[int]:
                 low, differs = (middle, differs) if _sign(p, middle) == sign else (low, middle)
             changes.append(low := differs)
     return changes
+
+
+def _around_roots(c: int, b: int, a: int) -> list[int]:
+    """All the sign changes of a quadratic, which are within two of its rounded roots."""
+    if (discriminant := b * b - 4 * a * c) < 0:
+        return []
+    width, p = isqrt(discriminant), (c, b, a)
+    near = {(side - b) // (2 * a) + shift for side in (-width, width) for shift in (0, 1, 2)}
+    return [x for x in sorted(near) if _sign(p, x) != _sign(p, x - 1)]
 
 
 def _sign(p: Polynomial, x: int) -> int:

@@ -13,7 +13,7 @@ from symshape.algebra import logic
 from symshape.algebra.arithmetic import scale, shift, subtract
 from symshape.algebra.nodes import Predicate, Relation, Symbol
 from symshape.explain.fixes import Fix
-from symshape.explain.report.ranges import LEAST_EXAMPLE, balanced_ranges, ensure, within
+from symshape.explain.report.ranges import LEAST_EXAMPLE, balanced_ranges, unsettled, within
 from symshape.ledger.entries import Role
 from symshape.regions.implication import Judge
 from symshape.regions.integer_sets import Stretch
@@ -49,7 +49,7 @@ def export_dims(snapshot: Snapshot) -> Fix | None:
         # With a judge of its own, a long search cannot use up what the verification needs.
         ranges |= balanced_ranges(part, equations, Judge(snapshot))
     declarations = [*within(ranges), *[known.equation for known in derived.values()]]
-    if not ensure(declarations, logic.junction(snapshot.algebra, True, conditions), judge):
+    if unsettled(declarations, conditions, judge):
         return None
     everything = judge.implies(logic.junction(snapshot.algebra, True, declarations), conditions)
     lines = [

@@ -36,13 +36,23 @@ def within(box: Box) -> list[Predicate]:
     return [c for symbol, stretch in box.items() for c in conditions_for(symbol, stretch)]
 
 
-def ensure(declarations: Sequence[Predicate], claim: Predicate, judge: Judge) -> bool:
-    """The prover goes first, since within ranges it sees through floats that are exact."""
+def unsettled(
+    declarations: Sequence[Predicate], conditions: Sequence[Predicate], judge: Judge
+) -> Sequence[Predicate]:
+    """Nothing if the declarations ensure the conditions, and else all that are in doubt.
+
+    The prover goes first, since within ranges it sees through floats that are exact.
+    """
+    if not conditions:
+        return ()
+    algebra = conditions[0].algebra
     try:
-        prover = reduce(learn, declarations, Prover.without_facts(claim.algebra))
+        prover = reduce(learn, declarations, Prover.without_facts(algebra))
     except Contradiction:
-        return False
-    return prover.proves(claim) or bool(judge.implies(claim, declarations))
+        return conditions
+    doubtful = [c for c in conditions if prover.normalize(c) is not algebra.truth(True)]
+    claim = logic.junction(algebra, True, doubtful)
+    return () if prover.proves(claim) or judge.implies(claim, declarations) else doubtful
 
 
 def balanced_ranges(part: Region, equations: Mapping[Symbol, Predicate], judge: Judge) -> Box:
@@ -68,20 +78,22 @@ class _Growth:
         self, part: Region, equations: Sequence[Predicate], judge: Judge, widest: Box
     ) -> None:
         self._part, self._equations, self._judge, self._widest = part, equations, judge, widest
-        self._passes = logic.junction(part.symbols[0].algebra, True, part.conditions)
         self._on_roots = [
             c for c in part.conditions if not c.symbols & ~sum(root.symbols for root in widest)
         ]
         self._holds = PointTest(self._on_roots, list(widest))
-        self._verdicts: dict[tuple[Stretch, ...], bool] = {}
+        self._doubts: dict[tuple[Stretch, ...], Sequence[Predicate]] = {}
 
     def fits(self, box: Box) -> bool:
         key = tuple(box[root] for root in self._widest)
-        if key not in self._verdicts:
-            self._verdicts[key] = self._may_fit(box) and ensure(
-                [*within(box), *self._equations], self._passes, self._judge
-            )
-        return self._verdicts[key]
+        if key not in self._doubts:
+            if not self._may_fit(box):
+                return False
+            # What holds throughout a box holds in each one inside it.
+            around = [c for outer, c in self._doubts.items() if all(map(_covers, outer, key))]
+            doubts = min([self._part.conditions, *around], key=len)
+            self._doubts[key] = unsettled([*within(box), *self._equations], doubts, self._judge)
+        return not self._doubts[key]
 
     def _may_fit(self, box: Box) -> bool:
         """Most boxes that fail do so at a corner, which takes no solver."""
@@ -157,6 +169,12 @@ class _Growth:
     def _moved(self, box: Box, root: Symbol, low: float, high: float) -> Stretch:
         widest = self._widest[root]
         return box[root].between(max(low, widest.low), min(high, widest.high))
+
+
+def _covers(outer: Stretch, inner: Stretch) -> bool:
+    """For two progressions, which have one residue each."""
+    is_in_step = inner.period % outer.period == 0 and outer.has(int(inner.low))
+    return is_in_step and inner.high <= outer.high
 
 
 def _can_vary(stretch: Stretch) -> bool:

@@ -58,12 +58,13 @@ class Smt:
         # others.
         is_linear = not any(map(is_nonlinear, conditions))
         kept = self._solver(terms, _STEPS_TO_SHRINK) if is_linear else None
+        whole = None if is_linear else z3.And(*terms, self._context)  # one call in each round
         undecided = 0
 
         def within(limit: int) -> Outcome:
             nonlocal undecided
             if kept is None:
-                solver = self._solver([*terms, total <= limit], _STEPS_TO_SHRINK)
+                solver = self._solver([whole, total <= limit], _STEPS_TO_SHRINK)
                 outcome = self._check(solver, symbols)
             else:
                 kept.push()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The work to spend on trying points, before z3 is asked and after it has failed.
 _QUICK_ENUMERATION = 300
 _LONG_ENUMERATION = 30_000
+_QUICK_PER_CONDITION = 2  # z3's own work grows with their number too
 _MAX_FALSE_MODELS = 4
 
 
@@ -46,7 +47,8 @@ class Solver:
         Nearness is the sum of the distances from `origin`, or from 0.
         """
         symbols, origin = symbols_in(conditions), origin or {}
-        outcome = _enumerate(conditions, symbols, origin, _QUICK_ENUMERATION)
+        work = _QUICK_ENUMERATION + _QUICK_PER_CONDITION * len(conditions)
+        outcome = _enumerate(conditions, symbols, origin, work)
         if outcome is None and symbols:
             outcome = self._ask_z3(conditions, symbols, origin)
         if outcome is None:
