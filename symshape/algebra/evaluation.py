@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from symshape.algebra.blocks import Block, WideTerms
-from symshape.algebra.calls import Number, compute, constant_value
+from symshape.algebra.calls import FUNCTIONS, Number, compute, constant_value
 from symshape.algebra.nodes import Expr, Junction, Node, RealTest, Relation, Symbol, fold
 from symshape.errors import LimitError
 
@@ -36,18 +36,16 @@ class Evaluator:
         return result
 
     def _visit(self, node: Node) -> Any:
-        if isinstance(node, Symbol):
+        if type(node) is Relation:
+            value = self._results[node.expr] if node.depth else self._polynomial(node.expr)
+            return None if value is None else FUNCTIONS[node.operator](value, 0)
+        if type(node) is Expr:
+            return self._polynomial(node)
+        if type(node) is Symbol:
             return self._values.get(node.name)
         if not node.children:
             return constant_value(node)
-        if type(node) is Expr and type(node.terms) is WideTerms:
-            total = self._block(node.algebra.symbols, node.terms.block)
-            return None if total is None else total * node.terms.factor + node.constant_term
         operands = [self._results[child] for child in node.children]
-        if isinstance(node, Expr):
-            return None if None in operands else self._polynomial(node)
-        if isinstance(node, Relation):
-            return compute(node.operator, (operands[0], 0))
         if isinstance(node, Junction):
             if (not node.conjunctive) in operands:
                 return not node.conjunctive
@@ -65,11 +63,19 @@ class Evaluator:
         total: int | None = self._results[block]
         return total
 
-    def _polynomial(self, expr: Expr) -> int:
-        atoms, total = expr.algebra.atoms, 0
+    def _polynomial(self, expr: Expr) -> int | None:
+        if type(expr.terms) is WideTerms:
+            block = self._block(expr.algebra.symbols, expr.terms.block)
+            return None if block is None else block * expr.terms.factor + expr.constant_term
+        atoms: Mapping[int, Any] = expr.algebra.atoms
+        total = 0
         for monomial, product in expr.terms:
             for serial in monomial:
-                product *= self._results[atoms[serial]]
+                atom = atoms[serial]
+                value = self._results[atom] if expr.depth else self._values.get(atom.name)
+                if value is None:
+                    return None
+                product *= value
             total += product
         if expr.degree > 1 and total.bit_length() > MAX_VALUE_BITS:
             raise LimitError(f"a product may have a value of at most {MAX_VALUE_BITS} bits")
@@ -77,5 +83,5 @@ class Evaluator:
 
 
 def _parts(node: Node) -> tuple[Node, ...]:
-    """A wide sum is evaluated block by block."""
-    return node.children if type(node.children) is tuple else ()
+    """A polynomial in symbols alone is evaluated in one step, and so is a comparison of it."""
+    return () if not node.depth and type(node) in (Expr, Relation) else node.children
